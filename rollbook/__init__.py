@@ -1,0 +1,1 @@
+"""Rollbook: a rollout server for reinforcement learning on language-model agents."""

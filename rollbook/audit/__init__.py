@@ -1,0 +1,1 @@
+"""The place for checks that read the ledger."""

@@ -1,0 +1,1 @@
+"""The topics as Parquet segments, served through DuckDB views."""

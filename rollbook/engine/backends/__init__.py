@@ -1,0 +1,1 @@
+"""Model back ends: token ids in, sampled ids and their logprobs out."""

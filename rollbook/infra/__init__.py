@@ -1,0 +1,1 @@
+"""The log, and the processes that carry it."""

@@ -1,0 +1,1 @@
+"""One small log interface, on Apache Kafka or an embedded SQLite file."""

@@ -1,0 +1,1 @@
+"""The gates that judge an episode, and content hashes. Pure functions."""

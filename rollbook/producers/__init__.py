@@ -1,0 +1,1 @@
+"""What puts work on the log."""

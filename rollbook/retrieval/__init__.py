@@ -1,0 +1,1 @@
+"""A corpus of cases, each seen as it stood at a timestep."""

@@ -1,0 +1,1 @@
+"""Events, their codec, the configuration and errors."""

@@ -1,0 +1,108 @@
+"""What `rollbook.yaml` may say. Unknown keys are errors, and paths are relative to the file."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, StringConstraints, field_validator, model_validator
+
+ToolName = Literal["search_case", "case_status", "read", "write", "bash"]
+Count = Annotated[int, Field(ge=1, lt=2**31, strict=True)]
+Seconds = Annotated[float, Field(gt=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class KafkaConfig(Section):
+    bootstrap: str = "127.0.0.1:9092"
+    prefix: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9._-]{1,200}$")] = "rollbook"
+
+    @field_validator("bootstrap")
+    @classmethod
+    def _hosts_with_ports(cls, bootstrap: str) -> str:
+        addresses = [address.strip() for address in bootstrap.split(",")]
+        for address in addresses:
+            host, _, port = address.rpartition(":")
+            if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 65536:
+                raise ValueError(f"expected HOST:PORT, or several with commas between them, not {address!r}")
+        return ",".join(addresses)
+
+
+class ModelConfig(Section):
+    name: Annotated[str, StringConstraints(min_length=1)]
+    backend: Literal["torch", "vllm"] = "torch"
+    tokenizer: str | None = None
+    context_window: Count | None = None
+    urls: list[Annotated[str, StringConstraints(pattern=r"^https?://\S+$")]] = []
+    device: str | None = None
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32"
+
+    @model_validator(mode="after")
+    def _urls_fit_the_backend(self) -> Self:
+        if self.backend == "vllm" and not self.urls:
+            raise ValueError("the vllm back end needs `urls`, such as [http://127.0.0.1:8000]")
+        return self
+
+
+class Sampling(Section):
+    temperature: Annotated[float, Field(ge=0)] = 1.0
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    top_k: Count | None = None
+    max_tokens: Count = 512
+
+
+class AgentConfig(Section):
+    kind: Literal["builtin"] = "builtin"
+    tools: list[ToolName] = []
+    tool_format: Literal["hermes", "tags"] = "hermes"
+    system_prompt: str | None = None
+    max_turns: Count = 8
+    search_hits: Count = 5
+    timeout: Seconds = 3600.0
+    reward: Literal["contains"] | None = "contains"
+
+
+class SandboxConfig(Section):
+    kind: Literal["bubblewrap", "unsandboxed"] = "bubblewrap"
+    command_timeout: Seconds = 30.0
+    max_output_bytes: Count = 8000
+
+
+class GateConfig(Section):
+    max_zero_logprob_rate: Annotated[float, Field(ge=0, le=1)] = 0.25
+
+
+class Config(Section):
+    home: Path = Path(".rollbook")
+    kafka: KafkaConfig | None = None
+    corpus: Path | None = None
+    concurrency: Count = 64
+    partitions: Annotated[Count, Field(le=1024)] = 4
+    model: ModelConfig | None = None
+    sampling: Sampling = Sampling()
+    agents: dict[str, AgentConfig] = {}
+    sandbox: SandboxConfig = SandboxConfig()
+    gates: GateConfig = GateConfig()
+
+    _file: Path = PrivateAttr(Path("rollbook.yaml"))
+
+    @property
+    def file(self) -> Path:
+        """Where this configuration was read from, for messages."""
+        return self._file
+
+    def anchored_at(self, file: Path) -> Self:
+        """This configuration with its paths made absolute, as if it had been read from `file`."""
+        folder = file.absolute().parent
+        changes: dict[str, object] = {"home": folder / self.home.expanduser()}
+        if self.corpus is not None:
+            changes["corpus"] = folder / self.corpus.expanduser()
+        anchored = self.model_copy(update=changes)
+        anchored._file = file.absolute()
+        return anchored
+
+    def locate_model(self, name: str) -> str:
+        """The folder of that name beside the configuration if there is one, else the name itself, for the hub."""
+        folder = self.file.parent / Path(name).expanduser()
+        return str(folder) if folder.is_dir() else name

@@ -1,0 +1,75 @@
+"""Errors whose message is written for the user. The command line prints them without a traceback."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class RollbookError(Exception):
+    """The base of every error that Rollbook raises on purpose."""
+
+    exit_status = 2
+
+
+class ConfigurationError(RollbookError):
+    """The configuration, or the machine that it describes, cannot be used."""
+
+
+class InputError(RollbookError):
+    """A task, file, query or argument cannot be used."""
+
+
+class LogError(RollbookError):
+    """The log cannot be reached, read or written."""
+
+
+class Fenced(LogError):
+    """Another process has claimed this writer's place."""
+
+
+class UnreadableRecord(RollbookError):
+    """A record is not an event that belongs on its topic."""
+
+
+class CheckFailed(RollbookError):
+    """The trainer's own gates reject an episode that was served to it."""
+
+    exit_status = 1
+
+
+class WaitTimeout(RollbookError, TimeoutError):
+    """A wait ran out. The message says what it was for."""
+
+
+class EpisodeFailure(RollbookError):
+    """The infrastructure failed an episode, which ends with this `end_reason` and no reward."""
+
+    end_reason = "engine_error"
+
+
+class ModelError(EpisodeFailure):
+    end_reason = "model_error"
+
+
+class SandboxError(EpisodeFailure):
+    end_reason = "sandbox_error"
+
+
+class PromptTooLong(EpisodeFailure):
+    end_reason = "prompt_too_long"
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name.lower(), list(known), n=1)
+    return f" (did you mean {close[0]!r}?)" if close else ""
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Turn a failed import of an optional dependency into its install line."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ConfigurationError(
+            f"{purpose} needs the package {error.name!r}. In Rollbook's folder, run: pip install '.[{extra}]'"
+        ) from None
