@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -62,7 +63,9 @@ def find_java() -> Path:
         where = f"JAVA_HOME ({home}) has no bin/java" if home else "there is no java on PATH"
         raise ConfigurationError(f"A local Kafka broker needs Java, and {where}. {_GET_JAVA}")
     try:
-        answer = subprocess.run([found, "-version"], capture_output=True, text=True, errors="replace", timeout=60)
+        answer = subprocess.run(
+            [found, "-version"], capture_output=True, text=True, errors="replace", env=java_environment(), timeout=60
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise ConfigurationError(f"{found} does not run: {error}. {_GET_JAVA}") from None
     version = re.search(r'version "((\d+)[^"]*)"', answer.stderr + answer.stdout)
@@ -71,6 +74,16 @@ def find_java() -> Path:
     if int(version[2]) < _OLDEST_JAVA:
         raise ConfigurationError(f"{found} is Java {version[1]}, too old for Kafka {_OLDEST_KAFKA}. {_GET_JAVA}")
     return Path(found).absolute()
+
+
+def java_environment() -> dict[str, str]:
+    # Options meant for the user's other Java programs could open a JMX or debugger port to the network.
+    inherited = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS")
+    environment = {name: value for name, value in os.environ.items() if name not in inherited}
+    if sys.platform == "linux":
+        # Java decodes file names by the locale, and in the C locale it loses non-ASCII ones.
+        environment["LC_ALL"] = "C.UTF-8"
+    return environment
 
 
 def find_jars() -> Path:

@@ -8,7 +8,6 @@ import re
 import socket
 import struct
 import subprocess
-import sys
 import threading
 import time
 import uuid
@@ -20,7 +19,7 @@ from typing import Literal
 import psutil
 from pydantic import BaseModel, PositiveInt, ValidationError
 
-from rollbook.infra.kafka_jars import find_jars, find_java, missing_requirement
+from rollbook.infra.kafka_jars import find_jars, find_java, java_environment, missing_requirement
 from rollbook.schemas.errors import ConfigurationError
 
 __all__ = ["BROKER_DEFAULTS", "LocalKafka", "free_port", "missing_requirement", "takes_transactions"]
@@ -217,12 +216,6 @@ class LocalKafka:
                 tool.kill()
 
     def _spawn(self, java: Path, jars: Path, *arguments: str) -> subprocess.Popen[bytes]:
-        # Options meant for the user's other Java programs could open a JMX or debugger port to the network.
-        inherited = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS")
-        environment = {name: value for name, value in os.environ.items() if name not in inherited}
-        if sys.platform == "linux":
-            # Java decodes file names by the locale, and in the C locale it loses non-ASCII ones.
-            environment["LC_ALL"] = "C.UTF-8"
         options = [
             "-Xmx1g",
             "-XX:TieredStopAtLevel=1",
@@ -234,7 +227,7 @@ class LocalKafka:
             return subprocess.Popen(
                 [java, *options, "-cp", jars / "*", *arguments],
                 cwd=self.folder,
-                env=environment,
+                env=java_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
