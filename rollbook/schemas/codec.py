@@ -1,0 +1,80 @@
+"""Avro single-object encoding. Every released schema ships in `avro/`, so no registry is needed."""
+
+import io
+import json
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import fastavro
+from fastavro.schema import fingerprint, to_parsing_canonical_form
+from pydantic import ValidationError
+
+from rollbook.schemas.errors import UnreadableRecord
+from rollbook.schemas.events import EVENTS, Event
+
+SCHEMA_FOLDER = Path(__file__).parent / "avro"
+MAGIC = b"\xc3\x01"
+_HEADER_SIZE = 10
+
+
+@dataclass(frozen=True)
+class _Format:
+    event: type[Event]
+    header: bytes
+    schema: Any
+
+
+def schema_file(event: type[Event]) -> str:
+    return f"{event.__name__}.v{event.format_version}.avsc"
+
+
+def _load(event: type[Event], path: Path) -> _Format:
+    schema = fastavro.parse_schema(json.loads(path.read_text()))
+    return _Format(event, MAGIC + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO")), schema)
+
+
+@cache
+def _current(event: type[Event]) -> _Format:
+    return _load(event, SCHEMA_FOLDER / schema_file(event))
+
+
+@cache
+def _released(topic: str) -> dict[bytes, _Format]:
+    events = [event for event in EVENTS if event.topic == topic]
+    formats = [_load(event, path) for event in events for path in SCHEMA_FOLDER.glob(f"{event.__name__}.v*.avsc")]
+    return {released.header: released for released in formats}
+
+
+def encode(event: Event) -> bytes:
+    current = _current(type(event))
+    buffer = io.BytesIO()
+    buffer.write(current.header)
+    fastavro.schemaless_writer(buffer, current.schema, event.model_dump(), strict=True)
+    return buffer.getvalue()
+
+
+def decode(topic: str, value: bytes) -> Event:
+    """The event in a record of `topic`, in today's shape whichever version wrote it."""
+    if not value.startswith(MAGIC):
+        raise UnreadableRecord("not an Avro single-object record")
+    written = _released(topic).get(value[:_HEADER_SIZE])
+    if written is None:
+        raise UnreadableRecord(f"no event on {topic} has the schema fingerprint {value[2:_HEADER_SIZE].hex()}")
+    name, current = written.event.__name__, _current(written.event)
+    buffer = io.BytesIO(value)
+    buffer.seek(_HEADER_SIZE)
+    try:
+        fields = fastavro.schemaless_reader(
+            buffer, written.schema, None if written.header == current.header else current.schema
+        )
+    except Exception as error:  # fastavro reports damage through many built-in types
+        raise UnreadableRecord(f"a damaged {name}: {type(error).__name__} {error}") from None
+    if buffer.tell() != len(value):
+        raise UnreadableRecord(f"a damaged {name}: {len(value) - buffer.tell()} bytes follow its end")
+    try:
+        return written.event.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UnreadableRecord(f"an invalid {name}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None

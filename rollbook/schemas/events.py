@@ -1,0 +1,301 @@
+"""Every record that Rollbook writes.
+
+Tokens are stored twice and no more: as they are sampled, in `Step`s, and whole, in the episode's `Callback`, so that a
+trainer reads an episode with one fetch. Everything downstream points at the callback.
+
+A released shape never changes. To change an event, give new fields defaults, raise its `format_version` and run
+`make schemas`. Fields named `*_json` hold JSON text, so that users' values come back exactly as they were given.
+"""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from rollbook.schemas.arrays import Float32s, Int32s, UInt8s
+from rollbook.schemas.topics import Position, Topic
+
+Positive = Annotated[int, Field(ge=1)]
+MAX_SAMPLES = 4096
+Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES)]
+
+
+class Struct(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class Event(Struct):
+    topic: ClassVar[Topic]
+    format_version: ClassVar[int] = 1
+
+    @property
+    def key(self) -> bytes | None:
+        """The run's name, which lets a reader pass over other runs without decoding them."""
+        return None
+
+
+class RunEvent(Event):
+    run: str
+
+    @property
+    def key(self) -> bytes:
+        return self.run.encode()
+
+
+class Pointer(Struct):
+    """A place in a topic that the field's name tells."""
+
+    partition: int
+    offset: int
+
+    @classmethod
+    def to(cls, position: Position) -> "Pointer":
+        return cls(partition=position.partition, offset=position.offset)
+
+    def on(self, topic: str) -> Position:
+        return Position(topic, self.partition, self.offset)
+
+
+class RunOpened(RunEvent):
+    """A run begins. If it is opened twice, the first record counts."""
+
+    topic = Topic.CONTROL
+    seed: int
+    samples: Samples
+    max_ahead: Positive | None
+    config_json: str
+
+
+class RunSealed(RunEvent):
+    """No more tasks will come: the run's tasks all lie before these ends of the tasks topic."""
+
+    topic = Topic.CONTROL
+    task_ends: list[Pointer]
+
+
+class RunReleased(RunEvent):
+    """The scheduler has released the last task of a sealed run. These counts are final."""
+
+    topic = Topic.CONTROL
+    tasks: int
+    episodes: int
+    task_ends: list[Pointer]
+
+
+class TrainerSubscribed(RunEvent):
+    """A trainer group asks for batches. If it asks twice, the first record counts."""
+
+    topic = Topic.CONTROL
+    group: str
+    groups_per_batch: Positive
+
+
+class Task(RunEvent):
+    """One prompt, with the episodes to sample from it."""
+
+    topic = Topic.TASKS
+    task_id: str
+    messages_json: str
+    agent: str | None
+    samples: Samples | None
+    case_id: str | None
+    timestep: int | None
+    split: str | None
+    answer_json: str | None
+    metadata_json: str
+
+
+class Release(RunEvent):
+    """A task, routed and with its defaults filled in, that an engine worker may now run."""
+
+    topic = Topic.RELEASES
+    task: Task
+    task_index: int
+    seed: int
+
+
+class Attempt(RunEvent):
+    """A worker is about to execute an episode. Attempts count from 1, also across crashes."""
+
+    topic = Topic.ATTEMPTS
+    episode_id: str
+    attempt: int
+
+
+class ModelCall(Struct):
+    """`messages_json` has the new messages that no other step records: the prompt, on the first call."""
+
+    messages_json: str
+    context_ids: Int32s
+    sampled_ids: Int32s
+    logprobs: Float32s
+    text: str
+    finish_reason: str
+    policy_version: int
+
+
+class ToolCall(Struct):
+    name: str
+    arguments_json: str
+    output: str
+    failed: bool
+
+
+class Step(RunEvent):
+    """One call, to the model or to a tool. A model call holds only the tokens that are new since the one before."""
+
+    topic = Topic.STEPS
+    episode_id: str
+    attempt: int
+    step: int
+    seconds: float
+    model: ModelCall | None
+    tool: ToolCall | None
+
+
+class Trace(Struct):
+    """One unbroken token sequence. Mask and logprobs align with `response_ids`; what was not sampled has 0 in both."""
+
+    prompt_ids: Int32s
+    response_ids: Int32s
+    loss_mask: UInt8s
+    response_logprobs: Float32s
+    finish_reason: str
+    policy_versions: list[int]
+
+
+class Workspace(Struct):
+    """The pages that an episode was given, and those that its searches returned."""
+
+    first_page: int
+    last_page: int
+    page_count: int
+    searched_pages: list[int]
+
+
+class Outcome(Struct):
+    """Which episode this is and how it ended."""
+
+    task_id: str
+    task_index: int
+    episode_id: str
+    sample: int
+    samples: Samples
+    attempt: int
+    agent: str
+    case_id: str | None
+    timestep: int | None
+    split: str
+    status: Literal["COMPLETED", "TIMEOUT", "ERROR"]
+    end_reason: str
+    error: str | None
+    reward: float | None
+    turns: int
+    tool_calls: int
+    seconds: float
+
+
+class Callback(RunEvent):
+    """A finished episode, whole, with the evidence that the gates need."""
+
+    topic = Topic.CALLBACKS
+    outcome: Outcome
+    traces: list[Trace]
+    workspace: Workspace | None
+    model: str
+    sampling_json: str
+    logprob_mode: str
+
+
+class Verdict(RunEvent):
+    """An episode is accepted if it has no findings, and quarantined otherwise."""
+
+    topic = Topic.VERDICTS
+    outcome: Outcome
+    callback: Pointer
+    findings: list[str]
+    tokens: int
+    sampled_tokens: int
+    fingerprint: str
+
+    @property
+    def accepted(self) -> bool:
+        return not self.findings
+
+
+class Member(Struct):
+    episode_id: str
+    callback: Pointer
+    fingerprint: str
+
+
+class Group(Struct):
+    task_id: str
+    members: list[Member]
+
+
+class LeftOut(Struct):
+    task_id: str
+    episode_id: str
+    reason: str
+
+
+class Batch(RunEvent):
+    """Whole groups for one trainer group, and the episodes that were passed over since the batch before."""
+
+    topic = Topic.BATCHES
+    group: str
+    batch: int
+    groups: list[Group]
+    groups_so_far: int
+    left_out: list[LeftOut]
+    fingerprint: str
+
+
+class DataEnded(RunEvent):
+    """A trainer group has had its last batch."""
+
+    topic = Topic.BATCHES
+    group: str
+    left_out: list[LeftOut]
+
+
+class Update(RunEvent):
+    """A trainer's receipt for a batch."""
+
+    topic = Topic.UPDATES
+    group: str
+    batch: int
+    groups_so_far: int
+    fingerprint: str
+    update: int
+    metrics: dict[str, float]
+
+
+class DeadLetter(Event):
+    """A record that could not be used, whole, with the cause."""
+
+    topic = Topic.DEAD_LETTERS
+    run: str | None
+    source_topic: str
+    source: Pointer
+    source_key: bytes | None
+    value: bytes
+    cause: str
+
+
+EVENTS: tuple[type[Event], ...] = (
+    RunOpened,
+    RunSealed,
+    RunReleased,
+    TrainerSubscribed,
+    Task,
+    Release,
+    Attempt,
+    Step,
+    Callback,
+    Verdict,
+    Batch,
+    DataEnded,
+    Update,
+    DeadLetter,
+)
