@@ -1,0 +1,138 @@
+"""The log as one SQLite file that the processes of one machine share. It is no broker and has no replication."""
+
+import asyncio
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from rollbook.infra.log import file_members
+from rollbook.infra.log.base import Entry, Log, Membership, Offsets, Progress, Reader, Record, Writer
+from rollbook.infra.log.sqlite_store import Claim, SqliteStore
+from rollbook.schemas.errors import LogError
+from rollbook.schemas.topics import Partition, Position
+
+T = TypeVar("T")
+
+_WATCH_SECONDS = 0.04
+
+
+class EmbeddedLog(Log):
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._store = SqliteStore(folder / "log.sqlite")
+        self._thread = ThreadPoolExecutor(1, "embedded-log")  # waiting for the file's lock must not stall the loop
+        self._readers: set[_Reader] = set()
+        self._watcher: asyncio.Task[None] | None = None
+
+    @classmethod
+    async def open(cls, folder: Path, partitions: int) -> Self:
+        log = cls(folder)
+        try:
+            log.identity, log.partition_counts = await log._call(log._store.open, partitions)
+        except BaseException:
+            await log.close()
+            raise
+        return log
+
+    async def _call(self, function: Callable[..., T], *arguments: Any) -> T:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
+        except (sqlite3.Error, OSError) as error:
+            raise LogError(f"{self._store.path}: {error}") from None
+
+    async def _write(
+        self, entries: Sequence[Entry], claim: Claim | None, progress: Mapping[Partition, Progress]
+    ) -> list[Position]:
+        positions = await self._call(self._store.write, entries, claim, progress)
+        written = {entry.partition for entry in entries}
+        for reader in self._readers:
+            if not written.isdisjoint(reader.offsets):
+                reader.news.set()
+        return positions
+
+    async def _watch_other_processes(self) -> None:
+        """SQLite cannot signal a change, so one cheap check serves all of this process's readers."""
+        version = None
+        while self._readers:
+            with suppress(LogError):  # the readers meet the same error, and can report it
+                before, version = version, await self._call(self._store.version)
+                if version != before:
+                    for reader in self._readers:
+                        reader.news.set()
+            await asyncio.sleep(_WATCH_SECONDS)
+
+    async def append(self, entries: Sequence[Entry]) -> list[Position]:
+        return await self._write(entries, None, {})
+
+    async def fetch(self, positions: Sequence[Position]) -> list[Record]:
+        return await self._call(self._store.fetch, positions)
+
+    async def ends(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        return await self._call(self._store.ends, list(partitions))
+
+    @asynccontextmanager
+    async def read(self, starts: Offsets) -> AsyncIterator[Reader]:
+        reader = _Reader(self, dict(starts))
+        self._readers.add(reader)
+        if self._watcher is None or self._watcher.done():
+            self._watcher = asyncio.create_task(self._watch_other_processes())
+        try:
+            yield reader
+        finally:
+            self._readers.remove(reader)
+
+    @asynccontextmanager
+    async def claim(self, group: str, place: int = 0) -> AsyncIterator[Writer]:
+        yield _Writer(self, await self._call(self._store.claim, group, place))
+
+    async def progress(self, group: str, partitions: Sequence[Partition]) -> dict[Partition, Progress]:
+        committed = await self._call(self._store.progress, group)
+        return {partition: committed[partition] for partition in partitions if partition in committed}
+
+    @asynccontextmanager
+    async def join(self, group: str, topic: str) -> AsyncIterator[Membership]:
+        with file_members.joined(self._folder / "members" / group, self.partition_counts[topic]) as membership:
+            yield membership
+
+    async def has_members(self, group: str) -> bool:
+        return bool(file_members.live_members(self._folder / "members" / group))
+
+    async def close(self) -> None:
+        if self._watcher is not None:
+            self._watcher.cancel()
+        await self._call(self._store.close)
+        self._thread.shutdown()
+
+
+class _Reader:
+    def __init__(self, log: EmbeddedLog, offsets: dict[Partition, int]) -> None:
+        self._log = log
+        self.offsets = offsets
+        self.news = asyncio.Event()
+        self.news.set()
+
+    async def poll(self, timeout: float = 1.0) -> list[Record]:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await self.news.wait()
+        self.news.clear()
+        records = await self._log._call(self._log._store.read, dict(self.offsets))
+        for record in records:
+            self.offsets[record.partition] = record.position.offset + 1
+        if records:
+            self.news.set()  # there may be more than one poll holds
+        return records
+
+
+class _Writer:
+    def __init__(self, log: EmbeddedLog, claim: Claim) -> None:
+        self._log = log
+        self._claim = claim
+
+    async def commit(
+        self, entries: Sequence[Entry], progress: Mapping[Partition, Progress] | None = None
+    ) -> list[Position]:
+        return await self._log._write(entries, self._claim, progress or {})

@@ -1,0 +1,40 @@
+"""Reading events rather than bytes."""
+
+from collections.abc import AsyncIterator
+from typing import TypeVar
+
+from rollbook.infra.log.base import Log, Offsets, Record
+from rollbook.schemas import codec
+from rollbook.schemas.errors import UnreadableRecord
+from rollbook.schemas.events import Event, RunEvent
+from rollbook.schemas.rows import task_from_record
+from rollbook.schemas.topics import Topic
+
+E = TypeVar("E", bound=Event)
+
+
+def event_in(record: Record) -> Event:
+    """Raises UnreadableRecord."""
+    if record.position.topic == Topic.TASKS:
+        return task_from_record(record.value, record.position)
+    return codec.decode(record.position.topic, record.value)
+
+
+def event_or_none(record: Record, run: str | None = None) -> Event | None:
+    """For readers that leave dead-lettering to the topic's owner. With `run`, only that run's events."""
+    keyed_by_run = record.position.topic != Topic.TASKS  # a foreign producer chooses its own keys
+    if run is not None and keyed_by_run and record.key != run.encode():
+        return None
+    try:
+        event = event_in(record)
+    except UnreadableRecord:
+        return None
+    return event if run is None or (isinstance(event, RunEvent) and event.run == run) else None
+
+
+async def scan_events(
+    log: Log, kind: type[E], starts: Offsets, *, run: str | None = None, ends: Offsets | None = None
+) -> AsyncIterator[E]:
+    async for record in log.scan(starts, ends):
+        if isinstance(event := event_or_none(record, run), kind):
+            yield event

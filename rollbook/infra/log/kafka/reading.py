@@ -1,0 +1,130 @@
+"""Reading from Kafka: in sequence, at given positions, and as a member of a group."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
+
+from rollbook.infra.log.base import Offsets, Record
+from rollbook.infra.log.kafka import overflow
+from rollbook.infra.log.kafka.cluster import Cluster
+from rollbook.schemas.errors import LogError
+from rollbook.schemas.topics import Partition, Position
+
+
+class Fetcher:
+    """Random access, on a consumer of its own. Positions come from committed records, so it need not wait for any."""
+
+    def __init__(self, cluster: Cluster, consumer: AIOKafkaConsumer, partitions: Iterable[Partition]) -> None:
+        self._cluster = cluster
+        self._consumer = consumer
+        self._turn = asyncio.Lock()
+        consumer.assign([cluster.theirs(partition) for partition in partitions])
+        consumer.pause(*consumer.assignment())
+
+    async def ends(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        asked = [self._cluster.theirs(partition) for partition in partitions]
+        async with self._cluster.attempt("find the topics' ends"):
+            return {self._cluster.ours(at): end for at, end in (await self._consumer.end_offsets(asked)).items()}
+
+    async def fetch(self, positions: Sequence[Position]) -> list[Record]:
+        found = await self._find(positions)
+        for position in positions:
+            if position not in found:
+                raise LogError(f"Kafka at {self._cluster.bootstrap}: there is no record at {position}")
+        return [await self.whole(found[position]) for position in positions]
+
+    async def whole(self, raw: ConsumerRecord) -> Record:
+        """A stub whose parts are not all there is passed on as it is, to be dead-lettered like any other garbage."""
+        value = raw.value or b""
+        if overflow.HEADER in raw.headers and (positions := overflow.parts_in(value)):
+            parts = await self._find(positions)
+            if len(parts) == len(positions):
+                value = b"".join(parts[position].value or b"" for position in positions)
+        partition = self._cluster.ours(TopicPartition(raw.topic, raw.partition))
+        return Record(Position(*partition, raw.offset), raw.key, value, raw.timestamp)
+
+    async def _find(self, positions: Sequence[Position]) -> dict[Position, ConsumerRecord]:
+        wanted: dict[Partition, set[int]] = defaultdict(set)
+        for position in positions:
+            wanted[Partition(position.topic, position.partition)].add(position.offset)
+        found = {}
+        for partition, offsets in wanted.items():
+            async with self._turn:
+                for raw in await self._find_in(partition, offsets):
+                    found[Position(*partition, raw.offset)] = raw
+        return found
+
+    async def _find_in(self, partition: Partition, offsets: set[int]) -> list[ConsumerRecord]:
+        at = self._cluster.theirs(partition)
+        if at not in self._consumer.assignment():
+            return []
+        end = self._consumer.highwater(at) or 0
+        if max(offsets) >= end:
+            end = (await self.ends([partition]))[partition]
+        remaining = sorted((offset for offset in offsets if 0 <= offset < end), reverse=True)
+        found: list[ConsumerRecord] = []
+        self._consumer.resume(at)
+        try:
+            while remaining:
+                async with self._cluster.attempt(f"read {partition.topic}"):
+                    self._consumer.seek(at, remaining[-1])
+                    while (passed := await self._consumer.position(at)) <= remaining[-1]:
+                        records = await self._consumer.getmany(at, timeout_ms=200)
+                        found += [raw for raw in records.get(at, ()) if raw.offset in offsets]
+                while remaining and remaining[-1] < passed:
+                    remaining.pop()
+        finally:
+            self._consumer.pause(at)
+        return found
+
+
+class KafkaReader:
+    def __init__(self, cluster: Cluster, consumer: AIOKafkaConsumer, fetcher: Fetcher, starts: Offsets) -> None:
+        self._cluster = cluster
+        self._consumer = consumer
+        self._fetcher = fetcher
+        self.offsets = dict(starts)
+        consumer.assign([cluster.theirs(partition) for partition in starts])
+        for partition, start in starts.items():
+            consumer.seek(cluster.theirs(partition), start)
+
+    async def poll(self, timeout: float = 1.0) -> list[Record]:
+        async with self._cluster.attempt("read"):
+            polled = await self._consumer.getmany(timeout_ms=int(timeout * 1000))
+            offsets = {at: await self._consumer.position(self._cluster.theirs(at)) for at in self.offsets}
+        records = [await self._fetcher.whole(raw) for raws in polled.values() for raw in raws]
+        self.offsets = offsets
+        return records
+
+
+class KafkaMembership(ConsumerRebalanceListener):  # type: ignore[misc]
+    """Uses the group only to learn its share. It reads no records, so slow work can never cost it its place."""
+
+    def __init__(self, cluster: Cluster, consumer: AIOKafkaConsumer) -> None:
+        self._cluster = cluster
+        self._consumer = consumer
+        self._assigned: frozenset[int] = frozenset()
+        self._reported: frozenset[int] = frozenset()
+        self._news = asyncio.Event()
+
+    def on_partitions_revoked(self, revoked: set[TopicPartition]) -> None:
+        """Every rebalance revokes everything. Work goes on until the new share shows what really moved."""
+
+    def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
+        self._consumer.pause(*assigned)
+        self._assigned = frozenset(at.partition for at in assigned)
+        self._news.set()
+
+    async def changed(self) -> frozenset[int]:
+        while self._assigned == self._reported:
+            self._news.clear()
+            try:
+                async with asyncio.timeout(2):
+                    await self._news.wait()
+            except TimeoutError:
+                async with self._cluster.attempt("stay in the group", seconds=None):
+                    await self._consumer.getmany()  # raises what the group's coordination has run into
+        self._reported = self._assigned
+        return self._reported

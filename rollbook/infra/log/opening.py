@@ -1,0 +1,24 @@
+"""Opens the log that a configuration names."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from rollbook.infra.log.base import Log
+from rollbook.schemas.config import Config
+
+
+@asynccontextmanager
+async def open_log(config: Config) -> AsyncIterator[Log]:
+    log: Log
+    if config.kafka is None:
+        from rollbook.infra.log.embedded import EmbeddedLog
+
+        log = await EmbeddedLog.open(config.home / "log", config.partitions)
+    else:
+        from rollbook.infra.log.kafka.log import KafkaLog
+
+        log = await KafkaLog.open(config.kafka, config.partitions)
+    try:
+        yield log
+    finally:
+        await log.close()

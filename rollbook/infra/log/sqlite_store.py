@@ -1,0 +1,156 @@
+"""The embedded log's file format. Every method blocks, and all must be called from one thread."""
+
+import fcntl
+import sqlite3
+import time
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cramjam
+
+from rollbook.infra.log.base import Entry, Offsets, Progress, Record
+from rollbook.schemas.errors import Fenced, LogError
+from rollbook.schemas.topics import EPISODE_TOPICS, Partition, Position, Topic
+
+FORMAT_VERSION = 1
+
+_TABLES = (
+    "CREATE TABLE log (identity TEXT NOT NULL, partitions INTEGER NOT NULL)",
+    """CREATE TABLE records (topic TEXT, partition INTEGER, offset INTEGER, timestamp_ms INTEGER NOT NULL,
+        key BLOB, zstd INTEGER NOT NULL, value BLOB NOT NULL, PRIMARY KEY (topic, partition, offset))""",
+    "CREATE TABLE claims (grp TEXT, place INTEGER, epoch INTEGER NOT NULL, PRIMARY KEY (grp, place))",
+    """CREATE TABLE progress (grp TEXT, topic TEXT, partition INTEGER, offset INTEGER NOT NULL, note TEXT NOT NULL,
+        PRIMARY KEY (grp, topic, partition))""",
+)
+_SELECT = "SELECT offset, timestamp_ms, key, zstd, value FROM records WHERE topic = ? AND partition = ? AND offset"
+_COMPRESS_FROM_BYTES = 1024
+_POLL_RECORDS = 1000
+_POLL_BYTES = 2**20
+
+
+class Claim(NamedTuple):
+    group: str
+    place: int
+    epoch: int
+
+
+class SqliteStore:
+    _db: sqlite3.Connection
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def open(self, partitions: int) -> tuple[str, dict[str, int]]:
+        """The log's identity and its topics' partition counts. `partitions` matters only to a new file."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        # SQLite does not wait for its lock when it switches to WAL, so processes that start together take turns here.
+        with self.path.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            self._db = sqlite3.connect(self.path, timeout=60, isolation_level=None)
+            self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.execute("PRAGMA synchronous = NORMAL")  # survives a killed process, though not a power cut
+            (version,) = self._db.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT_VERSION:
+                raise LogError(f"{self.path}: has format {version}, from a newer Rollbook. Upgrade to open it")
+            if version == 0:
+                with self._transaction():
+                    for table in _TABLES:
+                        self._db.execute(table)
+                    self._db.execute("INSERT INTO log VALUES (?, ?)", (uuid.uuid4().hex, partitions))
+                    self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        identity, partitions = self._db.execute("SELECT identity, partitions FROM log").fetchone()
+        return identity, {topic: partitions if topic in EPISODE_TOPICS else 1 for topic in Topic}
+
+    def close(self) -> None:
+        if hasattr(self, "_db"):
+            self._db.close()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield
+
+    def version(self) -> int:
+        """A number that changes when another connection commits."""
+        return int(self._db.execute("PRAGMA data_version").fetchone()[0])
+
+    def claim(self, group: str, place: int) -> Claim:
+        with self._transaction():
+            self._db.execute(
+                "INSERT INTO claims VALUES (?, ?, 1) ON CONFLICT (grp, place) DO UPDATE SET epoch = epoch + 1",
+                (group, place),
+            )
+            return Claim(group, place, self._epoch(group, place))
+
+    def _epoch(self, group: str, place: int) -> int:
+        return int(self._db.execute("SELECT epoch FROM claims WHERE grp=? AND place=?", (group, place)).fetchone()[0])
+
+    def write(
+        self, entries: Sequence[Entry], claim: Claim | None, progress: Mapping[Partition, Progress]
+    ) -> list[Position]:
+        values = [_pack(entry.value) for entry in entries]
+        with self._transaction():
+            if claim is not None:
+                if self._epoch(claim.group, claim.place) != claim.epoch:
+                    raise Fenced(f"another process now writes for {claim.group}")
+                self._db.executemany(
+                    "INSERT OR REPLACE INTO progress VALUES (?, ?, ?, ?, ?)",
+                    [(claim.group, *partition, *place) for partition, place in progress.items()],
+                )
+            ends = self.ends(list({entry.partition for entry in entries}))
+            positions = []
+            for entry in entries:
+                positions.append(Position(*entry.partition, ends[entry.partition]))
+                ends[entry.partition] += 1
+            now = time.time_ns() // 10**6
+            self._db.executemany(
+                "INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?)",
+                [(*at, now, entry.key, *value) for at, entry, value in zip(positions, entries, values, strict=True)],
+            )
+        return positions
+
+    def ends(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
+        query = "SELECT coalesce(max(offset) + 1, 0) FROM records WHERE topic = ? AND partition = ?"
+        return {partition: self._db.execute(query, partition).fetchone()[0] for partition in partitions}
+
+    def progress(self, group: str) -> dict[Partition, Progress]:
+        rows = self._db.execute("SELECT topic, partition, offset, note FROM progress WHERE grp = ?", (group,))
+        return {Partition(topic, number): Progress(offset, note) for topic, number, offset, note in rows}
+
+    def read(self, starts: Offsets) -> list[Record]:
+        records = []
+        for partition, start in starts.items():
+            size = 0
+            query = f"{_SELECT} >= ? ORDER BY offset LIMIT {_POLL_RECORDS}"
+            with closing(self._db.execute(query, (*partition, start))) as rows:
+                for row in rows:
+                    records.append(_record(partition.topic, partition.number, row))
+                    size += len(records[-1].value)
+                    if size > _POLL_BYTES:
+                        break
+        return records
+
+    def fetch(self, positions: Sequence[Position]) -> list[Record]:
+        records = []
+        for position in positions:
+            row = self._db.execute(f"{_SELECT} = ?", position).fetchone()
+            if row is None:
+                raise LogError(f"{self.path}: there is no record at {position}")
+            records.append(_record(position.topic, position.partition, row))
+        return records
+
+
+def _pack(value: bytes) -> tuple[bool, bytes]:
+    if len(value) < _COMPRESS_FROM_BYTES:
+        return False, value
+    return True, bytes(cramjam.zstd.compress(value, level=1))
+
+
+def _record(topic: str, partition: int, row: tuple[Any, ...]) -> Record:
+    offset, timestamp_ms, key, zstd, value = row
+    value = bytes(cramjam.zstd.decompress(value)) if zstd else value
+    return Record(Position(topic, partition, offset), key, value, timestamp_ms)
