@@ -1,0 +1,95 @@
+"""Loads a model onto its device and works out how much it can take on."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+import psutil
+import torch
+from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers.utils import logging
+
+from rollbook.engine.backends.torch.probe import adopt
+from rollbook.schemas.config import ModelConfig
+from rollbook.schemas.errors import ConfigurationError
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    context_window: int
+    vocabulary: int
+    kv_tokens: int  # for running sequences, and as many again for the prefix cache
+    prefill_tokens: int  # in one step
+    sequences: int = 256  # in one step
+
+
+def load(source: str, config: ModelConfig) -> tuple[PreTrainedModel, Limits]:
+    name = config.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    with _refusing(f"cannot use the device {name!r}"):
+        device = torch.device(name)
+        torch.ones(1, device=device).item()
+    with _refusing(f"cannot load the model {source!r}"):
+        model = _read(source, getattr(torch, config.dtype))
+        torch.nn.Module.to(model, device)
+    with _refusing(f"the torch back end cannot run {source!r}", ". Try `backend: vllm`"):
+        token_bytes = adopt(model)
+    window = _context_window(model) or config.context_window
+    if window is None:
+        raise ConfigurationError(f"the model {source!r} does not state its context window: set `model.context_window`")
+    vocabulary = model.config.get_text_config().vocab_size
+    return model, Limits(window, vocabulary, _kv_bytes(device) // token_bytes, 512 if device.type == "cpu" else 4096)
+
+
+def one_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+
+
+@contextmanager
+def _refusing(problem: str, advice: str = "") -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise ConfigurationError(f"{problem}: {one_line(error)}{advice}") from error
+
+
+def _read(source: str, dtype: torch.dtype) -> PreTrainedModel:
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    read: Callable[..., Any] = partial(
+        AutoModelForCausalLM.from_pretrained,
+        source,
+        dtype=dtype,
+        trust_remote_code=False,
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,  # refused below, since transformers' error only points to a silenced report
+    )
+    try:
+        model, report = read(local_files_only=True)  # a cached model needs no network
+    except OSError:
+        if Path(source).exists():
+            raise
+        model, report = read()
+    # transformers would fill these with random numbers.
+    if missing := report["missing_keys"]:
+        raise ValueError(f"its files lack {len(missing)} of its weights, such as {min(missing)}")
+    if misfits := report["mismatched_keys"]:
+        raise ValueError(f"the weight {min(misfits)[0]} does not have the shape that its config implies")
+    return cast(PreTrainedModel, model)
+
+
+def _context_window(model: PreTrainedModel) -> int | None:
+    config = model.config.get_text_config()
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":
+        # Past this length the frequencies change for the whole batch, and cached keys go stale.
+        return int(rope["original_max_position_embeddings"])
+    return getattr(config, "max_position_embeddings", None)
+
+
+def _kv_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] // 4
+    return min(psutil.virtual_memory().available // 4, 4 << 30)  # capped, as a container may have less than its host
