@@ -54,9 +54,9 @@ def load_config(file: str | os.PathLike[str] = DEFAULT_FILE) -> Config:
         raise ConfigurationError("\n".join(lines)) from None
 
 
-def _line_of(node: yaml.Node, location: Sequence[str | int]) -> int:
+def _line_of(node: yaml.Node | None, location: Sequence[str | int]) -> int:
     """The line of the deepest part of `location` that the document has."""
-    line = node.start_mark.line
+    line = node.start_mark.line if node else 0
     for part in location:
         if isinstance(node, yaml.MappingNode):
             found = next(((key, value) for key, value in node.value if key.value == str(part)), None)

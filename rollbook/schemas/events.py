@@ -7,12 +7,15 @@ A released shape never changes. To change an event, give new fields defaults, ra
 `make schemas`. Fields named `*_json` hold JSON text, so that users' values come back exactly as they were given.
 """
 
-from typing import Annotated, ClassVar, Literal
+import json
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from rollbook.schemas.arrays import Float32s, Int32s, UInt8s
-from rollbook.schemas.topics import Position, Topic
+from rollbook.schemas.config import Config
+from rollbook.schemas.topics import Partition, Position, Topic
 
 Positive = Annotated[int, Field(ge=1)]
 MAX_SAMPLES = 4096
@@ -48,11 +51,15 @@ class Pointer(Struct):
     offset: int
 
     @classmethod
-    def to(cls, position: Position) -> "Pointer":
+    def to(cls, position: Position) -> Self:
         return cls(partition=position.partition, offset=position.offset)
 
     def on(self, topic: str) -> Position:
         return Position(topic, self.partition, self.offset)
+
+
+def pointers(offsets: Mapping[Partition, int]) -> list[Pointer]:
+    return [Pointer(partition=partition.number, offset=offset) for partition, offset in offsets.items()]
 
 
 class RunOpened(RunEvent):
@@ -63,6 +70,12 @@ class RunOpened(RunEvent):
     samples: Samples
     max_ahead: Positive | None
     config_json: str
+
+    @classmethod
+    def of(cls, run: str, config: Config, *, seed: int = 0, samples: int = 1, max_ahead: int | None = None) -> Self:
+        return cls(
+            run=run, seed=seed, samples=samples, max_ahead=max_ahead, config_json=json.dumps(config.experiment())
+        )
 
 
 class RunSealed(RunEvent):
@@ -111,6 +124,10 @@ class Release(RunEvent):
     task: Task
     task_index: int
     seed: int
+
+    @property
+    def samples(self) -> int:
+        return self.task.samples or 1
 
 
 class Attempt(RunEvent):
@@ -220,6 +237,10 @@ class Verdict(RunEvent):
     @property
     def accepted(self) -> bool:
         return not self.findings
+
+    @property
+    def trainable(self) -> bool:
+        return self.accepted and self.outcome.split == "train"
 
 
 class Member(Struct):

@@ -1,0 +1,39 @@
+"""A model's small files, from a folder or from the Hugging Face hub."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from rollbook.schemas.errors import ConfigurationError
+
+
+class ModelFiles:
+    def __init__(self, source: str) -> None:
+        self.source = source
+
+    def text(self, name: str) -> str | None:
+        """None if the model has no such file."""
+        path = Path(self.source, name) if Path(self.source).is_dir() else self._from_hub(name)
+        return path.read_text(encoding="utf-8") if path is not None and path.is_file() else None
+
+    def settings(self, name: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self.text(name) or "{}"))
+        except (ValueError, TypeError) as error:
+            raise ConfigurationError(f"model: {name} of {self.source!r} is not a JSON object: {error}") from None
+
+    def _from_hub(self, name: str) -> Path | None:
+        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+        try:
+            cached = try_to_load_from_cache(self.source, name)
+            if cached is not None:  # a path, or the hub's earlier word that there is no such file
+                return Path(cached) if isinstance(cached, str) else None
+            return Path(hf_hub_download(self.source, name))
+        except errors.EntryNotFoundError:
+            return None
+        except (OSError, ValueError) as error:
+            cause = str(error).strip().splitlines()[0]
+            raise ConfigurationError(
+                f"model: {self.source!r} is no folder, and cannot be had from the Hugging Face hub: {cause}"
+            ) from None
