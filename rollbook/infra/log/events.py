@@ -1,14 +1,17 @@
-"""Reading events rather than bytes."""
+"""Reading events rather than bytes, and setting aside the records that are none."""
 
+import logging
 from collections.abc import AsyncIterator
 from typing import TypeVar
 
-from rollbook.infra.log.base import Log, Offsets, Record
+from rollbook.infra.log.base import Entry, Log, Offsets, Record
 from rollbook.schemas import codec
 from rollbook.schemas.errors import UnreadableRecord
-from rollbook.schemas.events import Event, RunEvent
+from rollbook.schemas.events import DeadLetter, Event, Pointer, RunEvent
 from rollbook.schemas.rows import task_from_record
-from rollbook.schemas.topics import Topic
+from rollbook.schemas.topics import Position, Topic
+
+logger = logging.getLogger(__name__)
 
 E = TypeVar("E", bound=Event)
 
@@ -38,3 +41,21 @@ async def scan_events(
     async for record in log.scan(starts, ends):
         if isinstance(event := event_or_none(record, run), kind):
             yield event
+
+
+def dead_letter(record: Record, cause: Exception, run: str | None = None) -> Entry:
+    letter = DeadLetter(
+        run=run,
+        source_topic=record.position.topic,
+        source=Pointer.to(record.position),
+        source_key=record.key,
+        value=record.value,
+        cause=str(cause).encode(errors="backslashreplace").decode(),
+    )
+    logger.warning("The record at %s goes to dead-letters: %s", record.position, letter.cause)
+    return Entry.of(letter)
+
+
+async def dead_lettered(log: Log) -> set[Position]:
+    letters = scan_events(log, DeadLetter, log.beginning(Topic.DEAD_LETTERS))
+    return {letter.source.on(letter.source_topic) async for letter in letters}

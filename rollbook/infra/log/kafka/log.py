@@ -84,7 +84,8 @@ class KafkaLog(Log):
 
     async def append(self, entries: Sequence[Entry]) -> list[Position]:
         async with self._starting_appender:
-            producer = self._appender = self._appender or await self._cluster.started(self._cluster.producer(), "append")
+            self._appender = self._appender or await self._cluster.started(self._cluster.producer(), "append")
+            producer = self._appender
         try:
             async with self._cluster.attempt("append"):
                 return await self._send(producer, entries)

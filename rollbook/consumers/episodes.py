@@ -1,0 +1,106 @@
+"""Episodes and batches as a trainer holds them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rollbook.schemas.errors import needs_extra
+from rollbook.schemas.events import Callback, Trace
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    """`reward` is None if the episode failed or had nothing to be graded by. A trace's arrays are read-only."""
+
+    run: str
+    task_id: str
+    episode_id: str
+    sample: int
+    agent: str
+    case_id: str | None
+    timestep: int | None
+    split: str
+    accepted: bool
+    findings: list[str]
+    reward: float | None
+    end_reason: str
+    traces: list[Trace] = field(repr=False)
+
+    @classmethod
+    def of(cls, callback: Callback, findings: list[str]) -> Self:
+        outcome = callback.outcome
+        return cls(
+            run=callback.run,
+            task_id=outcome.task_id,
+            episode_id=outcome.episode_id,
+            sample=outcome.sample,
+            agent=outcome.agent,
+            case_id=outcome.case_id,
+            timestep=outcome.timestep,
+            split=outcome.split,
+            accepted=not findings,
+            findings=findings,
+            reward=outcome.reward,
+            end_reason=outcome.end_reason,
+            traces=callback.traces,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """One rank's share of a recorded batch. `index` and `fingerprint` are the whole batch's."""
+
+    run: str
+    index: int
+    fingerprint: str
+    groups: Sequence[Sequence[Episode]] = field(repr=False)
+
+    @property
+    def episodes(self) -> list[Episode]:
+        return [episode for group in self.groups for episode in group]
+
+    def to_numpy(self, pad_id: int = 0) -> dict[str, NDArray[Any]]:
+        """One row a trace, padded on the right. `loss_mask[i, t]` and `logprobs[i, t]` belong to `input_ids[i, t]`.
+
+        A missing reward is NaN. A rank with no episodes gets one row without loss, whose indexes are -1.
+        """
+        episodes = [(number, episode) for number, group in enumerate(self.groups) for episode in group]
+        rows = [
+            (group, index, episode.reward, trace)
+            for index, (group, episode) in enumerate(episodes)
+            for trace in episode.traces
+        ]
+        height = max(len(rows), 1)
+        width = max((len(trace.prompt_ids) + len(trace.response_ids) for *_, trace in rows), default=2)
+        arrays: dict[str, NDArray[Any]] = {
+            "input_ids": np.full((height, width), pad_id, np.int64),
+            "attention_mask": np.ones((height, width), np.int64),
+            "position_ids": np.tile(np.arange(width, dtype=np.int64), (height, 1)),
+            "loss_mask": np.zeros((height, width), np.int64),
+            "logprobs": np.zeros((height, width), np.float32),
+            "rewards": np.full(height, np.nan, np.float32),
+            "group_index": np.full(height, -1, np.int64),
+            "episode_index": np.full(height, -1, np.int64),
+        }
+        for row, (group, index, reward, trace) in enumerate(rows):
+            start, end = len(trace.prompt_ids), len(trace.prompt_ids) + len(trace.response_ids)
+            arrays["input_ids"][row, :start] = trace.prompt_ids
+            arrays["input_ids"][row, start:end] = trace.response_ids
+            arrays["attention_mask"][row, end:] = 0
+            arrays["loss_mask"][row, start:end] = trace.loss_mask
+            arrays["logprobs"][row, start:end] = trace.response_logprobs
+            arrays["rewards"][row] = np.nan if reward is None else reward
+            arrays["group_index"][row], arrays["episode_index"][row] = group, index
+        return arrays
+
+    def to_torch(self, pad_id: int = 0, device: "torch.device | str | None" = None) -> dict[str, "torch.Tensor"]:
+        """`to_numpy`, as tensors."""
+        with needs_extra("torch", "to_torch"):
+            import torch
+        return {name: torch.from_numpy(array).to(device) for name, array in self.to_numpy(pad_id).items()}

@@ -1,0 +1,59 @@
+"""SQL over the ledger. Every reader has an in-memory DuckDB of its own, so any number can query a live run."""
+
+import glob
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from rollbook.consumers.ledger.manifest import Manifest
+from rollbook.consumers.ledger.tables import TABLES
+from rollbook.schemas.errors import InputError
+
+_READ_ONLY = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)
+
+
+class Ledger:
+    """The ledger as it stood when it was first queried."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._manifest = Manifest()
+        self._db: duckdb.DuckDBPyConnection | None = None
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> pa.Table:
+        while True:
+            try:
+                self._db = self._db or self._connect()
+                statements = self._db.extract_statements(sql)
+                if len(statements) != 1 or statements[0].type not in _READ_ONLY:
+                    raise InputError("the ledger is read-only: give one SELECT")
+                return self._db.sql(sql, params=parameters or None).to_arrow_table()
+            except duckdb.Error as error:
+                if isinstance(error, duckdb.IOException) and Manifest.read(self._folder) != self._manifest:
+                    self._db = None  # a segment was merged away under the query
+                    continue
+                raise InputError(str(error)) from None
+
+    def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[dict[str, Any]]:
+        return list(self.query(sql, parameters).to_pylist())
+
+    def _connect(self) -> duckdb.DuckDBPyConnection:
+        self._manifest = Manifest.read(self._folder)
+        db = duckdb.connect(
+            config={"autoinstall_known_extensions": False, "temp_directory": str(self._folder / "spill")}
+        )
+        db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false; CREATE SCHEMA stored")
+        for name, schema in TABLES.items():
+            files = [
+                glob.escape(str(self._folder / each.file)) for each in self._manifest.segments if each.table == name
+            ]
+            if files:
+                listed = ", ".join("'" + file.replace("'", "''") + "'" for file in files)
+                db.execute(f"CREATE VIEW stored.{name} AS FROM read_parquet([{listed}], hive_partitioning = false)")
+            else:
+                db.from_arrow(schema.empty_table()).create(f"stored.{name}")
+        db.execute(Path(__file__).with_name("views.sql").read_text())
+        return db

@@ -1,0 +1,113 @@
+"""The ledger's stored tables, and the rows that each event gives them. A row depends on its record alone."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from rollbook.schemas import events
+from rollbook.schemas.rows import task_fingerprint
+
+TEXT, INTEGER, REAL, BOOLEAN = pa.string(), pa.int64(), pa.float64(), pa.bool_()
+
+Row = dict[str, Any]
+
+
+def _table(**columns: pa.DataType) -> pa.Schema:
+    return pa.schema(
+        {"run": TEXT, **columns, "at": pa.timestamp("ms"), "log_partition": INTEGER, "log_offset": INTEGER}
+    )
+
+
+TABLES = {
+    "openings": _table(seed=INTEGER, samples=INTEGER, max_ahead=INTEGER, config_json=TEXT),
+    "seals": _table(),
+    "totals": _table(tasks=INTEGER, episodes=INTEGER),
+    "tasks": _table(
+        task_id=TEXT, agent=TEXT, samples=INTEGER, case_id=TEXT, timestep=INTEGER, split=TEXT, prompt=TEXT,
+        messages_json=TEXT, answer_json=TEXT, metadata_json=TEXT, fingerprint=TEXT,
+    ),
+    "releases": _table(task_id=TEXT, task_index=INTEGER, split=TEXT),
+    "steps": _table(
+        episode_id=TEXT, attempt=INTEGER, step=INTEGER, kind=TEXT, seconds=REAL, text=TEXT, messages_json=TEXT,
+        context_tokens=INTEGER, sampled_tokens=INTEGER, finish_reason=TEXT, policy_version=INTEGER,
+        tool=TEXT, arguments_json=TEXT, failed=BOOLEAN,
+    ),
+    "verdicts": _table(
+        task_id=TEXT, episode_id=TEXT, sample=INTEGER, agent=TEXT, case_id=TEXT, timestep=INTEGER, split=TEXT,
+        accepted=BOOLEAN, findings=pa.list_(TEXT), reward=REAL, end_reason=TEXT, status=TEXT, error=TEXT,
+        task_index=INTEGER, attempt=INTEGER, turns=INTEGER, tool_calls=INTEGER, tokens=INTEGER,
+        sampled_tokens=INTEGER, seconds=REAL, fingerprint=TEXT, callback_partition=INTEGER, callback_offset=INTEGER,
+    ),
+    "batches": _table(trainer_group=TEXT, batch=INTEGER, groups=INTEGER, episodes=INTEGER, fingerprint=TEXT),
+    "batch_episodes": _table(trainer_group=TEXT, batch=INTEGER, group_index=INTEGER, task_id=TEXT, episode_id=TEXT),
+    "left_out": _table(trainer_group=TEXT, task_id=TEXT, episode_id=TEXT, reason=TEXT),
+    "updates": _table(trainer_group=TEXT, update=INTEGER, batch=INTEGER, fingerprint=TEXT, metrics=pa.map_(TEXT, REAL)),
+    "dead_letters": _table(
+        topic=TEXT, source_partition=INTEGER, source_offset=INTEGER, cause=TEXT, key=pa.binary(), value=pa.binary(),
+    ),
+}  # fmt: skip
+
+
+def rows_of(event: events.Event) -> Iterator[tuple[str, Row]]:
+    """Tables and rows. Keys that a table lacks are dropped when its segment is written."""
+    fields = dict(vars(event))
+    match event:
+        case events.RunOpened():
+            yield "openings", fields
+        case events.RunSealed():
+            yield "seals", fields
+        case events.RunReleased():
+            yield "totals", fields
+        case events.Task():
+            yield "tasks", fields | _prompt(event) | {"fingerprint": task_fingerprint(event)}
+        case events.Release():
+            yield "releases", fields | {"task_id": event.task.task_id, "split": event.task.split, "task": None}
+        case events.Step():
+            yield "steps", fields | {"model": None, "tool": None} | _call(event)
+        case events.Verdict():
+            place = {"callback_partition": event.callback.partition, "callback_offset": event.callback.offset}
+            yield "verdicts", fields | vars(event.outcome) | place | {"accepted": event.accepted}
+        case events.Batch() | events.DataEnded():
+            yield from _batch_rows(event)
+        case events.Update():
+            yield "updates", fields | {"trainer_group": event.group, "metrics": list(event.metrics.items())}
+        case events.DeadLetter():
+            place = {"source_partition": event.source.partition, "source_offset": event.source.offset}
+            yield "dead_letters", fields | place | {"topic": event.source_topic, "key": event.source_key}
+
+
+def _prompt(task: events.Task) -> Row:
+    """The last message's text, and the whole list only where there is more to it."""
+    messages = json.loads(task.messages_json)
+    return {"prompt": messages[-1]["content"], "messages_json": task.messages_json if len(messages) > 1 else None}
+
+
+def _call(step: events.Step) -> Row:
+    if model := step.model:
+        return {
+            "kind": "model",
+            "text": model.text,
+            "messages_json": model.messages_json,
+            "context_tokens": len(model.context_ids),
+            "sampled_tokens": len(model.sampled_ids),
+            "finish_reason": model.finish_reason,
+            "policy_version": model.policy_version,
+        }
+    if tool := step.tool:
+        return vars(tool) | {"kind": "tool", "tool": tool.name, "text": tool.output}
+    return {}
+
+
+def _batch_rows(event: events.Batch | events.DataEnded) -> Iterator[tuple[str, Row]]:
+    common: Row = {"run": event.run, "trainer_group": event.group}
+    for episode in event.left_out:
+        yield "left_out", common | vars(episode)
+    if isinstance(event, events.Batch):
+        common["batch"] = event.batch
+        counts = {"groups": len(event.groups), "episodes": sum(len(group.members) for group in event.groups)}
+        yield "batches", common | counts | {"fingerprint": event.fingerprint}
+        for index, group in enumerate(event.groups):
+            for member in group.members:
+                yield "batch_episodes", common | {"group_index": index, "task_id": group.task_id} | vars(member)

@@ -1,0 +1,87 @@
+-- What users query. The schema `stored` has one row for each event; here, repeats are dropped and events are joined.
+
+CREATE VIEW dead_letters AS
+SELECT run, topic, source_partition, source_offset, cause, key, value, "at"
+FROM stored.dead_letters
+QUALIFY row_number() OVER (PARTITION BY topic, source_partition, source_offset ORDER BY log_offset) = 1;
+
+CREATE VIEW stored.first_openings AS
+SELECT * FROM stored.openings QUALIFY row_number() OVER (PARTITION BY run ORDER BY log_partition, log_offset) = 1;
+
+CREATE VIEW tasks AS
+WITH admitted AS (
+    SELECT t.* FROM stored.tasks t
+    ANTI JOIN stored.dead_letters d
+        ON d.topic = 'tasks' AND d.source_partition = t.log_partition AND d.source_offset = t.log_offset
+    QUALIFY row_number() OVER (PARTITION BY t.run, task_id ORDER BY t.log_partition, t.log_offset) = 1
+), released AS (
+    SELECT run, task_id, min(task_index) AS task_index, min(split) AS split FROM stored.releases GROUP BY ALL
+)
+SELECT t.run, t.task_id,
+    row_number() OVER (PARTITION BY t.run ORDER BY r.task_index, t.log_partition, t.log_offset) - 1 AS task_index,
+    t.agent, t.case_id, t.timestep, coalesce(r.split, t.split) AS split, coalesce(t.samples, o.samples, 1) AS samples,
+    t.prompt, coalesce(t.messages_json::JSON, to_json([{'role': 'user', 'content': t.prompt}])) AS messages,
+    t.answer_json::JSON AS answer, t.metadata_json::JSON AS metadata,
+    r.task_index IS NOT NULL AS released, t.fingerprint, t."at"
+FROM admitted t
+LEFT JOIN released r ON r.run = t.run AND r.task_id = t.task_id
+LEFT JOIN stored.first_openings o ON o.run = t.run;
+
+CREATE VIEW episodes AS
+SELECT * EXCLUDE (log_partition, log_offset) FROM stored.verdicts
+QUALIFY row_number() OVER (PARTITION BY run, episode_id ORDER BY log_partition, log_offset) = 1;
+
+CREATE VIEW findings AS
+SELECT run, task_id, episode_id, finding,
+    regexp_extract(finding, '^[^:]*:?[^:]*') AS code,
+    nullif(regexp_extract(finding, '^[^:]*:[^:]*:(.*)', 1), '') AS detail
+FROM (SELECT run, task_id, episode_id, unnest(findings) AS finding FROM episodes);
+
+CREATE VIEW stored.attempted_steps AS
+SELECT s.run, s.episode_id, s.attempt, s.step, s.kind, s.text, s.messages_json::JSON AS messages,
+    s.context_tokens, s.sampled_tokens, s.finish_reason, s.policy_version,
+    s.tool, s.arguments_json::JSON AS arguments, s.failed, s.seconds, s."at",
+    s.attempt <> coalesce(e.attempt, max(s.attempt) OVER (PARTITION BY s.run, s.episode_id)) AS abandoned
+FROM stored.steps s LEFT JOIN episodes e ON e.run = s.run AND e.episode_id = s.episode_id
+QUALIFY row_number() OVER (PARTITION BY s.run, s.episode_id, s.attempt, s.step ORDER BY s.log_offset) = 1;
+
+CREATE VIEW steps AS SELECT * EXCLUDE (abandoned) FROM stored.attempted_steps WHERE NOT abandoned;
+
+CREATE VIEW abandoned_steps AS SELECT * EXCLUDE (abandoned) FROM stored.attempted_steps WHERE abandoned;
+
+CREATE VIEW batches AS SELECT DISTINCT ON (run, trainer_group, batch) * EXCLUDE (log_partition, log_offset)
+FROM stored.batches ORDER BY run, trainer_group, batch, log_offset;
+
+CREATE VIEW batch_episodes AS
+SELECT DISTINCT run, trainer_group, batch, group_index, task_id, episode_id FROM stored.batch_episodes;
+
+CREATE VIEW left_out AS SELECT DISTINCT run, trainer_group, task_id, episode_id, reason FROM stored.left_out;
+
+CREATE VIEW updates AS SELECT * EXCLUDE (log_partition, log_offset) FROM stored.updates ORDER BY log_offset;
+
+CREATE VIEW data_orders AS
+SELECT t.run, o.seed, count(*) AS tasks, left(sha256(string_agg(t.fingerprint, '' ORDER BY task_index)), 16) AS fingerprint
+FROM tasks t LEFT JOIN stored.first_openings o ON o.run = t.run
+GROUP BY t.run, o.seed;
+
+CREATE VIEW runs AS
+WITH asked AS (
+    SELECT run, count(*) AS tasks, count(*) FILTER (released) AS released, sum(samples)::BIGINT AS episodes
+    FROM tasks GROUP BY run
+), judged AS (
+    SELECT run, count(*) FILTER (accepted) AS accepted, count(*) FILTER (NOT accepted) AS quarantined,
+        avg(reward) FILTER (accepted) AS mean_reward
+    FROM episodes GROUP BY run
+), totals AS (
+    SELECT run, min(episodes) AS episodes FROM stored.totals GROUP BY run
+)
+SELECT o.run,
+    CASE WHEN coalesce(j.accepted + j.quarantined, 0) >= totals.episodes THEN 'finished'
+         WHEN o.run IN (SELECT run FROM stored.seals) THEN 'sealed' ELSE 'open' END AS state,
+    coalesce(a.tasks, 0) AS tasks, coalesce(a.released, 0) AS released, coalesce(a.episodes, 0) AS episodes,
+    coalesce(j.accepted, 0) AS accepted, coalesce(j.quarantined, 0) AS quarantined, j.mean_reward,
+    o.seed, o.samples, o.max_ahead, o.config_json::JSON AS config, o."at" AS opened_at
+FROM stored.first_openings o
+LEFT JOIN asked a ON a.run = o.run
+LEFT JOIN judged j ON j.run = o.run
+LEFT JOIN totals ON totals.run = o.run;

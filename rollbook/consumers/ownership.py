@@ -1,0 +1,52 @@
+"""How every role holds its work.
+
+Membership decides who should work on a partition; the claim makes sure that only one can. Work always starts by reading
+its state from the log, so a crash, a rebalance and a lost claim all come down to starting it again.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from rollbook.infra.log.base import Log, Writer
+from rollbook.infra.tasks import task_group
+from rollbook.schemas.errors import Fenced
+from rollbook.schemas.topics import Topic
+
+logger = logging.getLogger(__name__)
+
+# Long enough to hear of a rebalance, so that a former owner does not fence the rightful one in return.
+RECLAIM_SECONDS = 2.0
+
+
+async def hold(log: Log, group: str, place: int, work: Callable[[Writer], Awaitable[None]]) -> None:
+    while True:
+        try:
+            async with log.claim(group, place) as writer:
+                return await work(writer)
+        except Fenced as error:
+            logger.debug("%s", error)
+            await asyncio.sleep(RECLAIM_SECONDS)
+
+
+async def share(log: Log, group: str, topic: Topic, work: Callable[[int, Writer], Awaitable[None]]) -> None:
+    """Work on each partition that falls to this process, for as long as it does."""
+    running: dict[int, asyncio.Task[None]] = {}
+    async with log.join(group, topic) as membership, task_group() as tasks:
+        while True:
+            mine = await membership.changed()
+            for partition in running.keys() - mine:
+                running.pop(partition).cancel()
+            for partition in mine - running.keys():
+                running[partition] = tasks.create_task(hold(log, group, partition, partial(work, partition)))
+
+
+async def lead(log: Log, group: str, work: Callable[[Writer], Awaitable[None]]) -> None:
+    """Be the one process that does `work`, or stand by for it."""
+
+    async def on_first_partition(partition: int, writer: Writer) -> None:
+        if partition == 0:
+            await work(writer)
+
+    await share(log, group, Topic.CONTROL, on_first_partition)

@@ -1,0 +1,110 @@
+"""Which of a run's tasks may go to the engine workers now. A pure state machine that holds positions, not tasks.
+
+Each run has a window of its own, so no run ever waits for another.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+
+from rollbook.schemas.errors import InputError
+from rollbook.schemas.events import Pointer, Release, RunOpened, Task, Verdict
+from rollbook.schemas.topics import Position
+
+
+@dataclass
+class _Group:
+    unjudged: set[int]
+    trainable: bool = False
+
+
+def lies_before(position: Position, ends: list[Pointer]) -> bool:
+    return any(end.partition == position.partition and position.offset < end.offset for end in ends)
+
+
+class RunQueue:
+    def __init__(self, opened: RunOpened, window: int) -> None:
+        """`window` is the number of episodes that may be released and not yet judged."""
+        self.opened = opened
+        self.sealed_at: list[Pointer] | None = None
+        self.released_tasks = 0
+        self.released_episodes = 0
+        self._window = window
+        self._waiting: deque[tuple[Position, int]] = deque()
+        self._admitted: set[str] = set()
+        self._released_earlier: set[str] = set()
+        self._groups: dict[str, _Group] = {}
+        self._outstanding = 0
+        self._trained = 0
+        self._untrainable = 0
+        self._largest_batch = 0
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._waiting
+
+    def recall(self, release: Release) -> None:
+        """Take in a release that an earlier scheduler made."""
+        self._released_earlier.add(release.task.task_id)
+        self._count(release)
+
+    def was_released(self, task: Task) -> bool:
+        """True once, for the record behind a recalled release."""
+        if task.task_id not in self._released_earlier:
+            return False
+        self._released_earlier.remove(task.task_id)
+        self._admitted.add(task.task_id)
+        return True
+
+    def admit(self, task: Task, position: Position) -> None:
+        if self.sealed_at is not None and not lies_before(position, self.sealed_at):
+            raise InputError(f"run {task.run!r} is sealed")
+        if task.task_id in self._admitted:
+            raise InputError(f"id: run {task.run!r} already has a task {task.task_id!r}")
+        self._admitted.add(task.task_id)
+        self._waiting.append((position, task.samples or self.opened.samples))
+
+    def take_due(self) -> list[Position]:
+        if self._outstanding > self._window * 3 // 4:  # refilling in bulk keeps reads and transactions few
+            return []
+        room, due = self._window - self._outstanding, list[Position]()
+        while self._waiting and room > 0 and not self._is_too_far_ahead(self.released_tasks + len(due)):
+            position, samples = self._waiting.popleft()
+            due.append(position)
+            room -= samples
+        return due
+
+    def _is_too_far_ahead(self, released: int) -> bool:
+        if self.opened.max_ahead is None:
+            return False
+        # A trainer needs one whole batch to move, and never sees the groups that have nothing to train on.
+        return released - self._trained - self._untrainable >= max(self.opened.max_ahead, self._largest_batch)
+
+    def release(self, task: Task) -> Release:
+        task = task.model_copy(update={"samples": task.samples or self.opened.samples})
+        release = Release(run=task.run, task=task, task_index=self.released_tasks, seed=self.opened.seed)
+        self._count(release)
+        return release
+
+    def _count(self, release: Release) -> None:
+        self._groups[release.task.task_id] = _Group(set(range(release.samples)))
+        self._outstanding += release.samples
+        self.released_tasks += 1
+        self.released_episodes += release.samples
+
+    def judged(self, verdict: Verdict) -> None:
+        outcome = verdict.outcome
+        group = self._groups.get(outcome.task_id)
+        if group is None or outcome.sample not in group.unjudged:
+            return
+        group.unjudged.remove(outcome.sample)
+        group.trainable |= verdict.trainable
+        self._outstanding -= 1
+        if not group.unjudged:
+            del self._groups[outcome.task_id]
+            self._untrainable += not group.trainable
+
+    def subscribed(self, groups_per_batch: int) -> None:
+        self._largest_batch = max(self._largest_batch, groups_per_batch)
+
+    def trained(self, groups_so_far: int) -> None:
+        self._trained = max(self._trained, groups_so_far)

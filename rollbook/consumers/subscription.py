@@ -1,0 +1,183 @@
+"""A trainer group's view of a run: its recorded batches in order, each checked again before it is handed over."""
+
+import asyncio
+import math
+import time
+from collections import deque
+from collections.abc import Mapping
+from contextlib import AsyncExitStack, suppress
+from typing import Any, Self
+from urllib.parse import quote
+
+from rollbook.consumers import batcher
+from rollbook.consumers.episodes import Batch, Episode
+from rollbook.infra.log.base import Entry, Log, Progress, Reader, Record, Writer
+from rollbook.infra.log.events import event_in, event_or_none, scan_events
+from rollbook.pins.fingerprints import episode_fingerprint
+from rollbook.pins.gates import judge
+from rollbook.schemas import events
+from rollbook.schemas.config import GateConfig
+from rollbook.schemas.errors import CheckFailed, Fenced, InputError, WaitTimeout
+from rollbook.schemas.identity import checked_number
+from rollbook.schemas.topics import Partition, Topic
+
+_BATCHES = Partition(Topic.BATCHES, 0)
+_STATE_FORMAT = 1
+
+
+class AsyncSubscription:
+    """Iterate over it for batches. It ends when the run is sealed and its last group has been served."""
+
+    def __init__(
+        self, log: Log, gates: GateConfig, asked: events.TrainerSubscribed, shard: slice, timeout: float | None
+    ) -> None:
+        self._log = log
+        self._gates = gates
+        self._asked = asked
+        self._shard = shard
+        self._timeout = timeout
+        self._consumer_group = f"{quote(asked.group, safe='')}@{quote(asked.run, safe='')}"
+        self._claim, self._reading = AsyncExitStack(), AsyncExitStack()
+        self._writer: Writer | None = None  # rank 0's alone
+        self._committing = asyncio.Lock()
+        self._own_batcher: asyncio.Task[None] | None = None
+        self._reader: Reader | None = None
+        self._read: deque[tuple[int, events.Batch | events.DataEnded]] = deque()
+        self._served: dict[int, tuple[int, int]] = {}  # by batch: its offset, and the groups so far
+        self._next = self._after_committed = 0
+
+    async def start(self) -> None:
+        await self._announce()
+        if self._shard.start == 0:
+            self._writer = await self._claim.enter_async_context(self._log.claim(self._consumer_group))
+        self._next = self._after_committed = await self._committed_place()
+
+    async def _announce(self) -> None:
+        asked, control = self._asked, self._log.beginning(Topic.CONTROL)
+        while True:
+            earlier = [each async for each in scan_events(self._log, type(asked), control, run=asked.run)]
+            if first := next((each for each in earlier if each.group == asked.group), None):
+                break
+            await self._log.append([Entry.of(asked)])
+        if first.groups_per_batch != asked.groups_per_batch:
+            raise InputError(
+                f"group {asked.group!r} reads run {asked.run!r} with groups_per_batch={first.groups_per_batch}. "
+                "Another size needs another group name"
+            )
+
+    async def _committed_place(self) -> int:
+        log, run = self._log, self._asked.run
+        done: list[events.Batch | events.Update]
+        if progress := (await log.progress(self._consumer_group, [_BATCHES])).get(_BATCHES):
+            ends = {_BATCHES: min(progress.offset, (await log.ends([_BATCHES]))[_BATCHES])}
+            done = [each async for each in scan_events(log, events.Batch, {_BATCHES: 0}, run=run, ends=ends)]
+        else:  # Kafka forgets an idle group's offset, but the receipts remain
+            done = [each async for each in scan_events(log, events.Update, log.beginning(Topic.UPDATES), run=run)]
+        return next((each.batch + 1 for each in reversed(done) if each.group == self._asked.group), 0)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Batch:
+        offset, event = await self._wait_for_next()
+        if isinstance(event, events.DataEnded):
+            raise StopAsyncIteration
+        groups = event.groups[self._shard]
+        members = [member for group in groups for member in group.members]
+        records = await self._log.fetch([member.callback.on(Topic.CALLBACKS) for member in members])
+        episodes = map(self._checked, members, records)
+        batch = Batch(event.run, event.batch, event.fingerprint, [[next(episodes) for _ in g.members] for g in groups])
+        self._served[event.batch] = offset, event.groups_so_far
+        self._next = event.batch + 1
+        return batch
+
+    def _checked(self, member: events.Member, record: Record) -> Episode:
+        callback = event_in(record)
+        assert isinstance(callback, events.Callback)
+        if findings := judge(callback, self._gates):
+            raise CheckFailed(f"episode {member.episode_id} fails this trainer's gates: {', '.join(findings)}")
+        if callback.outcome.split != "train" or episode_fingerprint(callback.traces) != member.fingerprint:
+            raise CheckFailed(f"episode {member.episode_id} is not the training episode that its batch recorded")
+        return Episode.of(callback, findings)
+
+    async def _wait_for_next(self) -> tuple[int, events.Batch | events.DataEnded]:
+        if self._reader is None:
+            await self._reading.aclose()
+            self._reader = await self._reading.enter_async_context(self._log.read({_BATCHES: 0}))
+        deadline = time.monotonic() + (math.inf if self._timeout is None else self._timeout)
+        while True:
+            while self._read:
+                _, event = self._read[0]
+                if isinstance(event, events.DataEnded) or event.batch >= self._next:
+                    return self._read[0]
+                self._read.popleft()
+            if (left := deadline - time.monotonic()) < 0:
+                raise WaitTimeout(
+                    f"no batch {self._next} of run {self._asked.run!r} came within {self._timeout:g} seconds. It needs "
+                    f"{self._asked.groups_per_batch} finished groups, or a sealed run; see `rollbook status`"
+                )
+            await self._stand_in_for_batcher()
+            for record in await self._reader.poll(min(left, 1.0)):
+                found = event_or_none(record, self._asked.run)
+                if isinstance(found, events.Batch | events.DataEnded) and found.group == self._asked.group:
+                    self._read.append((record.position.offset, found))
+
+    async def _stand_in_for_batcher(self) -> None:
+        """With no server running, cut the batches here, so that a finished run can be read on its own."""
+
+        async def write() -> None:
+            with suppress(Fenced):  # a server has come, and takes over
+                async with self._log.claim(batcher.claim_name(self._asked)) as writer:
+                    await batcher.write_batches(self._log, self._asked, writer)
+
+        if self._own_batcher is not None and self._own_batcher.done():
+            finished, self._own_batcher = self._own_batcher, None
+            finished.result()
+        if self._writer and self._own_batcher is None and not await self._log.has_members(batcher.GROUP):
+            self._own_batcher = asyncio.create_task(write())
+
+    async def commit(self, batch: Batch, update: int | None = None, metrics: Mapping[str, float] | None = None) -> None:
+        """Record that the batch was trained on, and move the group past it. Every rank may call this; rank 0 writes."""
+        if batch.run != self._asked.run or batch.index not in self._served:
+            raise InputError(f"batch {batch.index} of run {batch.run!r} did not come from this subscription")
+        offset, groups_so_far = self._served[batch.index]
+        receipt = events.Update(
+            run=batch.run,
+            group=self._asked.group,
+            batch=batch.index,
+            groups_so_far=groups_so_far,
+            fingerprint=batch.fingerprint,
+            update=batch.index if update is None else checked_number("update", update, 0),
+            metrics={str(name): _number(name, value) for name, value in (metrics or {}).items()},
+        )
+        async with self._committing:
+            if self._writer is not None:
+                await self._writer.commit([Entry.of(receipt)], {_BATCHES: Progress(offset + 1)})
+            self._after_committed = batch.index + 1
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last committed batch, as plain values for a checkpoint."""
+        return {"format": _STATE_FORMAT, **dict(self._asked), "next_batch": self._after_committed}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a checkpoint, whatever the group has committed since."""
+        for key, value in self.state_dict().items():
+            if key != "next_batch" and state.get(key) != value:
+                raise InputError(f"the checkpoint's {key} is {state.get(key)!r}, but this subscription's is {value!r}")
+        self._next = self._after_committed = checked_number("the checkpoint's next_batch", state.get("next_batch"), 0)
+        self._reader = None
+        self._read.clear()
+
+    async def close(self) -> None:
+        if self._own_batcher is not None:
+            self._own_batcher.cancel()
+            await asyncio.gather(self._own_batcher, return_exceptions=True)
+        await self._reading.aclose()
+        await self._claim.aclose()
+
+
+def _number(name: str, value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(f"the metric {name!r} must be one number, not {value!r:.60}") from None

@@ -1,0 +1,101 @@
+"""The engine worker: runs the episodes of released tasks, and writes their attempts, steps and callbacks.
+
+Attempts and callbacks go through the partition's claim, so an episode gets one callback whoever runs it and however
+often. Steps carry their attempt's number, so they can take the cheaper, unfenced way.
+"""
+
+from typing import Protocol
+
+from rollbook.consumers.ownership import share
+from rollbook.consumers.slots import FairSlots
+from rollbook.consumers.watermark import Watermark, bookmark_in
+from rollbook.engine.journal import WriteStep
+from rollbook.infra.log.base import Entry, Log, Progress, Writer
+from rollbook.infra.log.events import event_or_none, scan_events
+from rollbook.infra.tasks import GroupCommit, alongside, task_group
+from rollbook.schemas.events import Attempt, Callback, Event, Release, Step
+from rollbook.schemas.identity import episode_id
+from rollbook.schemas.topics import Partition, Topic
+
+GROUP = "engine"
+
+
+class EpisodeRunner(Protocol):
+    async def run(self, release: Release, sample: int, attempt: Attempt, write_step: WriteStep) -> Callback: ...
+
+
+async def work(log: Log, engine: EpisodeRunner, concurrency: int) -> None:
+    slots = FairSlots(concurrency)
+    steps = GroupCommit[Entry](log.append)
+    async with alongside(steps.run()):
+        await share(
+            log,
+            GROUP,
+            Topic.RELEASES,
+            lambda number, writer: _PartitionWorker(log, writer, number, engine, slots, steps).run(),
+        )
+
+
+class _PartitionWorker:
+    _watermark: Watermark
+
+    def __init__(
+        self, log: Log, writer: Writer, number: int, engine: EpisodeRunner, slots: FairSlots, steps: GroupCommit[Entry]
+    ) -> None:
+        self._log = log
+        self._writer = writer
+        self._number = number
+        self._releases = Partition(Topic.RELEASES, number)
+        self._engine = engine
+        self._slots = slots
+        self._steps = steps
+        self._fenced = GroupCommit(self._commit)
+        self._earlier_attempts: dict[str, int] = {}
+        self._finished_earlier: set[str] = set()
+
+    async def run(self) -> None:
+        await self._take_over()
+        starts = {self._releases: self._watermark.read_up_to}
+        async with self._log.read(starts) as reader, task_group() as tasks:
+            tasks.create_task(self._fenced.run())
+            while True:
+                for record in await reader.poll():
+                    if isinstance(release := event_or_none(record), Release):
+                        self._watermark.started(record.position.offset)
+                        tasks.create_task(self._run_task(release, record.position.offset))
+                self._watermark.read_up_to = reader.offsets[self._releases]
+
+    async def _take_over(self) -> None:
+        """Learn what former owners did beyond their committed offset."""
+        progress = (await self._log.progress(GROUP, [self._releases])).get(self._releases, Progress(0))
+        outputs = {Partition(topic, self._number): offset for topic, offset in bookmark_in(progress).items()}
+        ends = await self._log.ends([self._releases, *outputs])
+        async for event in scan_events(self._log, Event, outputs, ends=ends):
+            if isinstance(event, Attempt):
+                self._earlier_attempts[event.episode_id] = event.attempt
+            elif isinstance(event, Callback):
+                self._finished_earlier.add(event.outcome.episode_id)
+        self._watermark = Watermark(progress, ends[self._releases], {at.topic: ends[at] for at in outputs})
+
+    async def _commit(self, entries: list[Entry]) -> None:
+        self._watermark.wrote(await self._writer.commit(entries, {self._releases: self._watermark.progress()}))
+
+    async def _run_task(self, release: Release, offset: int) -> None:
+        async with task_group() as episodes:
+            for sample in range(release.samples):
+                episodes.create_task(self._run_episode(release, sample))
+        self._watermark.finished(offset)
+        await self._fenced.put()
+
+    async def _run_episode(self, release: Release, sample: int) -> None:
+        episode = episode_id(release.run, release.task.task_id, sample)
+        if episode in self._finished_earlier:
+            return
+        async with self._slots.taken(release.run, release.task_index):
+            attempt = Attempt(run=release.run, episode_id=episode, attempt=self._earlier_attempts.pop(episode, 0) + 1)
+            await self._fenced.put(Entry.of(attempt, self._number))
+            callback = await self._engine.run(release, sample, attempt, self._write_step)
+        await self._fenced.put(Entry.of(callback, self._number))
+
+    async def _write_step(self, step: Step) -> None:
+        await self._steps.put(Entry.of(step, self._number))

@@ -1,0 +1,131 @@
+"""Opens a run, publishes its tasks and seals it. Done again, it publishes only what is missing."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rollbook.infra.log.base import Entry, Log
+from rollbook.infra.log.events import dead_lettered, event_or_none, scan_events
+from rollbook.schemas.config import Config
+from rollbook.schemas.errors import InputError
+from rollbook.schemas.events import RunEvent, RunOpened, RunSealed, Task, pointers
+from rollbook.schemas.identity import checked_name, checked_number
+from rollbook.schemas.topics import Topic
+
+_TASKS_PER_APPEND = 2000
+
+
+@dataclass(frozen=True)
+class Submitted:
+    run: str
+    tasks: int
+    episodes: int
+    published: int  # fewer than `tasks` where some were on the log already
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is left to do, once a submission has been checked against the log."""
+
+    opening: RunOpened | None
+    missing: Sequence[Task]
+    sealed_already: bool
+    summary: Submitted
+
+    async def publish(self, log: Log, *, keep_open: bool = False) -> Submitted:
+        if self.opening is not None:
+            await log.append([Entry.of(self.opening)])
+        for start in range(0, len(self.missing), _TASKS_PER_APPEND):
+            await log.append([Entry.of(task) for task in self.missing[start : start + _TASKS_PER_APPEND]])
+        if not keep_open and not self.sealed_already:
+            await _append_seal(log, self.summary.run)
+        return self.summary
+
+
+async def plan_submission(
+    log: Log,
+    config: Config,
+    tasks: Sequence[Task],
+    *,
+    samples: int | None = None,
+    seed: int | None = None,
+    max_ahead: int | None = None,
+) -> Plan:
+    """Settings that are left out are the run's own, or for a new run the defaults."""
+    run = tasks[0].run
+    asked = RunOpened.of(
+        run,
+        config,
+        seed=checked_number("the seed", seed or 0, 0),
+        samples=samples or 1,
+        max_ahead=None if max_ahead is None else checked_number("max_ahead", max_ahead, 1),
+    )
+    opened, sealed = await _state(log, run)
+    if opened is not None:
+        given = [name for name, value in (("seed", seed), ("max_ahead", max_ahead)) if value is not None]
+        _refuse_changes(
+            f"run {run!r} was opened with other settings", _settings(opened, given), _settings(asked, given)
+        )
+    default_samples = (opened or asked).samples
+    published = await _published(log, run)
+    for task in tasks:
+        if earlier := published.get(task.task_id):
+            before, now = (
+                {**dict(each), "split": each.split or task.split, "samples": each.samples or default_samples}
+                for each in (earlier, task)
+            )
+            _refuse_changes(f"run {run!r} already has another task with the id {task.task_id!r}", before, now)
+    missing = [task for task in tasks if task.task_id not in published]
+    if sealed and missing:
+        raise InputError(f"run {run!r} is sealed, and {len(missing)} of these tasks are not in it. Choose a new --run")
+    episodes = sum(task.samples or default_samples for task in tasks)
+    return Plan(None if opened else asked, missing, sealed, Submitted(run, len(tasks), episodes, len(missing)))
+
+
+async def seal(log: Log, config: Config, run: str) -> None:
+    opened, sealed = await _state(log, checked_name("run", run))
+    if opened is None:
+        if not await _published(log, run):
+            raise InputError(f"there is no run {run!r}")
+        await log.append([Entry.of(RunOpened.of(run, config))])
+    if not sealed:
+        await _append_seal(log, run)
+
+
+async def _append_seal(log: Log, run: str) -> None:
+    ends = await log.ends(log.partitions(Topic.TASKS))
+    await log.append([Entry.of(RunSealed(run=run, task_ends=pointers(ends)))])
+
+
+async def _state(log: Log, run: str) -> tuple[RunOpened | None, bool]:
+    events = [event async for event in scan_events(log, RunEvent, log.beginning(Topic.CONTROL), run=run)]
+    opened = next((event for event in events if isinstance(event, RunOpened)), None)
+    return opened, any(isinstance(event, RunSealed) for event in events)
+
+
+async def _published(log: Log, run: str) -> dict[str, Task]:
+    refused = await dead_lettered(log)
+    tasks: dict[str, Task] = {}
+    async for record in log.scan(log.beginning(Topic.TASKS)):
+        if record.position not in refused and isinstance(task := event_or_none(record, run), Task):
+            tasks.setdefault(task.task_id, task)
+    return tasks
+
+
+def _settings(opened: RunOpened, names: Sequence[str]) -> dict[str, Any]:
+    return {**json.loads(opened.config_json), **{name: getattr(opened, name) for name in names}}
+
+
+def _refuse_changes(subject: str, before: dict[str, Any], now: dict[str, Any]) -> None:
+    if changes := list(_differences(before, now)):
+        raise InputError(f"{subject}: {'; '.join(changes)}. Choose a new --run")
+
+
+def _differences(before: Any, now: Any, path: str = "") -> Iterator[str]:
+    """Over the keys that both have, so that an added agent or a newer release's setting is no change."""
+    if isinstance(before, dict) and isinstance(now, dict):
+        for key in sorted(before.keys() & now.keys()):
+            yield from _differences(before[key], now[key], f"{path}.{key}".lstrip("."))
+    elif before != now:
+        yield f"{path} was {before!r:.80}, is now {now!r:.80}"
