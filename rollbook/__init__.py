@@ -1,1 +1,47 @@
-"""Rollbook: a rollout server for reinforcement learning on language-model agents."""
+"""Rollbook: a rollout server for reinforcement learning on language-model agents.
+
+The names in `__all__` are the public API. Everything in the subpackages may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rollbook.schemas.errors import (
+    CheckFailed,
+    ConfigurationError,
+    Fenced,
+    InputError,
+    LogError,
+    RollbookError,
+    WaitTimeout,
+)
+
+if TYPE_CHECKING:
+    from rollbook.client import AsyncBook, Book, Subscription, connect, connect_async
+    from rollbook.consumers.episodes import Batch, Episode
+    from rollbook.consumers.subscription import AsyncSubscription
+
+__all__ = [
+    "AsyncBook",
+    "AsyncSubscription",
+    "Batch",
+    "Book",
+    "CheckFailed",
+    "ConfigurationError",
+    "Episode",
+    "Fenced",
+    "InputError",
+    "LogError",
+    "RollbookError",
+    "Subscription",
+    "WaitTimeout",
+    "connect",
+    "connect_async",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """The client is imported on first use, so that the command line starts without it."""
+    if name not in __all__:
+        raise AttributeError(f"module 'rollbook' has no attribute {name!r}")
+    return getattr(import_module("rollbook.consumers.episodes" if name == "Episode" else "rollbook.client"), name)

@@ -1,0 +1,36 @@
+"""What the commands share: their configuration and their event loop."""
+
+import asyncio
+import signal
+from argparse import Namespace
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rollbook.schemas.config import Config
+from rollbook.schemas.config_file import DEFAULT_FILE, load_config
+
+T = TypeVar("T")
+
+
+def config_path(arguments: Namespace) -> Path:
+    return Path(getattr(arguments, "config", DEFAULT_FILE))
+
+
+def config_of(arguments: Namespace) -> Config:
+    return load_config(config_path(arguments))
+
+
+def run_async(work: Coroutine[Any, Any, T]) -> T:
+    """SIGTERM ends the work as tidily as Ctrl-C does, and with the same KeyboardInterrupt."""
+
+    async def interruptible() -> T:
+        task = asyncio.current_task()
+        assert task is not None
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+        return await work
+
+    try:
+        return asyncio.run(interruptible())
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None

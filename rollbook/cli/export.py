@@ -1,0 +1,124 @@
+"""`export`. The ledger says which episodes there are, and the log has their tokens."""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import orjson
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rollbook.cli.common import config_of, run_async
+from rollbook.consumers.episodes import Episode
+from rollbook.consumers.ledger.manifest import ledger_folder
+from rollbook.consumers.ledger.reader import Ledger
+from rollbook.consumers.ledger.writer import catch_up
+from rollbook.infra.log.events import event_in
+from rollbook.infra.log.opening import open_log
+from rollbook.schemas.config import Config
+from rollbook.schemas.errors import InputError, did_you_mean
+from rollbook.schemas.events import Callback
+from rollbook.schemas.topics import Position, Topic
+
+FORMAT_VERSION = 1
+
+_EPISODES_PER_FETCH = 256
+_TRACE = pa.struct(
+    {
+        "prompt_ids": pa.list_(pa.int32()),
+        "response_ids": pa.list_(pa.int32()),
+        "loss_mask": pa.list_(pa.uint8()),
+        "response_logprobs": pa.list_(pa.float32()),
+        "finish_reason": pa.string(),
+        "policy_versions": pa.list_(pa.int64()),
+    }
+)
+_SCHEMA = pa.schema(
+    {
+        "run": pa.string(),
+        "task_id": pa.string(),
+        "episode_id": pa.string(),
+        "sample": pa.int64(),
+        "agent": pa.string(),
+        "case_id": pa.string(),
+        "timestep": pa.int64(),
+        "split": pa.string(),
+        "accepted": pa.bool_(),
+        "findings": pa.list_(pa.string()),
+        "reward": pa.float64(),
+        "end_reason": pa.string(),
+        "traces": pa.list_(_TRACE),
+        "format": pa.int64(),
+    }
+)
+
+WriteRows = Callable[[list[dict[str, Any]]], None]
+
+
+def export(arguments: Namespace) -> None:
+    parquet = (arguments.format or arguments.output.suffix.lower().lstrip(".")) == "parquet"
+    count = run_async(_export(config_of(arguments), arguments.run, arguments.all, arguments.output, parquet))
+    print(f"Exported {count} episodes", file=sys.stderr)
+
+
+async def _export(config: Config, run: str, quarantined_too: bool, output: Path, parquet: bool) -> int:
+    async with open_log(config) as log:
+        await catch_up(log, ledger_folder(config))
+        ledger = Ledger(ledger_folder(config))
+        runs = [row["run"] for row in ledger.rows("SELECT run FROM stored.first_openings")]
+        if run not in runs:
+            raise InputError(f"there is no run {run!r}{did_you_mean(run, runs)}")
+        listed = ledger.query(
+            "SELECT callback_partition, callback_offset, findings FROM episodes WHERE run = ? AND (accepted OR ?)"
+            " ORDER BY task_index, sample",
+            [run, quarantined_too],
+        )
+        with _destination(output) as file, (_parquet if parquet else _json_lines)(file) as write:
+            for chunk in listed.to_batches(_EPISODES_PER_FETCH):
+                partitions, offsets, findings = chunk.to_pydict().values()
+                places = [Position(Topic.CALLBACKS, *place) for place in zip(partitions, offsets, strict=True)]
+                write(list(map(_row, map(event_in, await log.fetch(places)), findings)))
+    return len(listed)
+
+
+def _row(callback: object, findings: list[str]) -> dict[str, Any]:
+    assert isinstance(callback, Callback)
+    traces = [vars(trace) for trace in callback.traces]
+    return {**vars(Episode.of(callback, findings)), "traces": traces, "format": FORMAT_VERSION}
+
+
+@contextmanager
+def _destination(path: Path) -> Iterator[BinaryIO]:
+    """An earlier file stays as it was unless the export is complete."""
+    if str(path) == "-":
+        yield sys.stdout.buffer
+    elif path.exists() and not path.is_file():  # a pipe or a device, which must not be replaced
+        with path.open("wb") as file:
+            yield file
+    else:
+        target = path.resolve()
+        if not target.parent.is_dir():
+            raise InputError(f"{path}: cannot be written: there is no folder {path.parent}")
+        draft = target.with_name(f".{target.name}.{os.getpid()}.draft")
+        try:
+            with draft.open("wb") as file:
+                yield file
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _json_lines(file: BinaryIO) -> Iterator[WriteRows]:
+    options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
+    yield lambda rows: file.writelines(orjson.dumps(row, option=options) for row in rows)
+
+
+@contextmanager
+def _parquet(file: BinaryIO) -> Iterator[WriteRows]:
+    with pq.ParquetWriter(file, _SCHEMA, compression="zstd") as writer:
+        yield lambda rows: writer.write_table(pa.Table.from_pylist(rows, _SCHEMA))

@@ -1,0 +1,30 @@
+"""Gives the reading commands a ledger that is up to date."""
+
+import logging
+
+from rollbook.cli.common import run_async
+from rollbook.consumers.ledger.manifest import Manifest, ledger_folder
+from rollbook.consumers.ledger.reader import Ledger
+from rollbook.consumers.ledger.writer import catch_up
+from rollbook.infra.log.opening import open_log
+from rollbook.schemas.config import Config
+from rollbook.schemas.errors import LogError
+
+logger = logging.getLogger(__name__)
+
+
+def current_ledger(config: Config) -> Ledger:
+    """Without the log, the ledger still answers for what it has, with a warning."""
+    folder = ledger_folder(config)
+
+    async def refresh() -> None:
+        async with open_log(config) as log:
+            await catch_up(log, folder)
+
+    try:
+        run_async(refresh())
+    except LogError as error:
+        if not Manifest.read(folder).segments:
+            raise
+        logger.warning("The ledger may be behind: %s", error)
+    return Ledger(folder)

@@ -1,0 +1,122 @@
+"""The command line's shape. A command's module is imported only when it runs, so that `--help` is quick."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from rollbook.schemas.errors import RollbookError, needs_extra
+
+ROLES = ("scheduler", "engine", "validator", "batcher", "ledger")
+
+
+def _role(name: str) -> str:
+    if name not in ROLES:  # `choices` rejects an empty list before Python 3.12
+        raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(ROLES)}")
+    return name
+
+
+def _add_submission(command: argparse.ArgumentParser) -> None:
+    command.add_argument("file", type=Path, metavar="FILE", help="JSON lines, or a gsj taskbank.parquet")
+    command.add_argument("--run", required=True, metavar="NAME", help="the run's name")
+    command.add_argument("-n", "--samples", type=int, metavar="N", help="episodes for rows that do not say (default 1)")
+    command.add_argument("--seed", type=int, metavar="S", help="the sampling seed (default 0)")
+    command.add_argument("--agent", metavar="A", help="the agent for every row")
+    command.add_argument("--max-ahead", type=int, metavar="N", help="stay at most N tasks ahead of the trainer")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    common = argparse.ArgumentParser(add_help=False)
+    common.add_argument("--config", type=Path, default=argparse.SUPPRESS, metavar="FILE", help="default: rollbook.yaml")
+    parser = argparse.ArgumentParser(
+        prog="rollbook",
+        description="A rollout server for reinforcement learning on language-model agents.",
+        epilog="Exit status: 0 done, 1 a check failed, 2 bad usage, input or configuration.",
+        parents=[common],
+        allow_abbrev=False,
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(
+        name: str, module: str, summary: str, under: "argparse._SubParsersAction[argparse.ArgumentParser]" = commands
+    ) -> argparse.ArgumentParser:
+        command = under.add_parser(name, help=summary, description=summary, parents=[common], allow_abbrev=False)
+        command.set_defaults(handler=(f"rollbook.cli.{module}", name))
+        return command
+
+    command = add("demo", "demo", "Run a small project with a real model, and show what comes out")
+    command.add_argument("folder", nargs="?", type=Path, default=Path("rollbook-demo"), help="default: rollbook-demo")
+    command.add_argument("--kafka", action="store_true", help="on a local Apache Kafka, not the embedded log")
+
+    command = add("init", "project", "Write a commented project to start from")
+    command.add_argument("folder", nargs="?", type=Path, help="default: the current folder")
+
+    command = add("serve", "serving", "Run the consumers")
+    command.add_argument("roles", nargs="*", type=_role, metavar="ROLE", help=f"{', '.join(ROLES)} (default: all)")
+
+    command = add("submit", "submitting", "Check a task file and publish it")
+    _add_submission(command)
+    command.add_argument("--keep-open", action="store_true", help="do not seal the run")
+    command.add_argument("--dry-run", action="store_true", help="print the routed rows and publish nothing")
+
+    _add_submission(add("run", "serving", "Submit and serve until every episode has a verdict. Run again, it resumes"))
+
+    add("seal", "submitting", "Say that a run will get no more tasks").add_argument("run", metavar="RUN")
+
+    command = add("status", "status", "Show each run's progress, and the dead letters")
+    command.add_argument("--json", action="store_true", help="print one JSON document")
+
+    command = add("show", "show", "Print an episode's transcript")
+    command.add_argument("episode", metavar="EPISODE", help="its id, or the start of it")
+
+    command = add("sql", "sql", "Query the ledger with DuckDB")
+    command.add_argument("query", metavar="QUERY", help='"SHOW TABLES" lists the views')
+    command.add_argument("--json", action="store_true", help="print a list of row objects")
+
+    command = add("export", "export", "Write a run's accepted episodes, with their tokens")
+    command.add_argument("--run", required=True, metavar="NAME")
+    command.add_argument("-o", "--output", required=True, type=Path, metavar="FILE", help="- for standard output")
+    command.add_argument("--format", choices=("jsonl", "parquet"), help="default: by the file's ending, else jsonl")
+    command.add_argument("--all", action="store_true", help="add the quarantined episodes")
+
+    kafka = add("kafka", "kafka", "A local Apache Kafka under home").add_subparsers(required=True, metavar="ACTION")
+    add("up", "kafka", "Start it", kafka).add_argument("--port", type=int, help="default: the configured one, or 9092")
+    add("down", "kafka", "Stop it. Its data stays", kafka)
+    return parser
+
+
+def _log_to_stderr() -> None:
+    ours = logging.getLogger("rollbook")
+    if not ours.handlers:
+        ours.addHandler(logging.StreamHandler())
+        ours.setLevel(logging.INFO)
+        ours.propagate = False
+    # aiokafka logs every retry, and leaves errors on its futures that it has also raised to us.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    logging.getLogger("asyncio").addFilter(
+        lambda record: not (record.exc_info and type(record.exc_info[1]).__module__ == "aiokafka.errors")
+    )
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    _log_to_stderr()
+    module, function = arguments.handler
+    try:
+        with needs_extra("server", f"`rollbook {function}`"):
+            getattr(import_module(module), function)(arguments)
+        sys.stdout.flush()
+    except RollbookError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # `| head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        print(f"error: {error.filename or 'a file'}: {error.strerror or error}", file=sys.stderr)
+        return 2
+    return 0

@@ -1,0 +1,102 @@
+"""`serve` and `run`: the roles, wired together in one process."""
+
+import asyncio
+import logging
+from argparse import Namespace
+from collections.abc import AsyncIterator, Collection
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from statistics import fmean
+
+from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from rollbook.cli.common import config_of, run_async
+from rollbook.cli.main import ROLES
+from rollbook.cli.submitting import plan_of, tasks_of
+from rollbook.cli.terminal import printable
+from rollbook.consumers.batcher import batch
+from rollbook.consumers.ledger.manifest import ledger_folder
+from rollbook.consumers.ledger.writer import catch_up, keep_ledger
+from rollbook.consumers.run_progress import RunProgress
+from rollbook.consumers.scheduler import schedule
+from rollbook.consumers.validator import validate
+from rollbook.consumers.worker import work
+from rollbook.engine.engine import open_engine
+from rollbook.infra.log.base import Log
+from rollbook.infra.log.opening import open_log
+from rollbook.infra.tasks import alongside
+from rollbook.producers.routing import Router
+from rollbook.producers.submit import Plan
+from rollbook.schemas.config import Config
+
+logger = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def serving(log: Log, config: Config, roles: Collection[str] = ROLES) -> AsyncIterator[None]:
+    """The roles run while the block does. Whatever they need is checked and loaded before it begins."""
+    async with AsyncExitStack() as stack:
+        if "scheduler" in roles:
+            router = Router(config)
+        if "engine" in roles:
+            engine = await stack.enter_async_context(open_engine(config))
+        starters = {
+            "scheduler": lambda: schedule(log, config, router.route),
+            "engine": lambda: work(log, engine, config.concurrency),
+            "validator": lambda: validate(log, config.gates),
+            "batcher": lambda: batch(log),
+            "ledger": lambda: keep_ledger(log, ledger_folder(config)),
+        }
+        async with alongside(*(starters[role]() for role in ROLES if role in roles)):
+            yield
+
+
+def serve(arguments: Namespace) -> None:
+    config, roles = config_of(arguments), arguments.roles or ROLES
+
+    async def until_stopped() -> None:
+        async with open_log(config) as log, serving(log, config, roles):
+            where = f"Kafka at {config.kafka.bootstrap}" if config.kafka else "the embedded log"
+            logger.info("Serving %s on %s", ", ".join(roles), where)
+            await asyncio.Event().wait()
+
+    with suppress(KeyboardInterrupt):
+        run_async(until_stopped())
+
+
+def run(arguments: Namespace) -> None:
+    config = config_of(arguments)
+    tasks = tasks_of(config, arguments)
+
+    async def submit_and_serve() -> None:
+        async with open_log(config) as log:
+            await run_to_end(log, config, await plan_of(log, config, tasks, arguments))
+
+    try:
+        run_async(submit_and_serve())
+    except KeyboardInterrupt:
+        logger.info("Stopped. The same command goes on from here.")
+        raise
+
+
+async def run_to_end(log: Log, config: Config, plan: Plan) -> None:
+    name, episodes = plan.summary.run, plan.summary.episodes
+    progress = RunProgress(log, name)
+    await progress.catch_up()
+    if not progress.finished:
+        async with serving(log, config):
+            await plan.publish(log)
+            logger.info("Running %s: %d episodes, %d done", name, episodes, len(progress.judged))
+            with (
+                tqdm(desc=name, total=episodes, initial=len(progress.judged), unit="episode", disable=None) as bar,
+                logging_redirect_tqdm([logging.getLogger("rollbook")]),
+            ):
+                await progress.until_finished(lambda: bar.update(len(progress.judged) - bar.n))
+    await catch_up(log, ledger_folder(config))
+    for cause, count in progress.quarantined.most_common(5):
+        logger.warning("%d quarantined: %s", count, printable(cause))
+    judged, quarantined, rewards = len(progress.judged), progress.quarantined.total(), progress.rewards
+    if judged < episodes:
+        logger.warning("The scheduler refused some tasks; `rollbook status` says why.")
+    graded = f"mean reward {fmean(rewards):.3f} over {len(rewards)} graded" if rewards else "none graded"
+    print(f"{name}: {judged} episodes, {judged - quarantined} accepted, {quarantined} quarantined, {graded}")

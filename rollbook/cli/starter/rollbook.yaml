@@ -1,0 +1,28 @@
+# A Rollbook project. Paths are relative to this file, and unknown keys are errors.
+
+home: .rollbook                # the embedded log, the ledger and the workspaces
+corpus: corpus                 # leave out if no task names a case
+concurrency: 64                # episodes in flight in each engine worker
+
+# Without this section, the log is a SQLite file under home. `rollbook kafka up` starts a local broker.
+# kafka:
+#   bootstrap: 127.0.0.1:9092
+#   prefix: rollbook           # topics are rollbook.tasks, rollbook.steps, ...
+
+model:
+  name: HuggingFaceTB/SmolLM2-135M-Instruct     # on the Hugging Face hub, or a folder
+  backend: torch               # in this process; or vllm, with urls: [http://127.0.0.1:8000]
+  dtype: float32
+
+sampling:
+  temperature: 1.0
+  max_tokens: 24               # in each turn
+
+agents:
+  reader:
+    kind: builtin
+    tools: [search_case]       # also case_status, read, write and bash, which runs in bubblewrap
+    tool_format: tags          # <search>words</search> suits very small models; larger ones take hermes
+    search_hits: 1             # pages in a search result
+    max_turns: 3
+    reward: contains           # 1 if the last message holds the task's answer

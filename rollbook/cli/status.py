@@ -1,0 +1,43 @@
+"""`status`."""
+
+from argparse import Namespace
+
+from rollbook.cli.common import config_of
+from rollbook.cli.ledger_access import current_ledger
+from rollbook.cli.terminal import as_json, as_table
+
+_SECTIONS = {
+    "runs": """
+        SELECT run, state, tasks, released, episodes, episodes - accepted - quarantined AS pending,
+            accepted, quarantined, mean_reward
+        FROM runs ORDER BY opened_at, run""",
+    "trainers": """
+        WITH recorded AS (SELECT run, trainer_group, count(*) AS batches FROM batches GROUP BY ALL),
+        done AS (
+            SELECT run, trainer_group, arg_max(batch, log_offset) + 1 AS committed FROM stored.updates GROUP BY ALL
+        )
+        SELECT run, trainer_group, batches, coalesce(committed, 0) AS committed, batches - coalesce(committed, 0) AS lag
+        FROM recorded LEFT JOIN done USING (run, trainer_group) ORDER BY ALL""",
+    "findings": """
+        SELECT run, code, count(DISTINCT episode_id) AS episodes, min(episode_id) AS example
+        FROM findings GROUP BY ALL ORDER BY run, episodes DESC, code""",
+    "dead_letters": """
+        SELECT topic, run, count(*) AS records, cause FROM dead_letters GROUP BY ALL ORDER BY max("at") DESC, cause""",
+}
+_LINES_PER_SECTION = 50
+
+
+def status(arguments: Namespace) -> None:
+    ledger = current_ledger(config_of(arguments))
+    sections = {name: ledger.rows(query) for name, query in _SECTIONS.items()}
+    if arguments.json:
+        print(as_json(sections))
+        return
+    blocks = []
+    for name, rows in sections.items():
+        if rows:
+            shown = rows if name == "runs" else rows[:_LINES_PER_SECTION]
+            more = f"\nand {len(rows) - len(shown)} more; --json has all" if len(shown) < len(rows) else ""
+            table = as_table(list(rows[0]), [list(row.values()) for row in shown])
+            blocks.append(f"{name.replace('_', ' ').capitalize()}\n{table}{more}")
+    print("\n\n".join(blocks) or "No runs yet.")

@@ -1,0 +1,205 @@
+"""The trainer's front door: `connect`, and its asyncio twin `connect_async`."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Coroutine, Mapping
+from contextlib import AsyncExitStack
+from typing import Any, Self, TypeVar
+
+from rollbook.consumers.episodes import Batch
+from rollbook.consumers.subscription import AsyncSubscription
+from rollbook.infra.log.base import Log
+from rollbook.infra.log.opening import open_log
+from rollbook.producers.submit import Submitted, plan_submission, seal
+from rollbook.producers.task_set import TaskSource, read_tasks
+from rollbook.schemas.config_file import DEFAULT_FILE, load_config
+from rollbook.schemas.errors import InputError
+from rollbook.schemas.events import TrainerSubscribed
+from rollbook.schemas.identity import checked_name, checked_number
+
+T = TypeVar("T")
+
+
+class AsyncBook:
+    """Use it as `async with rollbook.connect_async(...) as book`."""
+
+    _log: Log
+
+    def __init__(self, config: str | os.PathLike[str] = DEFAULT_FILE) -> None:
+        self._config = load_config(config)
+        self._open = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        self._log = await self._open.enter_async_context(open_log(self._config))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._open.aclose()
+
+    async def submit(
+        self,
+        tasks: TaskSource,
+        *,
+        run: str,
+        samples: int | None = None,
+        seed: int | None = None,
+        agent: str | None = None,
+        max_ahead: int | None = None,
+        keep_open: bool = False,
+    ) -> Submitted:
+        """Publish a task file or a list of rows, and seal the run. Nothing is published unless all of it is sound."""
+        checked = await asyncio.to_thread(read_tasks, self._config, tasks, run, agent=agent, samples=samples)
+        plan = await plan_submission(self._log, self._config, checked, samples=samples, seed=seed, max_ahead=max_ahead)
+        return await plan.publish(self._log, keep_open=keep_open)
+
+    async def seal(self, run: str) -> None:
+        """Say that a run will get no more tasks, so that its subscriptions can end."""
+        await seal(self._log, self._config, run)
+
+    async def subscribe(
+        self,
+        run: str,
+        *,
+        group: str = "trainer",
+        groups_per_batch: int = 1,
+        rank: int = 0,
+        world_size: int = 1,
+        timeout: float | None = None,
+    ) -> AsyncSubscription:
+        """The run's batches, from after the last one that `group` committed. `timeout` bounds the wait for each."""
+        world_size = checked_number("world_size", world_size, 1)
+        shard = slice(checked_number("rank", rank, 0, world_size - 1), None, world_size)
+        asked = TrainerSubscribed(
+            run=checked_name("run", run),
+            group=checked_name("group", group),
+            groups_per_batch=checked_number("groups_per_batch", groups_per_batch, 1),
+        )
+        subscription = AsyncSubscription(self._log, self._config.gates, asked, shard, timeout)
+        self._open.push_async_callback(subscription.close)
+        await subscription.start()
+        return subscription
+
+
+class _Background:
+    """An event loop in a thread of its own. Connections stay alive through a long training step, and in notebooks."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self.loop.run_forever, name="rollbook", daemon=True)
+        self._thread.start()
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        if self.loop.is_closed():
+            work.close()
+            raise InputError("this connection is closed")
+        future = asyncio.run_coroutine_threadsafe(work, self.loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # after Ctrl-C
+
+    def stop(self) -> None:
+        self.run(self.loop.shutdown_asyncgens())
+        self.loop.call_soon_threadsafe(self.loop.stop)
+        self._thread.join()
+        self.loop.close()
+
+
+class Subscription:
+    """`AsyncSubscription`, for ordinary code."""
+
+    def __init__(self, inner: AsyncSubscription, background: _Background) -> None:
+        self._inner = inner
+        self._background = background
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Batch:
+        try:
+            return self._background.run(self._inner.__anext__())
+        except StopAsyncIteration:
+            raise StopIteration from None
+
+    def commit(self, batch: Batch, update: int | None = None, metrics: Mapping[str, float] | None = None) -> None:
+        self._background.run(self._inner.commit(batch, update, metrics))
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._inner.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._inner.load_state_dict(state)
+
+    def close(self) -> None:
+        self._background.run(self._inner.close())
+
+
+class Book:
+    """`AsyncBook`, for ordinary code. It is connected from the start; `with` closes it."""
+
+    def __init__(self, config: str | os.PathLike[str] = DEFAULT_FILE) -> None:
+        self._inner = AsyncBook(config)
+        self._background = _Background()
+        try:
+            self._background.run(self._inner.__aenter__())
+        except BaseException:
+            self._background.stop()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if not self._background.loop.is_closed():
+            self._background.run(self._inner.close())
+            self._background.stop()
+
+    def submit(
+        self,
+        tasks: TaskSource,
+        *,
+        run: str,
+        samples: int | None = None,
+        seed: int | None = None,
+        agent: str | None = None,
+        max_ahead: int | None = None,
+        keep_open: bool = False,
+    ) -> Submitted:
+        return self._background.run(
+            self._inner.submit(
+                tasks, run=run, samples=samples, seed=seed, agent=agent, max_ahead=max_ahead, keep_open=keep_open
+            )
+        )
+
+    def seal(self, run: str) -> None:
+        self._background.run(self._inner.seal(run))
+
+    def subscribe(
+        self,
+        run: str,
+        *,
+        group: str = "trainer",
+        groups_per_batch: int = 1,
+        rank: int = 0,
+        world_size: int = 1,
+        timeout: float | None = None,
+    ) -> Subscription:
+        subscribing = self._inner.subscribe(
+            run, group=group, groups_per_batch=groups_per_batch, rank=rank, world_size=world_size, timeout=timeout
+        )
+        return Subscription(self._background.run(subscribing), self._background)
+
+
+def connect(config: str | os.PathLike[str] = DEFAULT_FILE) -> Book:
+    return Book(config)
+
+
+def connect_async(config: str | os.PathLike[str] = DEFAULT_FILE) -> AsyncBook:
+    return AsyncBook(config)
