@@ -1,10 +1,18 @@
+import asyncio
 import uuid
 
 import pytest
 
+import rollbook.engine.backends.torch  # noqa: F401  It tunes OpenMP, which works only before torch is imported.
+from rollbook.engine.sandbox import Sandbox
 from rollbook.infra.log.opening import open_log
-from rollbook.schemas.config import Config
+from rollbook.schemas.config import Config, SandboxConfig
+from rollbook.schemas.errors import ConfigurationError
+from tests.support import tiny_tokenizer
 from tests.support.broker import kafka_broker
+from tests.support.needs import unavailable
+from tests.support.project import PAGES, Project, write_case
+from tests.support.scripted import MODEL, ScriptedModel
 
 
 @pytest.fixture(scope="session")
@@ -33,3 +41,43 @@ def log_config(log_settings, tmp_path):
 async def log(log_config):
     async with open_log(log_config) as log:
         yield log
+
+
+@pytest.fixture(scope="session")
+def bubblewrap(tmp_path_factory):
+    try:
+        asyncio.run(Sandbox(SandboxConfig()).check(tmp_path_factory.mktemp("workspace")))
+    except ConfigurationError as error:
+        unavailable(str(error))
+
+
+@pytest.fixture
+def model():
+    scripted = ScriptedModel()
+    yield scripted
+    scripted.close()
+
+
+@pytest.fixture
+def project(tmp_path, capfd, model):
+    """A project on the embedded log, with the scripted model and a small corpus."""
+    folder = tmp_path / "it's a [project]"
+    tiny_tokenizer.save(folder / "tokenizer")
+    write_case(folder / "corpus", "ferry", PAGES, (1, 2, 3))
+    write_case(folder / "corpus", "held-out", PAGES, (1,), split="eval")
+    settings = {
+        "corpus": "corpus",
+        "partitions": 2,
+        "model": {"name": MODEL, "backend": "vllm", "urls": [model.url], "tokenizer": "tokenizer"},
+        "agents": {"reader": {"tools": ["search_case", "case_status", "read", "write"]}},
+    }
+    made = Project(folder, capfd, settings)
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def either(project, log_settings):
+    """The project, once on each log."""
+    project.configure(**log_settings)
+    return project

@@ -90,10 +90,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _log_to_stderr() -> None:
     ours = logging.getLogger("rollbook")
-    if not ours.handlers:
-        ours.addHandler(logging.StreamHandler())
-        ours.setLevel(logging.INFO)
-        ours.propagate = False
+    ours.handlers = [logging.StreamHandler()]
+    ours.setLevel(logging.INFO)
     # aiokafka logs every retry, and leaves errors on its futures that it has also raised to us.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     logging.getLogger("asyncio").addFilter(

@@ -33,7 +33,7 @@ class Engine:
         self._model = model
         self._workspaces = workspaces
         self._sandbox = sandbox
-        self._corpus = Corpus(config.corpus) if config.corpus else None
+        self._corpus = Corpus.configured(config)
         self._agents = {name: BuiltinAgent(agent, model.tokenizer) for name, agent in config.agents.items()}
         self._case = lru_cache(128)(self._load_case)
         self._loading_case = asyncio.Lock()  # a group's episodes start together, and need the case loaded once

@@ -98,7 +98,7 @@ class Tags:
         self.stops = tuple(f"</{tag}>" for tag in self._tools)
         usage = [f"<{tag}>{chr(10).join(tool.required)}</{tag}> {tool.description}" for tag, tool in tagged.items()]
         self.instructions = "\n".join(["You can use these tools:", *usage])
-        self.example: Sequence[Message] = _SEARCH_EXAMPLE if "search" in tagged else ()
+        self.example: Sequence[Message] = _SEARCH_EXAMPLES if "search" in tagged else ()
 
     def parse(self, text: str) -> list[Call]:
         opening = self._opening.search(text)
@@ -120,10 +120,24 @@ class Tags:
         return [{"role": "user", "content": f"Result: {output}"} for output in outputs]
 
 
-# Very small models follow an example far better than an instruction.
-_SEARCH_EXAMPLE = (
-    {"role": "user", "content": "Who keeps the key of the mill?"},
-    {"role": "assistant", "content": "<search>key of the mill</search>"},
-    {"role": "user", "content": "Result: Page 1: The miller's aunt keeps the key of the mill."},
-    {"role": "assistant", "content": "The miller's aunt."},
+def _example(question: str, query: str, result: str, answer: str) -> list[Message]:
+    turns = [question, f"<search>{query}</search>", f"Result: {result}", answer]
+    return [{"role": role, "content": text} for role, text in zip(["user", "assistant"] * 2, turns, strict=True)]
+
+
+# Very small models follow examples far better than instructions, and need more than one before they search reliably.
+_SEARCH_EXAMPLES = (
+    *_example(
+        "Who keeps the key of the mill?",
+        "key of the mill",
+        "Page 1: Agnes keeps the key of the mill.",
+        "Agnes keeps the key of the mill.",
+    ),
+    *_example(
+        "When does the market open?",
+        "market open",
+        "Page 2: In winter the market opens at noon.",
+        "The market opens at noon.",
+    ),
+    *_example("What is the baker's dog called?", "baker's dog", "Page 1: The baker's dog is called Pepper.", "Pepper."),
 )

@@ -10,7 +10,7 @@ from rollbook.schemas.events import Task
 class Router:
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._corpus = Corpus(config.corpus) if config.corpus else None
+        self._corpus = Corpus.configured(config)
         self._splits: dict[tuple[str, int], str] = {}
 
     def check_agent(self, name: str) -> None:

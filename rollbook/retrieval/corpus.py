@@ -5,7 +5,9 @@ A snapshot is the only way out of this module for page text, and it is built fro
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, InputError, did_you_mean
 from rollbook.schemas.text import decode_text, read_bytes
 
@@ -41,10 +43,15 @@ def page_name(number: int) -> str:
 
 class Corpus:
     def __init__(self, root: Path) -> None:
-        if not any((root / split / "cases").is_dir() for split in SPLITS):
-            problem = "has neither train/cases nor eval/cases" if root.is_dir() else "is not a folder"
-            raise ConfigurationError(f"corpus: {root} {problem}")
         self.root = root
+
+    @classmethod
+    def configured(cls, config: Config) -> Self | None:
+        root = config.corpus
+        if root is not None and not any((root / split / "cases").is_dir() for split in SPLITS):
+            problem = "has neither train/cases nor eval/cases" if root.is_dir() else "is not a folder"
+            raise ConfigurationError(f"{config.file}: corpus: {root} {problem}")
+        return None if root is None else cls(root)
 
     def snapshot(self, case_id: str, timestep: int) -> Snapshot:
         split, case = self._find_case(case_id)

@@ -87,6 +87,13 @@ class Config(Section):
 
     _file: Path = PrivateAttr(Path("rollbook.yaml"))
 
+    @field_validator("kafka", mode="before")
+    @classmethod
+    def _kafka_is_not_blank(cls, kafka: object) -> object:
+        if kafka is None:  # or a slip of indentation would quietly send a run to the embedded log
+            raise ValueError("is empty; give its `bootstrap`, or leave it out for the embedded log")
+        return kafka
+
     @property
     def file(self) -> Path:
         """Where this configuration was read from, for messages."""

@@ -12,8 +12,6 @@ from rollbook.consumers.ledger.manifest import Manifest
 from rollbook.consumers.ledger.tables import TABLES
 from rollbook.schemas.errors import InputError
 
-_READ_ONLY = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)
-
 
 class Ledger:
     """The ledger as it stood when it was first queried."""
@@ -28,7 +26,7 @@ class Ledger:
             try:
                 self._db = self._db or self._connect()
                 statements = self._db.extract_statements(sql)
-                if len(statements) != 1 or statements[0].type not in _READ_ONLY:
+                if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
                     raise InputError("the ledger is read-only: give one SELECT")
                 return self._db.sql(sql, params=parameters or None).to_arrow_table()
             except duckdb.Error as error:

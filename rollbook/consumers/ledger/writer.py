@@ -20,6 +20,7 @@ from rollbook.schemas.topics import Position, Topic
 # Callbacks are left out: a verdict says all about one but its tokens.
 TOPICS = tuple(topic for topic in Topic if topic != Topic.CALLBACKS)
 
+STALL_SECONDS = 30.0  # longer than a killed writer's open transaction can hold it up
 _FLUSH_SECONDS = 0.5
 _FLUSH_BYTES = 32 * 2**20
 
@@ -36,11 +37,16 @@ async def keep_ledger(log: Log, folder: Path) -> None:
 async def catch_up(log: Log, folder: Path) -> None:
     """Return once the ledger has all that the log has now, whether a server writes it or this call must."""
     ends = await log.ends(log.partitions(*TOPICS))
+    manifest, moved_at = Manifest(), time.monotonic()
     while True:
         with _lock(folder) as held:
             if held:
                 return await _follow(log, folder, until=ends)
-        manifest = Manifest.read(folder)
+        before, manifest = manifest, Manifest.read(folder)
+        if manifest != before:
+            moved_at = time.monotonic()
+        elif time.monotonic() - moved_at > STALL_SECONDS:
+            raise LogError(f"{folder}: the process that writes this ledger is not moving; is it suspended?")
         if manifest.log == log.identity and reached(dict.fromkeys(ends, 0) | manifest.offsets, ends):
             return
         await asyncio.sleep(0.05)

@@ -1,0 +1,88 @@
+import json
+import shutil
+
+import pytest
+
+import rollbook
+from rollbook.consumers.ledger import writer
+from rollbook.consumers.ledger.manifest import Manifest, ledger_folder
+from rollbook.consumers.ledger.reader import Ledger
+from rollbook.consumers.ledger.segments import MERGE_FROM, Segments
+from rollbook.schemas.topics import Partition
+from tests.support.scripted import call, script
+
+ROWS = [
+    {"prompt": script(call("search_case", query="ferry"), name), "case_id": "ferry", "timestep": 3, "answer": "Oscar"}
+    for name in ("Marta", "Oscar", "nobody")
+]
+
+
+def everything(project):
+    views = [row["name"] for row in project.sql("SHOW TABLES")]
+    return {view: sorted(map(json.dumps, project.sql(f"FROM {view}"))) for view in views}
+
+
+@pytest.mark.parametrize("damage", ["deleted", "truncated segment", "garbled manifest"])
+def test_a_lost_ledger_is_rebuilt_with_the_same_rows(either, damage):
+    either.cli("run", either.tasks(ROWS), "--run", "run", "-n", 2)
+    with rollbook.connect(either.file) as book:
+        batches = book.subscribe("run", groups_per_batch=2)
+        batches.commit(next(batches))
+        list(batches)
+    before, folder = everything(either), ledger_folder(either.config)
+    assert {view: len(rows) for view, rows in before.items() if rows} == {
+        "runs": 1, "tasks": 3, "steps": 18, "episodes": 6, "batches": 2, "batch_episodes": 6, "updates": 1,
+        "data_orders": 1,
+    }  # fmt: skip
+    if damage == "deleted":
+        shutil.rmtree(folder.parent)
+    else:
+        next(folder.glob("steps-*" if damage == "truncated segment" else "manifest.json")).write_bytes(b"PAR1")
+    assert everything(either) == before
+
+
+def test_a_ledger_of_a_log_that_was_replaced_is_not_believed(project):
+    project.cli("submit", project.tasks(ROWS), "--run", "old")
+    assert project.value("SELECT run FROM runs") == "old"
+    shutil.rmtree(project.config.home / "log")
+    project.cli("submit", project.tasks(ROWS * 2), "--run", "new")
+    assert project.value("SELECT run FROM runs") == "new"
+
+
+def test_data_orders_match_only_where_the_same_tasks_came_in_the_same_order(project):
+    renamed = [{**row, "id": f"another-{number}"} for number, row in enumerate(ROWS)]
+    for run, rows, seed in [("a", ROWS, 1), ("b", renamed, 2), ("c", ROWS[::-1], 1)]:
+        project.cli("submit", project.tasks(rows), "--run", run, "--seed", seed)
+    a, b, c = project.sql("SELECT seed, fingerprint FROM data_orders ORDER BY run")
+    assert a["fingerprint"] == b["fingerprint"] != c["fingerprint"]
+    assert [a["seed"], b["seed"]] == [1, 2]
+
+
+def test_segments_are_merged_under_a_reader_without_losing_or_doubling_rows(tmp_path):
+    segments, early = Segments(tmp_path, "log", {}), Ledger(tmp_path)
+    for number in range(MERGE_FROM * 2 + 1):
+        segments.add({"seals": [{"run": str(number)}]}, {Partition("control", 0): number + 1})
+        if number == 2:
+            assert len(early.rows("FROM stored.seals")) == 3
+    segments.sweep()
+    assert len(Manifest.read(tmp_path).segments) == len(list(tmp_path.glob("*.parquet"))) == 3
+    assert sorted(int(row["run"]) for row in early.rows("FROM stored.seals")) == list(range(MERGE_FROM * 2 + 1))
+
+
+def test_a_ledger_from_a_newer_release_is_left_alone(project):
+    folder = ledger_folder(project.config)
+    folder.mkdir(parents=True)
+    (folder / "manifest.json").write_text('{"format": 99, "segments": "elsewhere"}')
+    assert "newer Rollbook" in project.cli("status", status=2).err
+    assert "elsewhere" in (folder / "manifest.json").read_text()
+
+
+def test_a_suspended_writer_does_not_hang_readers(project, monkeypatch):
+    monkeypatch.setattr(writer, "STALL_SECONDS", 0.1)
+    project.cli("submit", project.tasks(ROWS), "--run", "seen")
+    project.cli("status")
+    project.cli("submit", project.tasks(ROWS), "--run", "unseen")
+    with writer._lock(ledger_folder(project.config)):
+        printed = project.cli("sql", "SELECT run FROM runs", "--json")
+        assert "suspended" in project.cli("export", "--run", "seen", "-o", "-", status=2).err
+    assert json.loads(printed.out) == [{"run": "seen"}] and "may be behind" in printed.err

@@ -1,0 +1,55 @@
+"""The wheel, alone in a new environment."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.needs import unavailable
+from tests.support.project import finish
+
+HEAVY = {"torch", "transformers", "duckdb", "pyarrow", "aiohttp", "uvicorn", "fastapi", "http.server", "tokenizers"}
+
+TRAINER = """
+import json, sys
+import rollbook
+
+with rollbook.connect("rollbook.yaml") as book:
+    book.submit("tasks.jsonl", run="later")
+    [batch] = book.subscribe("run")
+    assert batch.to_numpy()["loss_mask"].sum() == 2
+print(json.dumps(list(sys.modules)))
+"""
+
+
+@pytest.fixture
+def finished(project):
+    project.cli("run", project.tasks([{"prompt": "?", "case_id": "ferry", "timestep": 1}]), "--run", "run")
+    return project
+
+
+def test_a_trainer_loads_nothing_heavy_even_where_it_is_installed(finished):
+    assert HEAVY.isdisjoint(json.loads(finish(finished.python("-c", TRAINER))))
+
+
+@pytest.mark.slow
+def test_the_light_install_is_enough_for_a_trainer_and_says_what_else_to_install(finished, tmp_path):
+    uv = shutil.which("uv", path=Path(sys.executable).parent) or shutil.which("uv")
+    if uv is None:
+        unavailable("uv is not installed; `make install` brings it")
+    python = tmp_path / "light" / "bin" / "python"
+    subprocess.run([uv, "venv", "-q", "--python", sys.executable, tmp_path / "light"], check=True)
+    install = [uv, "pip", "install", "-q", "--python", python, "--reinstall-package", "rollbook"]
+    subprocess.run([*install, Path(__file__).parents[2]], check=True)
+
+    def run(*arguments):
+        return subprocess.run([python, *arguments], cwd=finished.folder, capture_output=True, text=True)
+
+    trained = run("-c", TRAINER)
+    assert trained.returncode == 0, trained.stderr
+    assert run("-m", "rollbook", "init", "new").returncode == 0
+    refused = run("-m", "rollbook", "serve")
+    assert refused.returncode == 2 and "pip install '.[server]'" in refused.stderr

@@ -1,0 +1,35 @@
+import pytest
+
+from rollbook.engine.chat_tokenizer import ChatTokenizer
+from rollbook.schemas.errors import ConfigurationError
+from tests.support import tiny_tokenizer
+from tests.support.needs import REAL_MODEL
+
+
+@pytest.mark.model
+@pytest.mark.parametrize("system", [[], [{"role": "system", "content": "Be brief."}]])
+def test_turn_by_turn_gives_what_transformers_gives_for_the_whole_conversation(system):
+    from transformers import AutoTokenizer
+
+    theirs, ours = AutoTokenizer.from_pretrained(REAL_MODEL), ChatTokenizer.load(REAL_MODEL)
+    first = [*system, {"role": "user", "content": "Wer führt die Fähre seit 1987?"}]
+    result = [{"role": "user", "content": "Result: Page 12:\n\n  Marta 🚢"}]
+    sampled = [*theirs.encode("<search>Fähre</search>"), theirs.eos_token_id]
+    whole = [*first, {"role": "assistant", "content": "<search>Fähre</search>"}, *result]
+    expected = theirs.apply_chat_template(whole, add_generation_prompt=True)["input_ids"]
+    assert [*ours.opening(first), *sampled, *ours.continuation(result, sampled[-1])] == expected
+    assert not ours.speaks_hermes
+
+
+@pytest.mark.parametrize(
+    ("template", "cause"),
+    [
+        (None, "has no chat template"),
+        ("{% for %}", "cannot be read"),
+        ("{{ raise_exception('roles must alternate') }}", "roles must alternate"),
+        ("{{ messages[-1].content }}", "drops the assistant's earlier turns"),
+    ],
+)
+def test_an_unusable_template_is_refused_at_the_start(tmp_path, template, cause):
+    with pytest.raises(ConfigurationError, match=cause):
+        ChatTokenizer.load(str(tiny_tokenizer.save(tmp_path, template)))

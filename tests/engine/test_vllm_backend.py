@@ -1,0 +1,151 @@
+"""The vllm back end, against replies recorded from vLLM 0.32."""
+
+import copy
+import json
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rollbook.engine.backends import vllm
+from rollbook.engine.backends.base import Request
+from rollbook.infra.local_kafka import free_port
+from rollbook.schemas.config import ModelConfig, Sampling
+from rollbook.schemas.errors import ConfigurationError, ModelError
+from tests.support.needs import REAL_MODEL
+from tests.support.scripted import ScriptedModel
+
+
+def recording(name):
+    return json.loads((Path(__file__).with_name("vllm-0.32") / f"{name}.json").read_text())
+
+
+@pytest.fixture
+def server(model, monkeypatch):
+    monkeypatch.setattr(vllm, "RETRY_DELAYS", (0, 0))
+    model.models = recording("models")["response"]
+    return model
+
+
+def replay(server, *recordings):
+    replies = iter(recordings)
+    server.respond = lambda request: ((each := next(replies))["status"], each["response"])
+
+
+def start(*urls, name=REAL_MODEL, **sampling):
+    return vllm.VllmBackend.start(ModelConfig(name=name, backend="vllm", urls=list(urls)), Sampling(**sampling))
+
+
+@asynccontextmanager
+async def running(*urls, **sampling):
+    backend = await start(*urls, **sampling)
+    try:
+        yield backend
+    finally:
+        await backend.close()
+
+
+def request_like(recorded):
+    asked = recorded["request"]
+    return Request(
+        np.array(asked["prompt"], np.int32),
+        Sampling(temperature=asked["temperature"]),
+        asked["max_tokens"],
+        asked["seed"],
+        frozenset(asked.get("stop_token_ids", ())),
+        tuple(asked.get("stop", ())),
+    )
+
+
+async def sample(server, *recordings):
+    replay(server, *recordings)
+    async with running(server.url) as backend:
+        return await backend.sample(request_like(recordings[0]))
+
+
+@pytest.mark.parametrize(
+    ("name", "finish"),
+    [
+        ("completions_eos", "stop"),
+        ("completions_stop_token_ids", "stop"),
+        ("completions_stop_string", "stop_sequence"),
+        ("completions_length_seeded", "length"),
+        ("completions_prompt_plus_max_tokens", "length"),
+    ],
+)
+async def test_it_asks_what_was_recorded_and_keeps_every_id_and_logprob(server, name, finish):
+    recorded = recording(name)
+    completion = await sample(server, recorded)
+    [(sent, _)], [choice] = server.exchanges, recorded["response"]["choices"]
+    recorded["request"].pop("return_tokens_as_token_ids", None)
+    assert recorded["request"].items() <= sent.items()
+    assert (sent["top_p"], sent["top_k"], sent["min_p"], sent["repetition_penalty"]) == (1, 0, 0, 1)
+    assert completion.ids.tolist() == choice["token_ids"]
+    assert completion.logprobs.tolist() == choice["logprobs"]["token_logprobs"]
+    assert completion.finish_reason == finish
+
+
+@pytest.mark.parametrize("name", ["unknown_model", "token_out_of_vocab", "prompt_too_long"])
+async def test_a_refusal_is_reported_in_the_servers_words_and_not_retried(server, name):
+    recorded = recording(f"err_completions_{name}")
+    with pytest.raises(ModelError) as raised:
+        await sample(server, recorded, recorded)
+    assert recorded["response"]["error"]["message"] in str(raised.value)
+    assert len(server.exchanges) == 1
+
+
+async def test_an_aborted_or_failed_request_is_asked_again_a_bounded_number_of_times(server):
+    aborted, busy = recording("completions_during_pause_abort"), {"status": 503, "response": {}}
+    assert (await sample(server, aborted, busy, recording("completions_eos"))).finish_reason == "stop"
+    with pytest.raises(ModelError, match="answered 503"):
+        await sample(server, aborted, busy, busy, recording("completions_eos"))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"token_ids": None}, "no token_ids"),
+        ({"logprobs": None}, "no logprobs.token_logprobs"),
+        ({"token_ids": [1]}, "8 logprobs for 1 ids"),
+        ({"token_ids": ["a"]}, "cannot be read"),
+    ],
+)
+async def test_text_is_never_a_fall_back_for_ids_or_logprobs(server, change, cause):
+    recorded = copy.deepcopy(recording("completions_eos"))
+    recorded["response"]["choices"][0].update(change)
+    with pytest.raises(ModelError, match=cause):
+        await sample(server, recorded)
+
+
+async def test_a_null_logprob_is_kept_for_the_gates_to_find(server):
+    recorded = recording("completions_eos")
+    recorded["response"]["choices"][0]["logprobs"]["token_logprobs"][2] = None
+    assert np.isnan((await sample(server, recorded)).logprobs).nonzero()[0].tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [("completions_raw_logprobs_t05", "raw"), ("completions_processed_logprobs_t05_topk1", "processed")],
+)
+async def test_the_window_and_the_logprob_mode_are_learnt_from_the_server(server, name, mode):
+    replay(server, recording(name))
+    async with running(server.url + "/v1/", temperature=0.5) as backend:
+        assert (backend.context_window, backend.logprob_mode) == (1024, mode)
+
+
+async def test_a_request_moves_on_from_a_server_that_has_died(server):
+    dying, recorded = ScriptedModel(), recording("completions_eos")
+    dying.models, dying.respond = server.models, lambda request: 1 / 0
+    replay(server, recorded)
+    async with running(dying.url, server.url) as backend:
+        dying.close()
+        assert len((await backend.sample(request_like(recorded))).ids) == 8
+
+
+async def test_a_wrong_model_or_address_fails_the_start_and_shows_no_password(server):
+    with pytest.raises(ConfigurationError, match=f"does not serve 'other'; it serves {REAL_MODEL}"):
+        await start(server.url, name="other")
+    with pytest.raises(ConfigurationError, match="does not answer") as raised:
+        await start(f"http://me:hunter2@127.0.0.1:{free_port()}")
+    assert "hunter2" not in str(raised.value)

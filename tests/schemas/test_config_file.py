@@ -1,0 +1,57 @@
+import json
+
+import pytest
+
+from rollbook.schemas.config_file import load_config
+from rollbook.schemas.errors import ConfigurationError
+
+CLEAN = "corpus: cases\nsampling:\n  max_tokens: 7\nagents:\n  léser:\n    tools: [read]\n"
+
+
+def load(tmp_path, content):
+    path = tmp_path / "rollbook.yaml"
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return load_config(path)
+
+
+def test_paths_are_relative_to_the_file(tmp_path):
+    config = load(tmp_path, CLEAN)
+    assert (config.home, config.corpus) == (tmp_path / ".rollbook", tmp_path / "cases")
+
+
+@pytest.mark.parametrize("saved", [CLEAN.encode("utf-8-sig"), CLEAN.encode("utf-16"), CLEAN.replace("\n", "\r\n")])
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
+    assert load(tmp_path, saved) == load(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("home: x\nconcurency: 3\n", "line 2: concurency: unknown key (did you mean 'concurrency'?)"),
+        (
+            "agents:\n  a:\n    max_turns: 0\n",
+            "line 3: agents.a.max_turns: should be greater than or equal to 1, not 0",
+        ),
+        ("agents:\n  a:\n    tools:\n    - read\n    - grep\n", "line 5: agents.a.tools.1: should be 'search_case'"),
+        ("sampling: {temperature: .nan}\n", "line 1: sampling.temperature: should be a finite number"),
+        ("\nmodel: {backend: torch}\n", "line 2: model.name: is required"),
+        ("model: {name: m, backend: vllm}\n", "line 1: model: the vllm back end needs `urls`"),
+        ("kafka: {bootstrap: localhost}\n", "line 1: kafka.bootstrap: expected HOST:PORT"),
+        ("home: a\nkafka:\n", "line 2: kafka: is empty"),
+        ("sandbox: {kind: none}\n", "line 1: sandbox.kind: should be 'bubblewrap' or 'unsandboxed'"),
+        ("home: a\nhome: b\n", "line 2: home: is given twice"),
+        ("agents:\n\ta: {}\n", "line 2: found character '\\t'"),
+        ("- a list\n", "line 1: should be keys with values"),
+        (b"home: a\ncorpus: caf\xe9\n", "line 2: not UTF-8 text"),
+    ],
+)
+def test_an_error_names_the_file_the_line_and_the_cause(tmp_path, content, message):
+    with pytest.raises(ConfigurationError) as raised:
+        load(tmp_path, content)
+    assert f"{tmp_path / 'rollbook.yaml'}, {message}" in str(raised.value)
+
+
+def test_what_a_run_records_holds_no_address(tmp_path):
+    config = load(tmp_path, "model: {name: m, backend: vllm, urls: ['http://me:secret@127.0.0.1:1']}")
+    assert config.experiment()["model"]["name"] == "m"
+    assert "secret" not in json.dumps(config.experiment())
