@@ -96,12 +96,12 @@ def test_eval_and_quarantined_episodes_are_left_out_with_their_reason(project, m
 
     def spoil_one(request):
         status, body = respond(request)
-        if len(body["choices"][0]["token_ids"]) == 2:
+        if len(body["choices"][0]["token_ids"]) == 3:
             body["choices"][0]["logprobs"]["token_logprobs"][1] = -9999
         return status, body
 
     model.respond = spoil_one
-    rows = [{"id": "bad", "prompt": script("x")}, {"id": "good", "prompt": "?"}]
+    rows = [{"id": "bad", "prompt": script("xy")}, {"id": "good", "prompt": "?"}]
     rows += [{"id": "eval", "prompt": "?", "case_id": "held-out", "timestep": 1}]
     assert "1 quarantined: LP3" in project.cli("run", project.tasks(rows), "--run", "run").err
     with rollbook.connect(project.file) as book:
