@@ -80,6 +80,7 @@ def _show_transcript(config: Config, run: str) -> None:
         [run],
     )
     print(f"\n=== One of the best episodes: rollbook show {best['episode_id']} ===\n")
+    print("(Its prompt has three worked examples before the task.)\n")
     print(transcript(ledger, best["episode_id"]))
 
 

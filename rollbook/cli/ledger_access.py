@@ -6,11 +6,21 @@ from rollbook.cli.common import run_async
 from rollbook.consumers.ledger.manifest import Manifest, ledger_folder
 from rollbook.consumers.ledger.reader import Ledger
 from rollbook.consumers.ledger.writer import catch_up
+from rollbook.infra.log.base import Log
 from rollbook.infra.log.opening import open_log
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import LogError
 
 logger = logging.getLogger(__name__)
+
+_BEHIND = "The ledger may be behind: %s"
+
+
+async def catch_up_or_warn(log: Log, config: Config) -> None:
+    try:
+        await catch_up(log, ledger_folder(config))
+    except LogError as error:
+        logger.warning(_BEHIND, error)
 
 
 def current_ledger(config: Config) -> Ledger:
@@ -19,12 +29,12 @@ def current_ledger(config: Config) -> Ledger:
 
     async def refresh() -> None:
         async with open_log(config) as log:
-            await catch_up(log, folder)
+            await catch_up_or_warn(log, config)
 
     try:
         run_async(refresh())
     except LogError as error:
         if not Manifest.read(folder).segments:
             raise
-        logger.warning("The ledger may be behind: %s", error)
+        logger.warning(_BEHIND, error)
     return Ledger(folder)

@@ -1,6 +1,7 @@
 """The command line's shape. A command's module is imported only when it runs, so that `--help` is quick."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -102,6 +103,8 @@ def _log_to_stderr() -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     _log_to_stderr()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # whatever the locale
     module, function = arguments.handler
     try:
         with needs_extra("server", f"`rollbook {function}`"):

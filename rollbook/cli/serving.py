@@ -11,12 +11,13 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from rollbook.cli.common import config_of, run_async
+from rollbook.cli.ledger_access import catch_up_or_warn
 from rollbook.cli.main import ROLES
 from rollbook.cli.submitting import plan_of, tasks_of
 from rollbook.cli.terminal import printable
 from rollbook.consumers.batcher import batch
 from rollbook.consumers.ledger.manifest import ledger_folder
-from rollbook.consumers.ledger.writer import catch_up, keep_ledger
+from rollbook.consumers.ledger.writer import keep_ledger
 from rollbook.consumers.run_progress import RunProgress
 from rollbook.consumers.scheduler import schedule
 from rollbook.consumers.validator import validate
@@ -92,7 +93,7 @@ async def run_to_end(log: Log, config: Config, plan: Plan) -> None:
                 logging_redirect_tqdm([logging.getLogger("rollbook")]),
             ):
                 await progress.until_finished(lambda: bar.update(len(progress.judged) - bar.n))
-    await catch_up(log, ledger_folder(config))
+    await catch_up_or_warn(log, config)
     for cause, count in progress.quarantined.most_common(5):
         logger.warning("%d quarantined: %s", count, printable(cause))
     judged, quarantined, rewards = len(progress.judged), progress.quarantined.total(), progress.rewards

@@ -60,5 +60,5 @@ def _blocks(step: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield f"[tool {step['tool']} {step['arguments']}]", step["text"]
     elif step["kind"] == "model":
         for message in json.loads(step["messages"]):
-            yield f"[{message['role']}]", message["content"]
+            yield f"[prompt: {message['role']}]", message["content"]
         yield f"[assistant: {step['sampled_tokens']} sampled tokens]", step["text"]

@@ -5,6 +5,7 @@ from argparse import Namespace
 from rollbook.cli.common import config_of
 from rollbook.cli.ledger_access import current_ledger
 from rollbook.cli.terminal import as_json, as_table
+from rollbook.schemas.experiment import changes_since
 
 _SECTIONS = {
     "runs": """
@@ -24,12 +25,21 @@ _SECTIONS = {
     "dead_letters": """
         SELECT topic, run, count(*) AS records, cause FROM dead_letters GROUP BY ALL ORDER BY max("at") DESC, cause""",
 }
+_UNFINISHED = """
+    SELECT run, config, list(DISTINCT agent) AS agents FROM runs JOIN tasks USING (run)
+    WHERE state <> 'finished' AND agent IS NOT NULL GROUP BY ALL ORDER BY run"""
 _LINES_PER_SECTION = 50
 
 
 def status(arguments: Namespace) -> None:
-    ledger = current_ledger(config_of(arguments))
+    config = config_of(arguments)
+    ledger = current_ledger(config)
     sections = {name: ledger.rows(query) for name, query in _SECTIONS.items()}
+    sections["held_back"] = [
+        {"run": row["run"], "by_this_configuration": "; ".join(changes)}
+        for row in ledger.rows(_UNFINISHED)
+        if config.model and (changes := changes_since(row["config"] or "", config, set(row["agents"])))
+    ]
     if arguments.json:
         print(as_json(sections))
         return

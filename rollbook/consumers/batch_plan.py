@@ -66,9 +66,8 @@ class BatchPlan:
         events: list[Batch | DataEnded] = [self._batch(taken[start : start + size]) for start in range(0, count, size)]
         if at_end and not self.ended:
             self.ended = True
-            events.append(
-                DataEnded(run=self._subscription.run, group=self._subscription.group, left_out=self._left_out)
-            )
+            run, group = self._subscription.run, self._subscription.group
+            events.append(DataEnded(run=run, group=group, batches=self._batches, left_out=self._left_out))
         return events
 
     def _batch(self, taken: list[_Ready]) -> Batch:

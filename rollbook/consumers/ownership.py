@@ -6,11 +6,12 @@ its state from the log, so a crash, a rebalance and a lost claim all come down t
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
+from typing import Any
 
 from rollbook.infra.log.base import Log, Writer
-from rollbook.infra.tasks import task_group
+from rollbook.infra.tasks import cancellable, task_group
 from rollbook.schemas.errors import Fenced
 from rollbook.schemas.topics import Topic
 
@@ -20,17 +21,17 @@ logger = logging.getLogger(__name__)
 RECLAIM_SECONDS = 2.0
 
 
-async def hold(log: Log, group: str, place: int, work: Callable[[Writer], Awaitable[None]]) -> None:
+async def hold(log: Log, group: str, place: int, work: Callable[[Writer], Coroutine[Any, Any, None]]) -> None:
     while True:
         try:
             async with log.claim(group, place) as writer:
-                return await work(writer)
+                return await cancellable(work(writer))
         except Fenced as error:
             logger.debug("%s", error)
             await asyncio.sleep(RECLAIM_SECONDS)
 
 
-async def share(log: Log, group: str, topic: Topic, work: Callable[[int, Writer], Awaitable[None]]) -> None:
+async def share(log: Log, group: str, topic: Topic, work: Callable[[int, Writer], Coroutine[Any, Any, None]]) -> None:
     """Work on each partition that falls to this process, for as long as it does."""
     running: dict[int, asyncio.Task[None]] = {}
     async with log.join(group, topic) as membership, task_group() as tasks:
@@ -42,7 +43,7 @@ async def share(log: Log, group: str, topic: Topic, work: Callable[[int, Writer]
                 running[partition] = tasks.create_task(hold(log, group, partition, partial(work, partition)))
 
 
-async def lead(log: Log, group: str, work: Callable[[Writer], Awaitable[None]]) -> None:
+async def lead(log: Log, group: str, work: Callable[[Writer], Coroutine[Any, Any, None]]) -> None:
     """Be the one process that does `work`, or stand by for it."""
 
     async def on_first_partition(partition: int, writer: Writer) -> None:

@@ -81,7 +81,8 @@ class RunQueue:
 
     def release(self, task: Task) -> Release:
         task = task.model_copy(update={"samples": task.samples or self.opened.samples})
-        release = Release(run=task.run, task=task, task_index=self.released_tasks, seed=self.opened.seed)
+        seed, settings = self.opened.seed, self.opened.config_json
+        release = Release(run=task.run, task=task, task_index=self.released_tasks, seed=seed, config_json=settings)
         self._count(release)
         return release
 

@@ -42,7 +42,7 @@ class _Scheduler:
         self._log = log
         self._writer = writer
         self._config = config
-        self._route = route
+        self._route: Route = lambda task: task if task.routed else route(task)
         self._partitions = log.partition_counts[Topic.RELEASES]
         self._queues: dict[str, RunQueue] = {}
         self._finished: dict[str, list[Pointer]] = {}  # by run: where its part of the tasks topic ends

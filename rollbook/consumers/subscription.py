@@ -11,13 +11,13 @@ from urllib.parse import quote
 
 from rollbook.consumers import batcher
 from rollbook.consumers.episodes import Batch, Episode
-from rollbook.infra.log.base import Entry, Log, Progress, Reader, Record, Writer
+from rollbook.infra.log.base import Entry, Log, Progress, Reader, Record, Writer, reached
 from rollbook.infra.log.events import event_in, event_or_none, scan_events
 from rollbook.pins.fingerprints import episode_fingerprint
 from rollbook.pins.gates import judge
 from rollbook.schemas import events
 from rollbook.schemas.config import GateConfig
-from rollbook.schemas.errors import CheckFailed, Fenced, InputError, WaitTimeout
+from rollbook.schemas.errors import CheckFailed, Fenced, InputError, LogError, WaitTimeout
 from rollbook.schemas.identity import checked_number
 from rollbook.schemas.topics import Partition, Topic
 
@@ -38,7 +38,8 @@ class AsyncSubscription:
         self._timeout = timeout
         self._consumer_group = f"{quote(asked.group, safe='')}@{quote(asked.run, safe='')}"
         self._claim, self._reading = AsyncExitStack(), AsyncExitStack()
-        self._writer: Writer | None = None  # rank 0's alone
+        self._leads = shard.start == 0
+        self._writer: Writer | None = None
         self._committing = asyncio.Lock()
         self._own_batcher: asyncio.Task[None] | None = None
         self._reader: Reader | None = None
@@ -48,8 +49,6 @@ class AsyncSubscription:
 
     async def start(self) -> None:
         await self._announce()
-        if self._shard.start == 0:
-            self._writer = await self._claim.enter_async_context(self._log.claim(self._consumer_group))
         self._next = self._after_committed = await self._committed_place()
 
     async def _announce(self) -> None:
@@ -80,6 +79,8 @@ class AsyncSubscription:
 
     async def __anext__(self) -> Batch:
         offset, event = await self._wait_for_next()
+        if (event.batches if isinstance(event, events.DataEnded) else event.batch) > self._next:
+            raise LogError(f"batch {self._next} of run {event.run!r} is missing from the log, or cannot be read")
         if isinstance(event, events.DataEnded):
             raise StopAsyncIteration
         groups = event.groups[self._shard]
@@ -111,13 +112,14 @@ class AsyncSubscription:
                 if isinstance(event, events.DataEnded) or event.batch >= self._next:
                     return self._read[0]
                 self._read.popleft()
-            if (left := deadline - time.monotonic()) < 0:
+            left = deadline - time.monotonic()
+            if left < 0 and reached(self._reader.offsets, await self._log.ends([_BATCHES])):
                 raise WaitTimeout(
                     f"no batch {self._next} of run {self._asked.run!r} came within {self._timeout:g} seconds. It needs "
                     f"{self._asked.groups_per_batch} finished groups, or a sealed run; see `rollbook status`"
                 )
             await self._stand_in_for_batcher()
-            for record in await self._reader.poll(min(left, 1.0)):
+            for record in await self._reader.poll(min(max(left, 0.05), 1.0)):
                 found = event_or_none(record, self._asked.run)
                 if isinstance(found, events.Batch | events.DataEnded) and found.group == self._asked.group:
                     self._read.append((record.position.offset, found))
@@ -133,7 +135,7 @@ class AsyncSubscription:
         if self._own_batcher is not None and self._own_batcher.done():
             finished, self._own_batcher = self._own_batcher, None
             finished.result()
-        if self._writer and self._own_batcher is None and not await self._log.has_members(batcher.GROUP):
+        if self._leads and self._own_batcher is None and not await self._log.has_members(batcher.GROUP):
             self._own_batcher = asyncio.create_task(write())
 
     async def commit(self, batch: Batch, update: int | None = None, metrics: Mapping[str, float] | None = None) -> None:
@@ -151,9 +153,21 @@ class AsyncSubscription:
             metrics={str(name): _number(name, value) for name, value in (metrics or {}).items()},
         )
         async with self._committing:
-            if self._writer is not None:
-                await self._writer.commit([Entry.of(receipt)], {_BATCHES: Progress(offset + 1)})
+            if self._leads:
+                await self._write(receipt, Progress(offset + 1))
             self._after_committed = batch.index + 1
+
+    async def _write(self, receipt: events.Update, progress: Progress) -> None:
+        """The claim waits for the first commit, so that a look at a run does not fence its trainer."""
+        if self._writer is None:
+            self._writer = await self._claim.enter_async_context(self._log.claim(self._consumer_group))
+        try:
+            await self._writer.commit([Entry.of(receipt)], {_BATCHES: progress})
+        except LogError as error:
+            if not isinstance(error, Fenced):  # the writer is spent, but the caller may try again
+                self._writer = None
+                await self._claim.aclose()
+            raise
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last committed batch, as plain values for a checkpoint."""

@@ -4,6 +4,8 @@ Attempts and callbacks go through the partition's claim, so an episode gets one 
 often. Steps carry their attempt's number, so they can take the cheaper, unfenced way.
 """
 
+import logging
+from functools import lru_cache
 from typing import Protocol
 
 from rollbook.consumers.ownership import share
@@ -17,10 +19,15 @@ from rollbook.schemas.events import Attempt, Callback, Event, Release, Step
 from rollbook.schemas.identity import episode_id
 from rollbook.schemas.topics import Partition, Topic
 
+logger = logging.getLogger(__name__)
+_warn_once = lru_cache(1024)(logger.warning)
+
 GROUP = "engine"
 
 
 class EpisodeRunner(Protocol):
+    def objection(self, release: Release) -> str | None: ...
+
     async def run(self, release: Release, sample: int, attempt: Attempt, write_step: WriteStep) -> Callback: ...
 
 
@@ -34,6 +41,10 @@ async def work(log: Log, engine: EpisodeRunner, concurrency: int) -> None:
             Topic.RELEASES,
             lambda number, writer: _PartitionWorker(log, writer, number, engine, slots, steps).run(),
         )
+
+
+def _episode_ids(release: Release) -> list[str]:
+    return [episode_id(release.run, release.task.task_id, sample) for sample in range(release.samples)]
 
 
 class _PartitionWorker:
@@ -62,7 +73,8 @@ class _PartitionWorker:
                 for record in await reader.poll():
                     if isinstance(release := event_or_none(record), Release):
                         self._watermark.started(record.position.offset)
-                        tasks.create_task(self._run_task(release, record.position.offset))
+                        if self._may_run(release):
+                            tasks.create_task(self._run_task(release, record.position.offset))
                 self._watermark.read_up_to = reader.offsets[self._releases]
 
     async def _take_over(self) -> None:
@@ -77,20 +89,26 @@ class _PartitionWorker:
                 self._finished_earlier.add(event.outcome.episode_id)
         self._watermark = Watermark(progress, ends[self._releases], {at.topic: ends[at] for at in outputs})
 
+    def _may_run(self, release: Release) -> bool:
+        """A task that may not stays unfinished, so that a worker with its run's settings finds it again."""
+        objection = self._engine.objection(release)
+        if objection is None or self._finished_earlier.issuperset(_episode_ids(release)):
+            return True
+        _warn_once(f"Run {release.run!r} is held back, because {objection}")
+        return False
+
     async def _commit(self, entries: list[Entry]) -> None:
         self._watermark.wrote(await self._writer.commit(entries, {self._releases: self._watermark.progress()}))
 
     async def _run_task(self, release: Release, offset: int) -> None:
         async with task_group() as episodes:
-            for sample in range(release.samples):
-                episodes.create_task(self._run_episode(release, sample))
+            for sample, episode in enumerate(_episode_ids(release)):
+                if episode not in self._finished_earlier:
+                    episodes.create_task(self._run_episode(release, sample, episode))
         self._watermark.finished(offset)
         await self._fenced.put()
 
-    async def _run_episode(self, release: Release, sample: int) -> None:
-        episode = episode_id(release.run, release.task.task_id, sample)
-        if episode in self._finished_earlier:
-            return
+    async def _run_episode(self, release: Release, sample: int, episode: str) -> None:
         async with self._slots.taken(release.run, release.task_index):
             attempt = Attempt(run=release.run, episode_id=episode, attempt=self._earlier_attempts.pop(episode, 0) + 1)
             await self._fenced.put(Entry.of(attempt, self._number))

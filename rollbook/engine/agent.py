@@ -44,7 +44,7 @@ class BuiltinAgent:
             if following is None:
                 return Ending("context_full")
             reply = following
-        return Ending("length" if reply.cut_short else "answered", reply.text.rpartition("</think>")[2])
+        return Ending("length" if reply.cut_short else "answered", reply.text)
 
     def _prompt(self, task: list[Message]) -> list[Message]:
         own_system = task[0]["content"] if task[0]["role"] == "system" else None

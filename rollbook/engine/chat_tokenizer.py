@@ -17,6 +17,9 @@ from rollbook.schemas.errors import ConfigurationError
 
 Ids = NDArray[np.int32]
 
+LONG_TEXT = 2**16  # characters
+_TOKENS_ADDED_BY_A_CUT = 64  # at the very most
+
 # Stand-ins that pass through a template unchanged, and that no user's or model's text can hold.
 _SAMPLED = f"sampled{uuid.uuid4().hex}"
 _BREAK = f"break{uuid.uuid4().hex}"
@@ -40,7 +43,9 @@ class ChatTokenizer:
         self._special = _any_of(special)
         self._control = _any_of(special | markup)
         self._encode_opening = lru_cache(128)(self._encode)  # a group's episodes share their prompt
-        closing = self._encode(self._after_sampled([{"role": "user", "content": "Go on."}]))
+        between_turns = self._after_sampled([{"role": "user", "content": "Go on."}])
+        self._starts_in_thought = between_turns.rstrip().endswith("<think>")
+        closing = self._encode(between_turns)
         end_of_turn = [int(number) for number in closing[:1] if number in added and added[int(number)].special]
         self.stop_ids = frozenset([*end_ids, *end_of_turn])
 
@@ -95,6 +100,19 @@ class ChatTokenizer:
             ids = ids[:-1]
         return str(self._tokenizer.decode(cast(Sequence[int], ids), skip_special_tokens=False))
 
+    def spoken(self, text: str) -> str:
+        """A sampled turn without the thinking before it. A thought that was cut off says nothing."""
+        thinks = self._starts_in_thought or text.lstrip().startswith("<think>")
+        return text.partition("</think>")[2] if thinks else text
+
+    def surely_exceeds(self, text: str, tokens: int) -> bool:
+        """Stops early, since tokenising takes hundreds of times a text's size in memory."""
+        for start in range(0, len(text), LONG_TEXT):
+            tokens -= len(_ids(self._tokenizer, text[start : start + LONG_TEXT])) - _TOKENS_ADDED_BY_A_CUT
+            if tokens < 0:
+                return True
+        return False
+
     def _after_sampled(self, messages: Sequence[Message]) -> str:
         # The real history is left out, so the cost of a turn does not grow with the conversation.
         _, found, after = self._template.render([*_EARLIER, *messages]).partition(_SAMPLED)
@@ -121,4 +139,5 @@ def _defuse(control: re.Pattern[str], text: str) -> str:
 
 
 def _ids(tokenizer: Tokenizer, text: str) -> Ids:
-    return np.array(tokenizer.encode(text, add_special_tokens=False).ids, dtype=np.int32)
+    [encoding] = tokenizer.encode_batch_fast([text], add_special_tokens=False)  # no offsets, and it frees the GIL
+    return np.array(encoding.ids, dtype=np.int32)

@@ -20,8 +20,9 @@ from rollbook.retrieval.corpus import Corpus
 from rollbook.retrieval.search import SearchIndex
 from rollbook.retrieval.workspace import Workspaces
 from rollbook.schemas.config import Config
-from rollbook.schemas.errors import ConfigurationError, EpisodeFailure, RollbookError
+from rollbook.schemas.errors import EpisodeFailure, RollbookError
 from rollbook.schemas.events import Attempt, Callback, Outcome, Release, Task
+from rollbook.schemas.experiment import changes_since
 from rollbook.schemas.identity import episode_seed
 
 logger = logging.getLogger(__name__)
@@ -35,12 +36,19 @@ class Engine:
         self._sandbox = sandbox
         self._corpus = Corpus.configured(config)
         self._agents = {name: BuiltinAgent(agent, model.tokenizer) for name, agent in config.agents.items()}
+        self._changes = lru_cache(128)(lambda recorded, agent: changes_since(recorded, config, {agent}))
         self._case = lru_cache(128)(self._load_case)
         self._loading_case = asyncio.Lock()  # a group's episodes start together, and need the case loaded once
 
+    def objection(self, release: Release) -> str | None:
+        """Why this engine is not the one that the task's run was opened for."""
+        if release.task.case_id is not None and self._corpus is None:
+            return f"{self._config.file} names no corpus"
+        changes = self._changes(release.config_json, release.task.agent or "")
+        return f"{self._config.file} has other settings: {'; '.join(changes)}" if changes else None
+
     def _load_case(self, case_id: str, timestep: int) -> Case:
-        if self._corpus is None:
-            raise ConfigurationError(f"{self._config.file} names no corpus")
+        assert self._corpus is not None
         snapshot = self._corpus.snapshot(case_id, timestep)
         return Case(snapshot, SearchIndex(snapshot))
 
@@ -57,9 +65,7 @@ class Engine:
         scope, reward, failure = None, None, None
         deadline = asyncio.timeout(None)
         try:
-            agent = self._agents.get(task.agent or "")
-            if agent is None:
-                raise ConfigurationError(f"{self._config.file} has no agent {task.agent!r}")
+            agent = self._agents[task.agent or ""]
             limits = agent.config.search_hits, self._config.sandbox.max_output_bytes
             scope = Scope(await self._case_of(task), self._workspaces, self._sandbox, *limits)
             async with asyncio.timeout(agent.config.timeout) as deadline:

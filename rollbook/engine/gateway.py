@@ -4,6 +4,7 @@ It keeps one episode's token sequence, and only ever appends to it. Sampled ids 
 each sits after exactly the context that it was sampled under. They are decoded for the agent to read, never re-encoded.
 """
 
+import asyncio
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import numpy as np
 
 from rollbook.engine.backends.base import Backend, Completion, Request
 from rollbook.engine.chat_template import Message, ToolSchema
-from rollbook.engine.chat_tokenizer import ChatTokenizer, Ids
+from rollbook.engine.chat_tokenizer import LONG_TEXT, ChatTokenizer, Ids
 from rollbook.engine.journal import Journal
 from rollbook.schemas.config import Sampling
 from rollbook.schemas.errors import PromptTooLong
@@ -48,9 +49,15 @@ class Gateway:
         self._turns: list[tuple[int, Completion]] = []  # each with the index of its first token
 
     async def begin(self, messages: Sequence[Message], tools: Sequence[ToolSchema], stops: tuple[str, ...]) -> Reply:
-        context = self.tokenizer.opening(messages, tools)
-        if len(context) >= self._model.context_window:
-            raise PromptTooLong(f"the prompt has {len(context)} tokens; the window is {self._model.context_window}")
+        window, text = self._model.context_window, "".join(message["content"] for message in messages)
+        if len(text) < LONG_TEXT:
+            context = self.tokenizer.opening(messages, tools)
+        elif await asyncio.to_thread(self.tokenizer.surely_exceeds, text, window):
+            raise PromptTooLong(f"the prompt has {len(text)} characters; the window is {window} tokens")
+        else:
+            context = await asyncio.to_thread(self.tokenizer.opening, messages, tools)
+        if len(context) >= window:
+            raise PromptTooLong(f"the prompt has {len(context)} tokens; the window is {window}")
         return await self._sample(context, stops, json.dumps(messages, ensure_ascii=False))
 
     async def go_on(self, tool_results: Sequence[Message], stops: tuple[str, ...]) -> Reply | None:
@@ -87,7 +94,7 @@ class Gateway:
                 policy_version=completion.policy_version,
             )
         )
-        return Reply(text, cut_short=completion.finish_reason == "length")
+        return Reply(self.tokenizer.spoken(text), cut_short=completion.finish_reason == "length")
 
     def traces(self) -> list[Trace]:
         if not self._turns:

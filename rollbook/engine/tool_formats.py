@@ -51,8 +51,7 @@ class Hermes:
         )  # fmt: skip
 
     def parse(self, text: str) -> list[Call]:
-        calls = []
-        rest = text.rpartition("</think>")[2]  # a call that the model only thought about is no call
+        calls, rest = [], text
         while "<tool_call>" in rest:
             call, rest = self._next_call(rest.partition("<tool_call>")[2].lstrip())
             calls.append(call)

@@ -1,5 +1,6 @@
 """The built-in tools. A tool's schema comes from its signature, and its description from its docstring."""
 
+import errno
 import inspect
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
@@ -10,9 +11,11 @@ from rollbook.engine.chat_template import ToolSchema
 from rollbook.engine.scope import Scope, ToolError
 from rollbook.retrieval.search import Hit
 from rollbook.retrieval.workspace import resolve_inside
+from rollbook.schemas.errors import SandboxError
 from rollbook.schemas.text import explain
 
 _MAX_COMMAND_BYTES = 100_000  # Linux refuses an argument of 128 KiB
+_MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EROFS)
 _TRUNCATED = "\n[output truncated]"
 
 
@@ -57,7 +60,9 @@ async def write(scope: Scope, path: str, content: str) -> str:
         raise _file_error("write", path, error) from None
 
 
-def _file_error(verb: str, path: str, error: Exception) -> ToolError:
+def _file_error(verb: str, path: str, error: Exception) -> Exception:
+    if getattr(error, "errno", None) in _MACHINE_FAULTS:
+        return SandboxError(f"cannot {verb} a file in the workspace: {error}")
     # An OSError's full text would tell the model where the workspace lies on the host.
     return ToolError(f"cannot {verb} {path}: {getattr(error, 'strerror', None) or error}")
 

@@ -35,6 +35,19 @@ async def alongside(*work: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
             task.cancel()
 
 
+async def cancellable(work: Coroutine[Any, Any, T]) -> T:
+    """Await `work` so that a cancellation always arrives. A TaskGroup drops one that meets a child's error."""
+    task = asyncio.create_task(work)
+    task.add_done_callback(mark_seen)
+    try:
+        await asyncio.wait([task])
+    except asyncio.CancelledError:
+        task.cancel()
+        await asyncio.wait([task])
+        raise
+    return task.result()
+
+
 class GroupCommit(Generic[T]):
     """Many callers, one write at a time: whatever arrives during a write goes into the next."""
 

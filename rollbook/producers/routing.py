@@ -27,7 +27,7 @@ class Router:
             self.check_agent(task.agent)
         except InputError as error:
             raise InputError(f"agent: {error}") from None
-        return task.model_copy(update={"split": self._split(task)})
+        return task.model_copy(update={"split": self._split(task), "routed": True})
 
     def _split(self, task: Task) -> str:
         if task.case_id is None or task.timestep is None:

@@ -1,15 +1,14 @@
 """Opens a run, publishes its tasks and seals it. Done again, it publishes only what is missing."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from rollbook.infra.log.base import Entry, Log
 from rollbook.infra.log.events import dead_lettered, event_or_none, scan_events
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import RunEvent, RunOpened, RunSealed, Task, pointers
+from rollbook.schemas.experiment import changes_since, differences
 from rollbook.schemas.identity import checked_name, checked_number
 from rollbook.schemas.topics import Topic
 
@@ -63,19 +62,17 @@ async def plan_submission(
     )
     opened, sealed = await _state(log, run)
     if opened is not None:
-        given = [name for name, value in (("seed", seed), ("max_ahead", max_ahead)) if value is not None]
-        _refuse_changes(
-            f"run {run!r} was opened with other settings", _settings(opened, given), _settings(asked, given)
-        )
+        given = {name: value for name, value in (("seed", seed), ("max_ahead", max_ahead)) if value is not None}
+        changes = changes_since(opened.config_json, config, {task.agent for task in tasks if task.agent})
+        _refuse_changes(f"run {run!r} was opened with other settings", [*differences(dict(opened), given), *changes])
     default_samples = (opened or asked).samples
     published = await _published(log, run)
     for task in tasks:
         if earlier := published.get(task.task_id):
-            before, now = (
-                {**dict(each), "split": each.split or task.split, "samples": each.samples or default_samples}
-                for each in (earlier, task)
-            )
-            _refuse_changes(f"run {run!r} already has another task with the id {task.task_id!r}", before, now)
+            filled_in = {"split": earlier.split or task.split, "samples": earlier.samples or default_samples}
+            now = {**dict(task), "samples": task.samples or default_samples, "routed": earlier.routed}
+            changes = list(differences({**dict(earlier), **filled_in}, now))
+            _refuse_changes(f"run {run!r} already has another task with the id {task.task_id!r}", changes)
     missing = [task for task in tasks if task.task_id not in published]
     if sealed and missing:
         raise InputError(f"run {run!r} is sealed, and {len(missing)} of these tasks are not in it. Choose a new --run")
@@ -113,19 +110,6 @@ async def _published(log: Log, run: str) -> dict[str, Task]:
     return tasks
 
 
-def _settings(opened: RunOpened, names: Sequence[str]) -> dict[str, Any]:
-    return {**json.loads(opened.config_json), **{name: getattr(opened, name) for name in names}}
-
-
-def _refuse_changes(subject: str, before: dict[str, Any], now: dict[str, Any]) -> None:
-    if changes := list(_differences(before, now)):
+def _refuse_changes(subject: str, changes: list[str]) -> None:
+    if changes:
         raise InputError(f"{subject}: {'; '.join(changes)}. Choose a new --run")
-
-
-def _differences(before: Any, now: Any, path: str = "") -> Iterator[str]:
-    """Over the keys that both have, so that an added agent or a newer release's setting is no change."""
-    if isinstance(before, dict) and isinstance(now, dict):
-        for key in sorted(before.keys() & now.keys()):
-            yield from _differences(before[key], now[key], f"{path}.{key}".lstrip("."))
-    elif before != now:
-        yield f"{path} was {before!r:.80}, is now {now!r:.80}"

@@ -1,12 +1,28 @@
 """What `rollbook.yaml` may say. Unknown keys are errors, and paths are relative to the file."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, StringConstraints, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
 
+
+def _no_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"should be a whole number, not {value}")
+    return value
+
+
+Count = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_no_boolean)]
 ToolName = Literal["search_case", "case_status", "read", "write", "bash"]
-Count = Annotated[int, Field(ge=1, lt=2**31, strict=True)]
 Seconds = Annotated[float, Field(gt=0)]
 
 
@@ -108,14 +124,6 @@ class Config(Section):
         anchored = self.model_copy(update=changes)
         anchored._file = file.absolute()
         return anchored
-
-    def experiment(self) -> dict[str, Any]:
-        """The settings that shape episodes, as a run records them: no paths or addresses, which may hold secrets."""
-        return self.model_dump(
-            mode="json",
-            include={"model", "sampling", "agents", "sandbox", "gates"},
-            exclude={"model": {"urls", "device"}},
-        )
 
     def locate_model(self, name: str) -> str:
         """The folder of that name beside the configuration if there is one, else the name itself, for the hub."""

@@ -7,7 +7,6 @@ A released shape never changes. To change an event, give new fields defaults, ra
 `make schemas`. Fields named `*_json` hold JSON text, so that users' values come back exactly as they were given.
 """
 
-import json
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -15,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from rollbook.schemas.arrays import Float32s, Int32s, UInt8s
 from rollbook.schemas.config import Config
+from rollbook.schemas.experiment import record_of
 from rollbook.schemas.topics import Partition, Position, Topic
 
 Positive = Annotated[int, Field(ge=1)]
@@ -73,9 +73,7 @@ class RunOpened(RunEvent):
 
     @classmethod
     def of(cls, run: str, config: Config, *, seed: int = 0, samples: int = 1, max_ahead: int | None = None) -> Self:
-        return cls(
-            run=run, seed=seed, samples=samples, max_ahead=max_ahead, config_json=json.dumps(config.experiment())
-        )
+        return cls(run=run, seed=seed, samples=samples, max_ahead=max_ahead, config_json=record_of(config))
 
 
 class RunSealed(RunEvent):
@@ -103,7 +101,7 @@ class TrainerSubscribed(RunEvent):
 
 
 class Task(RunEvent):
-    """One prompt, with the episodes to sample from it."""
+    """One prompt, with the episodes to sample from it. Unless it is `routed` already, the scheduler checks it."""
 
     topic = Topic.TASKS
     task_id: str
@@ -115,15 +113,17 @@ class Task(RunEvent):
     split: str | None
     answer_json: str | None
     metadata_json: str
+    routed: bool
 
 
 class Release(RunEvent):
-    """A task, routed and with its defaults filled in, that an engine worker may now run."""
+    """A task, routed and with its defaults filled in, that a worker with the run's settings may now run."""
 
     topic = Topic.RELEASES
     task: Task
     task_index: int
     seed: int
+    config_json: str
 
     @property
     def samples(self) -> int:
@@ -277,6 +277,7 @@ class DataEnded(RunEvent):
 
     topic = Topic.BATCHES
     group: str
+    batches: int
     left_out: list[LeftOut]
 
 

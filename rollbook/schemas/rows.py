@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from rollbook.schemas import codec
+from rollbook.schemas.config import Count
 from rollbook.schemas.errors import InputError, UnreadableRecord
 from rollbook.schemas.events import MAX_SAMPLES, Task
 from rollbook.schemas.identity import checked_name, short_hash
@@ -17,17 +18,10 @@ MAX_ROW_BYTES = 32 * 2**20
 MAX_NESTING = 100
 
 
-def _no_boolean(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError(f"should be a whole number, not {value}")
-    return value
-
-
 def _number_as_text(value: object) -> object:
     return str(value) if isinstance(value, int) and not isinstance(value, bool) else value
 
 
-Whole = Annotated[int, BeforeValidator(_no_boolean), Field(ge=1, lt=2**31)]
 Label = Annotated[str, Field(min_length=1, max_length=1000), BeforeValidator(_number_as_text)]
 
 
@@ -44,11 +38,11 @@ class TaskRow(BaseModel):
     prompt: list[Message]
     id: Label | None = None
     case_id: Label | None = None
-    timestep: Whole | None = None
+    timestep: Count | None = None
     agent: Label | None = None
     answer: Any = None
     split: Literal["train", "eval"] | None = None
-    samples: Annotated[Whole, Field(le=MAX_SAMPLES)] | None = None
+    samples: Annotated[Count, Field(le=MAX_SAMPLES)] | None = None
     metadata: dict[str, Any] | None = None
 
     @field_validator("prompt", mode="before")
@@ -80,7 +74,7 @@ def parse_json(text: str) -> Any:
     try:
         return json.loads(text, object_pairs_hook=_no_repeated_keys)
     except json.JSONDecodeError as error:
-        raise InputError(f"not JSON: {error.msg} (column {error.colno})") from None
+        raise InputError(f"not JSON: {error.msg}, at column {error.colno}: {text[error.pos :][:30]!r}") from None
     except RecursionError:
         raise InputError("nested too deeply") from None
     except ValueError as error:
@@ -134,6 +128,7 @@ def task_from_row(fields: object, run: str, default_id: str = "") -> Task:
         split=row.split,
         answer_json=None if row.answer is None else _json_field("answer", row.answer),
         metadata_json=_json_field("metadata", row.metadata or {}),
+        routed=False,
     )
 
 
@@ -178,4 +173,5 @@ def _checked(task: object) -> Task:
     fields = task.model_dump(include={"case_id", "timestep", "agent", "split", "samples"})
     fields |= {"id": task.task_id, "prompt": parse_json(task.messages_json)}
     fields |= {"answer": parse_json(task.answer_json or "null"), "metadata": parse_json(task.metadata_json)}
-    return task_from_row(fields, checked_name("run", task.run))
+    task_from_row(fields, checked_name("run", task.run))
+    return task

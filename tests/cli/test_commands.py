@@ -39,7 +39,13 @@ def test_status(finished):
 def test_show_prints_a_transcript_that_cannot_act_on_the_terminal(finished):
     episode = finished.value("SELECT episode_id FROM episodes WHERE task_id = 'a' AND sample = 0")
     shown = finished.cli("show", episode[:8]).out
-    parts = ["case ferry at timestep 3", "[user]", '[tool search_case {"query": "fog"}]', "Fog closed", "\\x1b[2JOscar"]
+    parts = [
+        "case ferry at timestep 3",
+        "[prompt: user]",
+        '[tool search_case {"query": "fog"}]',
+        "Fog closed",
+        "\\x1b[2JOscar",
+    ]
     assert sorted(parts, key=shown.index) == parts and "\x1b" not in shown
     assert "no episode 'x'" in finished.cli("show", "x", status=2).err
     assert "several" in finished.cli("show", "", status=2).err

@@ -8,7 +8,11 @@ from rollbook.consumers.ledger import writer
 from rollbook.consumers.ledger.manifest import Manifest, ledger_folder
 from rollbook.consumers.ledger.reader import Ledger
 from rollbook.consumers.ledger.segments import MERGE_FROM, Segments
+from rollbook.infra.log.base import Entry
+from rollbook.infra.log.opening import open_log
+from rollbook.schemas.events import RunOpened
 from rollbook.schemas.topics import Partition
+from tests.support.project import wait_until
 from tests.support.scripted import call, script
 
 ROWS = [
@@ -86,3 +90,22 @@ def test_a_suspended_writer_does_not_hang_readers(project, monkeypatch):
         printed = project.cli("sql", "SELECT run FROM runs", "--json")
         assert "suspended" in project.cli("export", "--run", "seen", "-o", "-", status=2).err
     assert json.loads(printed.out) == [{"run": "seen"}] and "may be behind" in printed.err
+
+
+def test_a_server_rebuilds_a_ledger_that_is_deleted_under_it(project):
+    server, folder = project.serve(), ledger_folder(project.config)
+    project.cli("submit", project.tasks(ROWS), "--run", "run")
+    wait_until(lambda: project.value("SELECT count(*) FROM episodes") == 3)
+    folder.rename(project.folder / "deleted")
+    project.cli("submit", project.tasks(ROWS), "--run", "later")
+    wait_until(lambda: Ledger(folder).rows("SELECT count(*) AS n FROM stored.verdicts") == [{"n": 6}])
+    assert server.poll() is None
+
+
+async def test_an_event_with_broken_json_inside_breaks_no_view(project):
+    async with open_log(project.config) as log:
+        await log.append([Entry.of(RunOpened(run="odd", seed=0, samples=1, max_ahead=None, config_json="{"))])
+        await writer.catch_up(log, ledger_folder(project.config))
+    assert Ledger(ledger_folder(project.config)).rows("SELECT run, config FROM runs") == [
+        {"run": "odd", "config": None}
+    ]

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import math
+import sqlite3
 
 import pytest
 
@@ -57,13 +58,38 @@ def test_a_group_goes_on_after_its_last_commit_and_a_checkpoint_overrides_that(e
             batches.load_state_dict({**checkpoint, "run": "other"})
         with pytest.raises(rollbook.InputError, match="groups_per_batch=1"):
             book.subscribe("run", groups_per_batch=2)
-        book.subscribe("run")
-        with pytest.raises(rollbook.Fenced):
-            batches.commit(again)
     assert either.sql('SELECT "update", batch, metrics FROM updates') == [
         {"update": 10, "batch": 0, "metrics": {"loss": 0.5}},
         {"update": 11, "batch": 1, "metrics": {}},
     ]
+
+
+def test_only_another_trainers_commit_fences_a_trainer(either):
+    finish_run(either)
+    with rollbook.connect(either.file) as book:
+        first = book.subscribe("run")
+        first.commit(next(first))
+        second = book.subscribe("run")
+        looked_at = next(second)
+        first.commit(next(first))
+        second.commit(looked_at)
+        batch = next(first)
+        for _ in range(2):
+            with pytest.raises(rollbook.Fenced):
+                first.commit(batch)
+
+
+@pytest.mark.parametrize("lost", [1, 2], ids=["middle", "last"])
+def test_a_batch_that_cannot_be_read_is_never_skipped(project, lost):
+    finish_run(project, 3)
+    with rollbook.connect(project.file) as book:
+        list(book.subscribe("run"))
+        with contextlib.closing(sqlite3.connect(project.config.home / "log/log.sqlite")) as db, db:
+            db.execute("UPDATE records SET value = x'00' WHERE topic = 'batches' AND offset = ?", [lost])
+        batches = book.subscribe("run", timeout=0)
+        assert [next(batches).index for _ in range(lost)] == list(range(lost))
+        with pytest.raises(rollbook.LogError, match=f"batch {lost} of run 'run' is missing"):
+            next(batches)
 
 
 def test_nothing_is_done_twice_after_the_log_forgets_every_groups_offsets(project, model, monkeypatch):

@@ -3,8 +3,11 @@
 import asyncio
 import json
 import signal
+import sqlite3
+from contextlib import closing
 
 import pytest
+from kafka import KafkaProducer
 
 import rollbook
 from rollbook.infra.log.base import Entry
@@ -153,3 +156,36 @@ def test_an_interrupted_run_stops_tidily_and_fails_no_episode(either, model, int
     assert list((either.config.home / "work").iterdir()) == []
     model.released.set()
     assert "2 accepted" in either.cli(*command).out
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"sampling": {"temperature": 0.1}}, "sampling.temperature was 1.0, is now 0.1"),
+        ({"agents": {"renamed": {}}}, "there is no agent 'reader'"),
+    ],
+)
+def test_a_run_waits_while_the_configuration_is_not_its_own(project, model, change, cause):
+    command, original = (project.tasks(rows(2)), "--run", "first"), project.file.read_text()
+    project.cli("submit", *command)
+    project.configure(**change)
+    other = project.tasks([{"prompt": "?", "agent": next(iter(project.settings["agents"]))}] * 2, "other.jsonl")
+    warned = project.cli("run", other, "--run", "other").err
+    assert "Run 'first' is held back" in warned and cause in warned and cause in project.cli("status").out
+    assert project.sql("SELECT DISTINCT run FROM steps") == [{"run": "other"}]
+    project.file.write_text(original)
+    assert "2 accepted" in project.cli("run", *command).out
+    assert project.value("SELECT count(*) FROM stored.verdicts") == 4
+
+
+def test_records_from_a_newer_release_stop_a_server_and_are_not_dead_lettered(either):
+    server, newer = either.serve("validator"), b"\xc3\x01newer..."
+    if kafka := either.config.kafka:
+        producer = KafkaProducer(bootstrap_servers=kafka.bootstrap)
+        producer.send(f"{kafka.prefix}.callbacks", newer, headers=[("rollbook-format", b"2")]).get(30)
+        producer.close()
+    else:
+        with closing(sqlite3.connect(either.config.home / "log/log.sqlite")) as db, db:
+            db.execute("PRAGMA user_version = 2")
+            db.execute("INSERT INTO records VALUES ('callbacks', 0, 0, 0, NULL, 0, ?)", [newer])
+    assert "newer Rollbook" in server.communicate(timeout=90)[1] and server.returncode == 2

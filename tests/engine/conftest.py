@@ -16,7 +16,9 @@ def play(project):
         async def write(step):
             steps.append(step)
 
-        release = Release(run="run", task=task(**{"prompt": script(*turns), **row}), task_index=0, seed=seed)
+        release = Release(
+            run="run", task=task(**{"prompt": script(*turns), **row}), task_index=0, seed=seed, config_json="{}"
+        )
         async with open_engine(project.config) as engine:
             callback = await engine.run(release, sample, Attempt(run="run", episode_id="e", attempt=1), write)
         return callback, steps

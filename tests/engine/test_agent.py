@@ -1,4 +1,6 @@
+import errno
 import json
+from pathlib import Path
 
 import pytest
 
@@ -6,6 +8,7 @@ from rollbook.engine.backends import vllm
 from rollbook.engine.rewards import contains
 from rollbook.pins.gates import judge
 from rollbook.schemas.config import GateConfig
+from tests.support import tiny_tokenizer
 from tests.support.project import PAGES
 from tests.support.scripted import call
 from tests.support.tiny_tokenizer import decode
@@ -99,6 +102,32 @@ async def test_a_query_that_holds_the_answer_earns_nothing(project, play):
     project.configure(agents={"reader": {"tools": ["search_case"], "max_turns": 2}})
     callback, _ = await play(call("search_case", query="Marta"), answer="Marta", case_id="ferry", timestep=1)
     assert (callback.outcome.end_reason, callback.outcome.turns, callback.outcome.reward) == ("max_turns", 2, 0)
+
+
+@pytest.mark.parametrize("opened_by_template", [False, True])
+@pytest.mark.parametrize(("ending", "reward"), [("", 0), ("</think>Oscar", 0), ("</think>Marta", 1)])
+async def test_a_thought_is_neither_graded_nor_acted_on(project, play, opened_by_template, ending, reward):
+    if opened_by_template:
+        tiny_tokenizer.save(project.folder / "tokenizer", tiny_tokenizer.CHATML + "<think>")
+    thought = ("" if opened_by_template else "<think>") + "Marta? " + call("case_status")
+    callback, steps = await play(thought + ending, answer="Marta")
+    assert (callback.outcome.reward, [step.model.text for step in steps]) == (reward, [thought + ending])
+
+
+async def test_a_full_disk_is_not_the_models_fault(play, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", full)
+    callback, _ = await play(call("write", path="out/a", content="a"), "x", answer="x")
+    assert (callback.outcome.end_reason, callback.outcome.reward) == ("sandbox_error", None)
+
+
+async def test_a_huge_prompt_is_refused_without_tokenising_all_of_it_and_a_long_one_is_kept(play):
+    huge, _ = await play(prompt="word " * 4_000_000)
+    assert (huge.outcome.end_reason, "characters" in huge.outcome.error) == ("prompt_too_long", True)
+    long, _ = await play(prompt="word " * 19_000)
+    assert "word " * 19_000 in decode(long.traces[0].prompt_ids)
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,14 @@ def test_only_settings_that_shape_episodes_are_held_to(project):
     assert "sampling.temperature was 1.0, is now 0.5" in project.cli(*command, status=2).err
 
 
+def test_a_file_without_a_model_leaves_the_settings_to_the_workers(project):
+    trainers_file = project.folder / "trainer.yaml"
+    trainers_file.write_text("agents: {reader: {}}")
+    with rollbook.connect(trainers_file) as book:
+        book.submit(ROWS, run="run")
+    assert "3 accepted" in project.cli("run", project.tasks(ROWS), "--run", "run").out
+
+
 def test_an_open_run_takes_more_tasks_until_it_is_sealed(project, book):
     book.submit(ROWS[:1], run="run", samples=4, keep_open=True)
     book.submit(ROWS[1:], run="run", keep_open=True)

@@ -4,6 +4,7 @@ import pytest
 
 from rollbook.schemas.config_file import load_config
 from rollbook.schemas.errors import ConfigurationError
+from rollbook.schemas.experiment import record_of
 
 CLEAN = "corpus: cases\nsampling:\n  max_tokens: 7\nagents:\n  léser:\n    tools: [read]\n"
 
@@ -39,6 +40,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
         ("kafka: {bootstrap: localhost}\n", "line 1: kafka.bootstrap: expected HOST:PORT"),
         ("home: a\nkafka:\n", "line 2: kafka: is empty"),
         ("sandbox: {kind: none}\n", "line 1: sandbox.kind: should be 'bubblewrap' or 'unsandboxed'"),
+        ("concurrency: yes\n", "line 1: concurrency: should be a whole number"),
         ("home: a\nhome: b\n", "line 2: home: is given twice"),
         ("agents:\n\ta: {}\n", "line 2: found character '\\t'"),
         ("- a list\n", "line 1: should be keys with values"),
@@ -53,5 +55,5 @@ def test_an_error_names_the_file_the_line_and_the_cause(tmp_path, content, messa
 
 def test_what_a_run_records_holds_no_address(tmp_path):
     config = load(tmp_path, "model: {name: m, backend: vllm, urls: ['http://me:secret@127.0.0.1:1']}")
-    assert config.experiment()["model"]["name"] == "m"
-    assert "secret" not in json.dumps(config.experiment())
+    assert json.loads(record_of(config))["model"]["name"] == "m"
+    assert "secret" not in record_of(config)

@@ -20,8 +20,8 @@ WITH admitted AS (
 SELECT t.run, t.task_id,
     row_number() OVER (PARTITION BY t.run ORDER BY r.task_index, t.log_partition, t.log_offset) - 1 AS task_index,
     t.agent, t.case_id, t.timestep, coalesce(r.split, t.split) AS split, coalesce(t.samples, o.samples, 1) AS samples,
-    t.prompt, coalesce(t.messages_json::JSON, to_json([{'role': 'user', 'content': t.prompt}])) AS messages,
-    t.answer_json::JSON AS answer, t.metadata_json::JSON AS metadata,
+    t.prompt, coalesce(try_cast(t.messages_json AS JSON), to_json([{'role': 'user', 'content': t.prompt}])) AS messages,
+    try_cast(t.answer_json AS JSON) AS answer, try_cast(t.metadata_json AS JSON) AS metadata,
     r.task_index IS NOT NULL AS released, t.fingerprint, t."at"
 FROM admitted t
 LEFT JOIN released r ON r.run = t.run AND r.task_id = t.task_id
@@ -38,9 +38,9 @@ SELECT run, task_id, episode_id, finding,
 FROM (SELECT run, task_id, episode_id, unnest(findings) AS finding FROM episodes);
 
 CREATE VIEW stored.attempted_steps AS
-SELECT s.run, s.episode_id, s.attempt, s.step, s.kind, s.text, s.messages_json::JSON AS messages,
+SELECT s.run, s.episode_id, s.attempt, s.step, s.kind, s.text, try_cast(s.messages_json AS JSON) AS messages,
     s.context_tokens, s.sampled_tokens, s.finish_reason, s.policy_version,
-    s.tool, s.arguments_json::JSON AS arguments, s.failed, s.seconds, s."at",
+    s.tool, try_cast(s.arguments_json AS JSON) AS arguments, s.failed, s.seconds, s."at",
     s.attempt <> coalesce(e.attempt, max(s.attempt) OVER (PARTITION BY s.run, s.episode_id)) AS abandoned
 FROM stored.steps s LEFT JOIN episodes e ON e.run = s.run AND e.episode_id = s.episode_id
 QUALIFY row_number() OVER (PARTITION BY s.run, s.episode_id, s.attempt, s.step ORDER BY s.log_offset) = 1;
@@ -80,7 +80,7 @@ SELECT o.run,
          WHEN o.run IN (SELECT run FROM stored.seals) THEN 'sealed' ELSE 'open' END AS state,
     coalesce(a.tasks, 0) AS tasks, coalesce(a.released, 0) AS released, coalesce(a.episodes, 0) AS episodes,
     coalesce(j.accepted, 0) AS accepted, coalesce(j.quarantined, 0) AS quarantined, j.mean_reward,
-    o.seed, o.samples, o.max_ahead, o.config_json::JSON AS config, o."at" AS opened_at
+    o.seed, o.samples, o.max_ahead, try_cast(o.config_json AS JSON) AS config, o."at" AS opened_at
 FROM stored.first_openings o
 LEFT JOIN asked a ON a.run = o.run
 LEFT JOIN judged j ON j.run = o.run

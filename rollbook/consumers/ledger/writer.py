@@ -2,11 +2,12 @@
 
 import asyncio
 import fcntl
+import os
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rollbook.consumers.ledger.manifest import Manifest
@@ -29,8 +30,8 @@ async def keep_ledger(log: Log, folder: Path) -> None:
     """Follow the log for ever, or stand by while another process does."""
     while True:
         with _lock(folder) as held:
-            if held:
-                await _follow(log, folder, until=None)
+            if held():
+                await _follow(log, folder, held, until=None)
         await asyncio.sleep(0.25)
 
 
@@ -40,8 +41,8 @@ async def catch_up(log: Log, folder: Path) -> None:
     manifest, moved_at = Manifest(), time.monotonic()
     while True:
         with _lock(folder) as held:
-            if held:
-                return await _follow(log, folder, until=ends)
+            if held():
+                await _follow(log, folder, held, until=ends)
         before, manifest = manifest, Manifest.read(folder)
         if manifest != before:
             moved_at = time.monotonic()
@@ -53,21 +54,23 @@ async def catch_up(log: Log, folder: Path) -> None:
 
 
 @contextmanager
-def _lock(folder: Path) -> Iterator[bool]:
+def _lock(folder: Path) -> Iterator[Callable[[], bool]]:
+    """Tells whether this process is the writer. Deleting the ledger ends the block, to be entered again."""
+    path = folder / "writer.lock"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with (folder / "writer.lock").open("w") as file:
+        with path.open("w") as file, suppress(FileNotFoundError):
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                held = True
+                locked = True
             except BlockingIOError:
-                held = False
-            yield held
+                locked = False
+            yield lambda: locked and os.path.samestat(os.fstat(file.fileno()), path.stat())
     except OSError as error:
         raise LogError(f"{folder}: the ledger cannot be written: {error}") from None
 
 
-async def _follow(log: Log, folder: Path, until: Offsets | None) -> None:
+async def _follow(log: Log, folder: Path, held: Callable[[], bool], until: Offsets | None) -> None:
     segments = Segments(folder, log.identity, await log.ends(log.partitions(*TOPICS)))
     written = log.beginning(*TOPICS) | dict(segments.offsets)
     if until is not None and reached(written, until):
@@ -79,6 +82,8 @@ async def _follow(log: Log, folder: Path, until: Offsets | None) -> None:
                 while until is None or not reached(written, until):
                     for record in await reader.poll(0.1 if until or reader.offsets != written else 1.0):
                         await pending.add(record)
+                    if not held():
+                        return
                     due = time.monotonic() >= flush_at or (until is not None and reached(reader.offsets, until))
                     if reader.offsets != written and (due or pending.size > _FLUSH_BYTES):
                         written = dict(reader.offsets)

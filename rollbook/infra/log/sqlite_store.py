@@ -52,10 +52,7 @@ class SqliteStore:
             self._db = sqlite3.connect(self.path, timeout=60, isolation_level=None)
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = NORMAL")  # survives a killed process, though not a power cut
-            (version,) = self._db.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT_VERSION:
-                raise LogError(f"{self.path}: has format {version}, from a newer Rollbook. Upgrade to open it")
-            if version == 0:
+            if self._checked_format() == 0:
                 with self._transaction():
                     for table in _TABLES:
                         self._db.execute(table)
@@ -63,6 +60,13 @@ class SqliteStore:
                     self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         identity, partitions = self._db.execute("SELECT identity, partitions FROM log").fetchone()
         return identity, {topic: partitions if topic in EPISODE_TOPICS else 1 for topic in Topic}
+
+    def _checked_format(self) -> int:
+        """A later release raises the number before it writes records that this one would take for garbage."""
+        version = int(self._db.execute("PRAGMA user_version").fetchone()[0])
+        if version > FORMAT_VERSION:
+            raise LogError(f"{self.path}: has format {version}, from a newer Rollbook. Upgrade to open it")
+        return version
 
     def close(self) -> None:
         if hasattr(self, "_db"):
@@ -132,6 +136,8 @@ class SqliteStore:
                     size += len(records[-1].value)
                     if size > _POLL_BYTES:
                         break
+        if records:
+            self._checked_format()
         return records
 
     def fetch(self, positions: Sequence[Position]) -> list[Record]:

@@ -12,6 +12,9 @@ from rollbook.infra.log.kafka.cluster import Cluster
 from rollbook.schemas.errors import LogError
 from rollbook.schemas.topics import Partition, Position
 
+# A later release sets this on records that this one could not read, which tells them from garbage.
+NEWER_FORMAT_HEADER = "rollbook-format"
+
 
 class Fetcher:
     """Random access, on a consumer of its own. Positions come from committed records, so it need not wait for any."""
@@ -37,6 +40,10 @@ class Fetcher:
 
     async def whole(self, raw: ConsumerRecord) -> Record:
         """A stub whose parts are not all there is passed on as it is, to be dead-lettered like any other garbage."""
+        if dict(raw.headers).get(NEWER_FORMAT_HEADER):
+            raise LogError(
+                f"{raw.topic} has records from a newer Rollbook, from offset {raw.offset}. Upgrade to read them"
+            )
         value = raw.value or b""
         if overflow.HEADER in raw.headers and (positions := overflow.parts_in(value)):
             parts = await self._find(positions)

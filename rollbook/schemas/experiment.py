@@ -1,0 +1,36 @@
+"""The settings that a run records when it is opened. Nothing may be sampled for it under others."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from rollbook.schemas.config import Config
+
+
+def record_of(config: Config) -> str:
+    """As JSON, without paths or addresses: they differ between machines, and may hold secrets."""
+    if config.model is None:  # a trainer's or a scheduler's own file, which leaves all this to the workers
+        return "{}"
+    return config.model_dump_json(
+        include={"model", "sampling", "agents", "sandbox"}, exclude={"model": {"urls", "device"}}
+    )
+
+
+def changes_since(recorded_json: str, config: Config, agents: set[str]) -> list[str]:
+    """How `config` would run these agents differently from the record."""
+    try:
+        recorded = dict(json.loads(recorded_json))
+    except (ValueError, TypeError):
+        return ["its recorded settings cannot be read"]
+    now = json.loads(record_of(config))
+    now["agents"] = {name: agent for name, agent in now.get("agents", {}).items() if name in agents}
+    return [*differences(recorded, now), *(f"there is no agent {name!r}" for name in sorted(agents - {*config.agents}))]
+
+
+def differences(before: Any, now: Any, path: str = "") -> Iterator[str]:
+    """Over the keys that both have, so that a newer release's setting is no change."""
+    if isinstance(before, dict) and isinstance(now, dict):
+        for key in sorted(before.keys() & now.keys()):
+            yield from differences(before[key], now[key], f"{path}.{key}".lstrip("."))
+    elif before != now:
+        yield f"{path} was {before!r:.80}, is now {now!r:.80}"
