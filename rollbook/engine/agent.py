@@ -28,6 +28,8 @@ class BuiltinAgent:
         self._format: ToolFormat | None = None
         if tools:
             self._format = Tags(tools) if config.tool_format == "tags" else Hermes(tools, tokenizer.speaks_hermes)
+        # A template that refuses this agent's prompt must stop the worker, not fail every episode.
+        tokenizer.opening(self._prompt([{"role": "user", "content": "Hello."}]))
 
     async def run(self, task: list[Message], gateway: Gateway, scope: Scope, journal: Journal) -> Ending:
         form = self._format

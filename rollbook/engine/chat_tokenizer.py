@@ -47,7 +47,9 @@ class ChatTokenizer:
         self._starts_in_thought = between_turns.rstrip().endswith("<think>")
         closing = self._encode(between_turns)
         end_of_turn = [int(number) for number in closing[:1] if number in added and added[int(number)].special]
-        self.stop_ids = frozenset([*end_ids, *end_of_turn])
+        # A model that lists several end tokens knows its own. gpt-oss writes the template's in the middle of a turn.
+        declared = frozenset(end_ids)
+        self.stop_ids = declared if len(declared) > 1 else declared.union(end_of_turn)
 
     @classmethod
     def load(cls, source: str) -> Self:
@@ -79,7 +81,10 @@ class ChatTokenizer:
     def speaks_hermes(self) -> bool:
         """Whether the template itself presents tools and their results in the `<tool_call>` format."""
         probe = {"type": "function", "function": {"name": _SAMPLED, "description": "", "parameters": {}}}
-        return "<tool_call>" in self._template.source and _SAMPLED in self._template.render(_EARLIER[:1], [probe])
+        if "<tool_call>" not in self._template.source:
+            return False
+        shown = self._template.render(_EARLIER[:1], [probe])
+        return _SAMPLED in shown and '"arguments"' in shown  # some use the same tag around another syntax
 
     def opening(self, messages: Sequence[Message], tools: Sequence[ToolSchema] = ()) -> Ids:
         guarded = [{**message, "content": _defuse(self._special, message["content"])} for message in messages]

@@ -1,9 +1,11 @@
 import pytest
 
+from rollbook.engine.chat_template import ChatTemplate
 from rollbook.engine.chat_tokenizer import ChatTokenizer
 from rollbook.schemas.errors import ConfigurationError
 from tests.support import tiny_tokenizer
 from tests.support.needs import REAL_MODEL
+from tests.support.tiny_tokenizer import END, SECOND_END
 
 
 @pytest.mark.model
@@ -33,3 +35,16 @@ def test_turn_by_turn_gives_what_transformers_gives_for_the_whole_conversation(s
 def test_an_unusable_template_is_refused_at_the_start(tmp_path, template, cause):
     with pytest.raises(ConfigurationError, match=cause):
         ChatTokenizer.load(str(tiny_tokenizer.save(tmp_path, template)))
+
+
+@pytest.mark.parametrize(("declared", "stops"), [([SECOND_END], {SECOND_END, END}), ([SECOND_END, 7], {SECOND_END, 7})])
+def test_the_templates_end_of_turn_stops_a_model_unless_it_lists_its_own(declared, stops):
+    template = ChatTemplate(tiny_tokenizer.CHATML, {})
+    assert ChatTokenizer(tiny_tokenizer.build(), template, declared).stop_ids == stops
+
+
+def test_a_template_that_refuses_an_agents_prompt_publishes_nothing(project):
+    refusal = "{{ raise_exception('no system role') if messages[0].role == 'system' }}"
+    tiny_tokenizer.save(project.folder / "tokenizer", refusal + tiny_tokenizer.CHATML)
+    assert "no system role" in project.cli("run", project.tasks([{"prompt": "?"}]), "--run", "r", status=2).err
+    assert project.sql("FROM runs") == []

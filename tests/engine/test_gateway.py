@@ -89,7 +89,7 @@ async def test_control_tokens_in_a_tool_result_or_a_prompt_stay_text(project, pl
 
 async def test_a_template_that_knows_tools_presents_them_itself(project, play):
     template = (
-        "{% if tools %}TOOLS {{ tools | map(attribute='function.name') | join(' ') }} <tool_call>{% endif %}"
+        "{% if tools %}TOOLS {{ tools | map(attribute='function.name') | join(' ') }} <tool_call>\"arguments\"{% endif %}"
         "{% for m in messages %}<|im_start|>{{ m.role }}\n"
         "{{ '<tool_response>' if m.role == 'tool' }}{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
     )
@@ -97,7 +97,7 @@ async def test_a_template_that_knows_tools_presents_them_itself(project, play):
     native = tiny_tokenizer.build(markup=["<tool_response>"])
     callback, _ = await play(call("read", path="<tool_response>"), "done")
     [trace] = callback.traces
-    assert decode(trace.prompt_ids).startswith("TOOLS search_case case_status read write <tool_call><|im_start|>user")
+    assert decode(trace.prompt_ids).startswith('TOOLS search_case case_status read write <tool_call>"arguments"<|im')
     assert "tool\n<tool_response>Error: cannot read <tool_response>" in native.decode(trace.response_ids)
     assert trace.response_ids.tolist().count(native.token_to_id("<tool_response>")) == 1
 
