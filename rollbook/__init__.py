@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from rollbook.consumers.episodes import Batch, Episode
     from rollbook.consumers.subscription import AsyncSubscription
 
+__version__ = "0.1.0"
+
 __all__ = [
     "AsyncBook",
     "AsyncSubscription",

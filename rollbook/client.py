@@ -24,20 +24,26 @@ T = TypeVar("T")
 class AsyncBook:
     """Use it as `async with rollbook.connect_async(...) as book`."""
 
-    _log: Log
-
     def __init__(self, config: str | os.PathLike[str] = DEFAULT_FILE) -> None:
         self._config = load_config(config)
         self._open = AsyncExitStack()
+        self._connected: Log | None = None
+
+    @property
+    def _log(self) -> Log:
+        if self._connected is None:
+            raise InputError("this connection is not open; use it inside `async with`")
+        return self._connected
 
     async def __aenter__(self) -> Self:
-        self._log = await self._open.enter_async_context(open_log(self._config))
+        self._connected = await self._open.enter_async_context(open_log(self._config))
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
     async def close(self) -> None:
+        self._connected = None
         await self._open.aclose()
 
     async def submit(
@@ -71,6 +77,8 @@ class AsyncBook:
         timeout: float | None = None,
     ) -> AsyncSubscription:
         """The run's batches, from after the last one that `group` committed. `timeout` bounds the wait for each."""
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
+            raise InputError(f"timeout must be a number of seconds, or None, not {timeout!r}")
         world_size = checked_number("world_size", world_size, 1)
         shard = slice(checked_number("rank", rank, 0, world_size - 1), None, world_size)
         asked = TrainerSubscribed(
@@ -88,25 +96,29 @@ class _Background:
     """An event loop in a thread of its own. Connections stay alive through a long training step, and in notebooks."""
 
     def __init__(self) -> None:
-        self.loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self.loop.run_forever, name="rollbook", daemon=True)
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="rollbook", daemon=True)
         self._thread.start()
 
+    @property
+    def is_running(self) -> bool:
+        return self._thread.is_alive()
+
     def run(self, work: Coroutine[Any, Any, T]) -> T:
-        if self.loop.is_closed():
+        if not self.is_running:
             work.close()
-            raise InputError("this connection is closed")
-        future = asyncio.run_coroutine_threadsafe(work, self.loop)
+            raise InputError("this connection is closed, or was made before a fork; connect again")
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             return future.result()
         finally:
             future.cancel()  # after Ctrl-C
 
     def stop(self) -> None:
-        self.run(self.loop.shutdown_asyncgens())
-        self.loop.call_soon_threadsafe(self.loop.stop)
+        self.run(self._loop.shutdown_asyncgens())
+        self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
-        self.loop.close()
+        self._loop.close()
 
 
 class Subscription:
@@ -157,7 +169,7 @@ class Book:
         self.close()
 
     def close(self) -> None:
-        if not self._background.loop.is_closed():
+        if self._background.is_running:
             self._background.run(self._inner.close())
             self._background.stop()
 

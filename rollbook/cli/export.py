@@ -62,7 +62,8 @@ WriteRows = Callable[[list[dict[str, Any]]], None]
 def export(arguments: Namespace) -> None:
     parquet = (arguments.format or arguments.output.suffix.lower().lstrip(".")) == "parquet"
     count = run_async(_export(config_of(arguments), arguments.run, arguments.all, arguments.output, parquet))
-    print(f"Exported {count} episodes", file=sys.stderr)
+    hint = "" if count or arguments.all else "; --all adds the quarantined"
+    print(f"Exported {count} episodes as {'Parquet' if parquet else 'JSON lines'}{hint}", file=sys.stderr)
 
 
 async def _export(config: Config, run: str, quarantined_too: bool, output: Path, parquet: bool) -> int:
@@ -96,20 +97,22 @@ def _destination(path: Path) -> Iterator[BinaryIO]:
     """An earlier file stays as it was unless the export is complete."""
     if str(path) == "-":
         yield sys.stdout.buffer
-    elif path.exists() and not path.is_file():  # a pipe or a device, which must not be replaced
-        with path.open("wb") as file:
+        return
+    direct = path.exists() and not path.is_file()  # a pipe or a device, which must not be replaced
+    target = path if direct else path.resolve()
+    draft = target if direct else target.with_name(f".{target.name}.{os.getpid()}.draft")
+    try:
+        with draft.open("wb") as file:
             yield file
-    else:
-        target = path.resolve()
-        if not target.parent.is_dir():
-            raise InputError(f"{path}: cannot be written: there is no folder {path.parent}")
-        draft = target.with_name(f".{target.name}.{os.getpid()}.draft")
-        try:
-            with draft.open("wb") as file:
-                yield file
+        if not direct:
             draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror or error}") from None
+    finally:
+        if not direct and draft.exists():
+            draft.unlink()
 
 
 @contextmanager

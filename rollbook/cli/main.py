@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
+from rollbook import __version__
 from rollbook.schemas.errors import RollbookError, needs_extra
 
 ROLES = ("scheduler", "engine", "validator", "batcher", "ledger")
@@ -39,6 +40,7 @@ def build_parser() -> argparse.ArgumentParser:
         parents=[common],
         allow_abbrev=False,
     )
+    parser.add_argument("--version", action="version", version=f"rollbook {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(
@@ -93,11 +95,6 @@ def _log_to_stderr() -> None:
     ours = logging.getLogger("rollbook")
     ours.handlers = [logging.StreamHandler()]
     ours.setLevel(logging.INFO)
-    # aiokafka logs every retry, and leaves errors on its futures that it has also raised to us.
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-    logging.getLogger("asyncio").addFilter(
-        lambda record: not (record.exc_info and type(record.exc_info[1]).__module__ == "aiokafka.errors")
-    )
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -18,6 +18,7 @@ from rollbook.cli.terminal import printable
 from rollbook.consumers.batcher import batch
 from rollbook.consumers.ledger.manifest import ledger_folder
 from rollbook.consumers.ledger.writer import keep_ledger
+from rollbook.consumers.ownership import persist
 from rollbook.consumers.run_progress import RunProgress
 from rollbook.consumers.scheduler import schedule
 from rollbook.consumers.validator import validate
@@ -48,7 +49,7 @@ async def serving(log: Log, config: Config, roles: Collection[str] = ROLES) -> A
             "batcher": lambda: batch(log),
             "ledger": lambda: keep_ledger(log, ledger_folder(config)),
         }
-        async with alongside(*(starters[role]() for role in ROLES if role in roles)):
+        async with alongside(*(persist(role, starters[role]) for role in ROLES if role in roles)):
             yield
 
 
@@ -88,11 +89,7 @@ async def run_to_end(log: Log, config: Config, plan: Plan) -> None:
         async with serving(log, config):
             await plan.publish(log)
             logger.info("Running %s: %d episodes, %d done", name, episodes, len(progress.judged))
-            with (
-                tqdm(desc=name, total=episodes, initial=len(progress.judged), unit="episode", disable=None) as bar,
-                logging_redirect_tqdm([logging.getLogger("rollbook")]),
-            ):
-                await progress.until_finished(lambda: bar.update(len(progress.judged) - bar.n))
+            await _watch(progress, name, episodes)
     await catch_up_or_warn(log, config)
     for cause, count in progress.quarantined.most_common(5):
         logger.warning("%d quarantined: %s", count, printable(cause))
@@ -101,3 +98,17 @@ async def run_to_end(log: Log, config: Config, plan: Plan) -> None:
         logger.warning("The scheduler refused some tasks; `rollbook status` says why.")
     graded = f"mean reward {fmean(rewards):.3f} over {len(rewards)} graded" if rewards else "none graded"
     print(f"{name}: {judged} episodes, {judged - quarantined} accepted, {quarantined} quarantined, {graded}")
+
+
+async def _watch(progress: RunProgress, name: str, episodes: int) -> None:
+    told: set[str] = set()
+
+    def refresh() -> None:
+        bar.update(len(progress.judged) - bar.n)
+        for notice in progress.notices - told:
+            told.add(notice)
+            logger.warning("%s: %s", name, printable(notice))
+
+    bar = tqdm(desc=name, total=episodes, initial=len(progress.judged), unit="episode", disable=None)
+    with bar, logging_redirect_tqdm([logging.getLogger("rollbook")]):
+        await progress.until_finished(refresh)

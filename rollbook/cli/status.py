@@ -5,41 +5,34 @@ from argparse import Namespace
 from rollbook.cli.common import config_of
 from rollbook.cli.ledger_access import current_ledger
 from rollbook.cli.terminal import as_json, as_table
-from rollbook.schemas.experiment import changes_since
 
 _SECTIONS = {
     "runs": """
         SELECT run, state, tasks, released, episodes, episodes - accepted - quarantined AS pending,
-            accepted, quarantined, mean_reward
+            accepted, quarantined, mean_reward, max_ahead
         FROM runs ORDER BY opened_at, run""",
     "trainers": """
         WITH recorded AS (SELECT run, trainer_group, count(*) AS batches FROM batches GROUP BY ALL),
         done AS (
-            SELECT run, trainer_group, arg_max(batch, log_offset) + 1 AS committed FROM stored.updates GROUP BY ALL
+            SELECT run, trainer_group, arg_max(next_batch, log_offset) AS committed FROM stored.updates GROUP BY ALL
         )
         SELECT run, trainer_group, batches, coalesce(committed, 0) AS committed, batches - coalesce(committed, 0) AS lag
         FROM recorded LEFT JOIN done USING (run, trainer_group) ORDER BY ALL""",
+    "held_back": """
+        SELECT run, max(holds."at") AS last_seen, cause FROM stored.holds JOIN runs USING (run)
+        WHERE state <> 'finished' GROUP BY ALL ORDER BY ALL""",
     "findings": """
         SELECT run, code, count(DISTINCT episode_id) AS episodes, min(episode_id) AS example
         FROM findings GROUP BY ALL ORDER BY run, episodes DESC, code""",
     "dead_letters": """
         SELECT topic, run, count(*) AS records, cause FROM dead_letters GROUP BY ALL ORDER BY max("at") DESC, cause""",
 }
-_UNFINISHED = """
-    SELECT run, config, list(DISTINCT agent) AS agents FROM runs JOIN tasks USING (run)
-    WHERE state <> 'finished' AND agent IS NOT NULL GROUP BY ALL ORDER BY run"""
 _LINES_PER_SECTION = 50
 
 
 def status(arguments: Namespace) -> None:
-    config = config_of(arguments)
-    ledger = current_ledger(config)
+    ledger = current_ledger(config_of(arguments))
     sections = {name: ledger.rows(query) for name, query in _SECTIONS.items()}
-    sections["held_back"] = [
-        {"run": row["run"], "by_this_configuration": "; ".join(changes)}
-        for row in ledger.rows(_UNFINISHED)
-        if config.model and (changes := changes_since(row["config"] or "", config, set(row["agents"])))
-    ]
     if arguments.json:
         print(as_json(sections))
         return

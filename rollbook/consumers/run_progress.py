@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from rollbook.infra.log.base import Log, Record
 from rollbook.infra.log.events import event_or_none
-from rollbook.schemas.events import RunReleased, Verdict
+from rollbook.schemas.events import RunHeld, RunOpened, RunReleased, Verdict
 from rollbook.schemas.topics import Topic
 
 
@@ -17,6 +17,7 @@ class RunProgress:
         self._total: int | None = None
         self.judged: set[str] = set()
         self.quarantined: Counter[str] = Counter()  # by cause
+        self.notices: set[str] = set()  # reasons why it may stand still
         self.rewards: list[float] = []
 
     @property
@@ -38,6 +39,10 @@ class RunProgress:
 
     def _note(self, record: Record) -> None:
         match event_or_none(record, self._run):
+            case RunOpened(max_ahead=int(tasks)):
+                self.notices.add(f"It goes at most {tasks} tasks ahead of its trainer, and waits for one to commit.")
+            case RunHeld(cause=cause):
+                self.notices.add(f"A worker has held it back, because {cause}. If that one still runs, stop it.")
             case RunReleased(episodes=total):
                 self._total = total
             case Verdict(outcome=outcome, findings=findings) if outcome.episode_id not in self.judged:

@@ -113,7 +113,7 @@ class _Scheduler:
         try:
             task = task_from_record(record.value, record.position)
         except UnreadableRecord as error:
-            return [dead_letter(record, error)]
+            return [dead_letter(record, error, error.run)]
         try:
             if task.run not in self._queues and task.run not in self._finished:
                 self._route(task)

@@ -40,6 +40,7 @@ class AsyncSubscription:
         self._claim, self._reading = AsyncExitStack(), AsyncExitStack()
         self._leads = shard.start == 0
         self._writer: Writer | None = None
+        self._receipts_at_start: int | None = None  # until the first commit
         self._committing = asyncio.Lock()
         self._own_batcher: asyncio.Task[None] | None = None
         self._reader: Reader | None = None
@@ -49,7 +50,9 @@ class AsyncSubscription:
 
     async def start(self) -> None:
         await self._announce()
-        self._next = self._after_committed = await self._committed_place()
+        receipts = await self._receipts()
+        self._receipts_at_start = len(receipts)
+        self._next = self._after_committed = receipts[-1].next_batch if receipts else 0
 
     async def _announce(self) -> None:
         asked, control = self._asked, self._log.beginning(Topic.CONTROL)
@@ -64,15 +67,10 @@ class AsyncSubscription:
                 "Another size needs another group name"
             )
 
-    async def _committed_place(self) -> int:
-        log, run = self._log, self._asked.run
-        done: list[events.Batch | events.Update]
-        if progress := (await log.progress(self._consumer_group, [_BATCHES])).get(_BATCHES):
-            ends = {_BATCHES: min(progress.offset, (await log.ends([_BATCHES]))[_BATCHES])}
-            done = [each async for each in scan_events(log, events.Batch, {_BATCHES: 0}, run=run, ends=ends)]
-        else:  # Kafka forgets an idle group's offset, but the receipts remain
-            done = [each async for each in scan_events(log, events.Update, log.beginning(Topic.UPDATES), run=run)]
-        return next((each.batch + 1 for each in reversed(done) if each.group == self._asked.group), 0)
+    async def _receipts(self) -> list[events.Update]:
+        """These, not the group's offset, say where it is: Kafka forgets an idle group, and shows a commit late."""
+        receipts = scan_events(self._log, events.Update, self._log.beginning(Topic.UPDATES), run=self._asked.run)
+        return [receipt async for receipt in receipts if receipt.group == self._asked.group]
 
     def __aiter__(self) -> Self:
         return self
@@ -82,6 +80,8 @@ class AsyncSubscription:
         if (event.batches if isinstance(event, events.DataEnded) else event.batch) > self._next:
             raise LogError(f"batch {self._next} of run {event.run!r} is missing from the log, or cannot be read")
         if isinstance(event, events.DataEnded):
+            if event.batches < self._next:
+                raise InputError(f"the checkpoint is at batch {self._next}, but the run has only {event.batches}")
             raise StopAsyncIteration
         groups = event.groups[self._shard]
         members = [member for group in groups for member in group.members]
@@ -116,7 +116,8 @@ class AsyncSubscription:
             if left < 0 and reached(self._reader.offsets, await self._log.ends([_BATCHES])):
                 raise WaitTimeout(
                     f"no batch {self._next} of run {self._asked.run!r} came within {self._timeout:g} seconds. It needs "
-                    f"{self._asked.groups_per_batch} finished groups, or a sealed run; see `rollbook status`"
+                    f"{self._asked.groups_per_batch} finished groups or the run's end, and a server or rank 0 to cut "
+                    "it. `rollbook status` shows whether the run exists and how far it is"
                 )
             await self._stand_in_for_batcher()
             for record in await self._reader.poll(min(max(left, 0.05), 1.0)):
@@ -140,29 +141,34 @@ class AsyncSubscription:
 
     async def commit(self, batch: Batch, update: int | None = None, metrics: Mapping[str, float] | None = None) -> None:
         """Record that the batch was trained on, and move the group past it. Every rank may call this; rank 0 writes."""
-        if batch.run != self._asked.run or batch.index not in self._served:
-            raise InputError(f"batch {batch.index} of run {batch.run!r} did not come from this subscription")
+        if not isinstance(batch, Batch) or batch.run != self._asked.run or batch.index not in self._served:
+            raise InputError(f"{batch!r:.100} did not come from this subscription")
         offset, groups_so_far = self._served[batch.index]
-        receipt = events.Update(
-            run=batch.run,
-            group=self._asked.group,
-            batch=batch.index,
-            groups_so_far=groups_so_far,
-            fingerprint=batch.fingerprint,
-            update=batch.index if update is None else checked_number("update", update, 0),
-            metrics={str(name): _number(name, value) for name, value in (metrics or {}).items()},
-        )
         async with self._committing:
+            moves_on = batch.index >= self._after_committed  # training on an old batch again does not rewind
+            receipt = events.Update(
+                run=batch.run,
+                group=self._asked.group,
+                batch=batch.index,
+                groups_so_far=groups_so_far,
+                fingerprint=batch.fingerprint,
+                update=batch.index if update is None else checked_number("update", update, 0),
+                next_batch=batch.index + 1 if moves_on else self._after_committed,
+                metrics={str(name): _number(name, value) for name, value in (metrics or {}).items()},
+            )
             if self._leads:
-                await self._write(receipt, Progress(offset + 1))
-            self._after_committed = batch.index + 1
+                await self._write(receipt, {_BATCHES: Progress(offset + 1)} if moves_on else {})
+            self._after_committed = receipt.next_batch
 
-    async def _write(self, receipt: events.Update, progress: Progress) -> None:
+    async def _write(self, receipt: events.Update, progress: dict[Partition, Progress]) -> None:
         """The claim waits for the first commit, so that a look at a run does not fence its trainer."""
+        if self._receipts_at_start is not None and len(await self._receipts()) != self._receipts_at_start:
+            raise Fenced(f"another process has committed for group {self._asked.group!r} since this one subscribed")
+        self._receipts_at_start = None
         if self._writer is None:
             self._writer = await self._claim.enter_async_context(self._log.claim(self._consumer_group))
         try:
-            await self._writer.commit([Entry.of(receipt)], {_BATCHES: progress})
+            await self._writer.commit([Entry.of(receipt)], progress)
         except LogError as error:
             if not isinstance(error, Fenced):  # the writer is spent, but the caller may try again
                 self._writer = None

@@ -5,7 +5,6 @@ often. Steps carry their attempt's number, so they can take the cheaper, unfence
 """
 
 import logging
-from functools import lru_cache
 from typing import Protocol
 
 from rollbook.consumers.ownership import share
@@ -15,12 +14,11 @@ from rollbook.engine.journal import WriteStep
 from rollbook.infra.log.base import Entry, Log, Progress, Writer
 from rollbook.infra.log.events import event_or_none, scan_events
 from rollbook.infra.tasks import GroupCommit, alongside, task_group
-from rollbook.schemas.events import Attempt, Callback, Event, Release, Step
+from rollbook.schemas.events import Attempt, Callback, Event, Release, RunHeld, Step
 from rollbook.schemas.identity import episode_id
 from rollbook.schemas.topics import Partition, Topic
 
 logger = logging.getLogger(__name__)
-_warn_once = lru_cache(1024)(logger.warning)
 
 GROUP = "engine"
 
@@ -61,6 +59,7 @@ class _PartitionWorker:
         self._slots = slots
         self._steps = steps
         self._fenced = GroupCommit(self._commit)
+        self._held: set[str] = set()
         self._earlier_attempts: dict[str, int] = {}
         self._finished_earlier: set[str] = set()
 
@@ -73,7 +72,7 @@ class _PartitionWorker:
                 for record in await reader.poll():
                     if isinstance(release := event_or_none(record), Release):
                         self._watermark.started(record.position.offset)
-                        if self._may_run(release):
+                        if await self._may_run(release):
                             tasks.create_task(self._run_task(release, record.position.offset))
                 self._watermark.read_up_to = reader.offsets[self._releases]
 
@@ -89,12 +88,15 @@ class _PartitionWorker:
                 self._finished_earlier.add(event.outcome.episode_id)
         self._watermark = Watermark(progress, ends[self._releases], {at.topic: ends[at] for at in outputs})
 
-    def _may_run(self, release: Release) -> bool:
+    async def _may_run(self, release: Release) -> bool:
         """A task that may not stays unfinished, so that a worker with its run's settings finds it again."""
         objection = self._engine.objection(release)
         if objection is None or self._finished_earlier.issuperset(_episode_ids(release)):
             return True
-        _warn_once(f"Run {release.run!r} is held back, because {objection}")
+        if release.run not in self._held:
+            self._held.add(release.run)
+            logger.warning("Run %r is held back in partition %d, because %s", release.run, self._number, objection)
+            await self._log.append([Entry.of(RunHeld(run=release.run, cause=objection))])
         return False
 
     async def _commit(self, entries: list[Entry]) -> None:

@@ -43,9 +43,9 @@ class Engine:
     def objection(self, release: Release) -> str | None:
         """Why this engine is not the one that the task's run was opened for."""
         if release.task.case_id is not None and self._corpus is None:
-            return f"{self._config.file} names no corpus"
+            return f"{self._config.file.name} names no corpus"
         changes = self._changes(release.config_json, release.task.agent or "")
-        return f"{self._config.file} has other settings: {'; '.join(changes)}" if changes else None
+        return f"{self._config.file.name} has other settings: {'; '.join(changes)}" if changes else None
 
     def _load_case(self, case_id: str, timestep: int) -> Case:
         assert self._corpus is not None

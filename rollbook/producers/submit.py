@@ -33,6 +33,8 @@ class Plan:
     summary: Submitted
 
     async def publish(self, log: Log, *, keep_open: bool = False) -> Submitted:
+        if keep_open and self.sealed_already:
+            raise InputError(f"run {self.summary.run!r} is sealed, and cannot be opened again. Choose a new --run")
         if self.opening is not None:
             await log.append([Entry.of(self.opening)])
         for start in range(0, len(self.missing), _TASKS_PER_APPEND):

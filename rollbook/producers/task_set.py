@@ -33,6 +33,8 @@ def read_tasks(
         router.check_agent(agent)
     if isinstance(source, str | os.PathLike):
         name, rows = str(source), read_rows(Path(source))
+    elif isinstance(source, Mapping) or not isinstance(source, Iterable):
+        raise InputError(f"tasks must be a file's path or a list of rows, not {source!r:.60}")
     else:
         name, rows = "the list of rows", (SourceRow(f"row {number}", row) for number, row in enumerate(source, 1))
 

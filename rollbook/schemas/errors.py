@@ -23,12 +23,20 @@ class LogError(RollbookError):
     """The log cannot be reached, read or written."""
 
 
+class LogInterrupted(LogError):
+    """The broker failed a request, as it does while it restarts. Starting the work again may succeed."""
+
+
 class Fenced(LogError):
     """Another process has claimed this writer's place."""
 
 
 class UnreadableRecord(RollbookError):
     """A record is not an event that belongs on its topic."""
+
+    def __init__(self, cause: str, run: str | None = None) -> None:
+        super().__init__(cause)
+        self.run = run
 
 
 class CheckFailed(RollbookError):

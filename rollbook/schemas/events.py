@@ -92,6 +92,13 @@ class RunReleased(RunEvent):
     task_ends: list[Pointer]
 
 
+class RunHeld(RunEvent):
+    """A worker leaves this run's tasks unfinished, because its settings are not the run's."""
+
+    topic = Topic.CONTROL
+    cause: str
+
+
 class TrainerSubscribed(RunEvent):
     """A trainer group asks for batches. If it asks twice, the first record counts."""
 
@@ -282,7 +289,7 @@ class DataEnded(RunEvent):
 
 
 class Update(RunEvent):
-    """A trainer's receipt for a batch."""
+    """A trainer's receipt for a batch. Its group goes on from the `next_batch` of its latest receipt."""
 
     topic = Topic.UPDATES
     group: str
@@ -290,6 +297,7 @@ class Update(RunEvent):
     groups_so_far: int
     fingerprint: str
     update: int
+    next_batch: int
     metrics: dict[str, float]
 
 
@@ -309,6 +317,7 @@ EVENTS: tuple[type[Event], ...] = (
     RunOpened,
     RunSealed,
     RunReleased,
+    RunHeld,
     TrainerSubscribed,
     Task,
     Release,

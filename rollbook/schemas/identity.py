@@ -38,6 +38,6 @@ def checked_name(kind: str, name: object) -> str:
 def checked_number(name: str, value: object, lowest: int, highest: int = 2**63 - 1) -> int:
     """A whole number from an argument. numpy's integers count."""
     if isinstance(value, bool) or not hasattr(value, "__index__") or not lowest <= value.__index__() <= highest:
-        bounds = f"{lowest} or more" if highest == 2**63 - 1 else f"from {lowest} to {highest}"
+        bounds = f"from {lowest} to {highest}" if highest < 2**63 - 1 else f"{lowest} or more, and below 2**63"
         raise InputError(f"{name} must be a whole number, {bounds}, not {value!r}")
     return int(value.__index__())

@@ -155,6 +155,7 @@ def task_fingerprint(task: Task) -> str:
 
 def task_from_record(value: bytes, position: Position) -> Task:
     """A record of the tasks topic: a `Task` event, or a native row as plain JSON with its `run`."""
+    run = None
     try:
         if value.startswith(codec.MAGIC):
             return _checked(codec.decode(position.topic, value))
@@ -164,7 +165,7 @@ def task_from_record(value: bytes, position: Position) -> Task:
         run = checked_name("run", _number_as_text(fields.pop("run")))
         return task_from_row(fields, run, default_id=f"record-{position.partition}-{position.offset}")
     except InputError as error:
-        raise UnreadableRecord(str(error)) from None
+        raise UnreadableRecord(str(error), run) from None
 
 
 def _checked(task: object) -> Task:

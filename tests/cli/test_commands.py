@@ -63,7 +63,10 @@ def test_exports_agree_between_formats_and_with_the_episodes_view(finished):
     assert [row["reward"] for row in rows] == [None, None, 1, 1]
     assert "no run 'other'" in finished.cli("export", "--run", "other", "-o", lines, status=2).err
     assert len(lines.read_text().splitlines()) == 4
-    assert "no folder" in finished.cli("export", "--run", RUN, "-o", finished.folder / "no/out", status=2).err
+    assert (
+        "no/out: cannot be written"
+        in finished.cli("export", "--run", RUN, "-o", finished.folder / "no/out", status=2).err
+    )
 
 
 def test_sql_gives_strict_json_for_any_type(project):

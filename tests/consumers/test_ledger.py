@@ -45,12 +45,15 @@ def test_a_lost_ledger_is_rebuilt_with_the_same_rows(either, damage):
     assert everything(either) == before
 
 
-def test_a_ledger_of_a_log_that_was_replaced_is_not_believed(project):
+def test_a_ledger_of_a_log_that_was_replaced_is_set_aside(project):
     project.cli("submit", project.tasks(ROWS), "--run", "old")
     assert project.value("SELECT run FROM runs") == "old"
     shutil.rmtree(project.config.home / "log")
     project.cli("submit", project.tasks(ROWS * 2), "--run", "new")
+    assert "old ledger is now in" in project.cli("status").err
     assert project.value("SELECT run FROM runs") == "new"
+    [kept] = (project.config.home / "ledger").glob("*.replaced-*")
+    assert Ledger(kept).rows("SELECT run FROM runs") == [{"run": "old"}]
 
 
 def test_data_orders_match_only_where_the_same_tasks_came_in_the_same_order(project):

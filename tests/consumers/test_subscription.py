@@ -64,19 +64,45 @@ def test_a_group_goes_on_after_its_last_commit_and_a_checkpoint_overrides_that(e
     ]
 
 
-def test_only_another_trainers_commit_fences_a_trainer(either):
+def test_looking_at_a_run_disturbs_no_trainer_and_a_stale_one_cannot_commit(either):
     finish_run(either)
     with rollbook.connect(either.file) as book:
         first = book.subscribe("run")
         first.commit(next(first))
-        second = book.subscribe("run")
-        looked_at = next(second)
+        stale = book.subscribe("run")
+        looked_at = next(stale)
         first.commit(next(first))
-        second.commit(looked_at)
+        with pytest.raises(rollbook.Fenced):
+            stale.commit(looked_at)
+        first.commit(next(first))
+        successor = book.subscribe("run")
+        successor.commit(next(successor))
         batch = next(first)
         for _ in range(2):
             with pytest.raises(rollbook.Fenced):
                 first.commit(batch)
+    assert [row["batch"] for row in either.sql("FROM updates")] == [0, 1, 2, 3]
+
+
+def test_only_a_checkpoint_rewinds_a_group(project):
+    finish_run(project)
+    with rollbook.connect(project.file) as book:
+        batches = book.subscribe("run")
+        start, old = batches.state_dict(), next(batches)
+        batches.commit(next(batches))
+        batches.commit(old)
+        assert next(book.subscribe("run")).index == 2
+        batches.load_state_dict(start)
+        batches.commit(next(batches))
+        assert next(book.subscribe("run")).index == 1
+        batches.load_state_dict({**start, "next_batch": 50})
+        with pytest.raises(rollbook.InputError, match="the run has only 5"):
+            next(batches)
+
+
+def test_a_forked_child_is_told_to_connect_again(project):
+    program = "import os, rollbook\nbook = rollbook.connect()\nif os.fork(): os.wait()\nelse: book.seal('run')"
+    assert "made before a fork" in project.python("-c", program).communicate(timeout=60)[1]
 
 
 @pytest.mark.parametrize("lost", [1, 2], ids=["middle", "last"])

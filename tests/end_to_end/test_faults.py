@@ -174,7 +174,9 @@ def test_a_run_waits_while_the_configuration_is_not_its_own(project, model, chan
     assert "Run 'first' is held back" in warned and cause in warned and cause in project.cli("status").out
     assert project.sql("SELECT DISTINCT run FROM steps") == [{"run": "other"}]
     project.file.write_text(original)
-    assert "2 accepted" in project.cli("run", *command).out
+    resumed = project.cli("run", *command)
+    assert "2 accepted" in resumed.out and "A worker has held it back" in resumed.err
+    assert cause not in project.cli("status").out
     assert project.value("SELECT count(*) FROM stored.verdicts") == 4
 
 

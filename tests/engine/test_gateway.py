@@ -89,7 +89,8 @@ async def test_control_tokens_in_a_tool_result_or_a_prompt_stay_text(project, pl
 
 async def test_a_template_that_knows_tools_presents_them_itself(project, play):
     template = (
-        "{% if tools %}TOOLS {{ tools | map(attribute='function.name') | join(' ') }} <tool_call>\"arguments\"{% endif %}"
+        "{% if tools %}TOOLS {{ tools | map(attribute='function.name') | join(' ') }}"
+        ' <tool_call>"arguments"{% endif %}'
         "{% for m in messages %}<|im_start|>{{ m.role }}\n"
         "{{ '<tool_response>' if m.role == 'tool' }}{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
     )

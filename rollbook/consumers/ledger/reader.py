@@ -27,7 +27,7 @@ class Ledger:
                 self._db = self._db or self._connect()
                 statements = self._db.extract_statements(sql)
                 if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
-                    raise InputError("the ledger is read-only: give one SELECT")
+                    raise InputError("the ledger is read-only and takes one SELECT; a PIVOT needs its IN list")
                 return self._db.sql(sql, params=parameters or None).to_arrow_table()
             except duckdb.Error as error:
                 if isinstance(error, duckdb.IOException) and Manifest.read(self._folder) != self._manifest:

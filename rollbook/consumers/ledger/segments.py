@@ -1,5 +1,7 @@
 """Writes rows as immutable Parquet segments. Rows and offsets become visible together, through the manifest."""
 
+import logging
+import tempfile
 import time
 import uuid
 from collections import defaultdict
@@ -12,6 +14,8 @@ import pyarrow.parquet as pq
 from rollbook.consumers.ledger.manifest import Manifest, Segment
 from rollbook.consumers.ledger.tables import TABLES, Row
 from rollbook.infra.log.base import Offsets
+
+logger = logging.getLogger(__name__)
 
 MERGE_FROM = 16
 _MERGE_BELOW_BYTES = 2 * 2**20
@@ -27,12 +31,22 @@ class Segments:
         fits_log = self._manifest.log == log_identity and all(
             offset <= log_ends.get(partition, 0) for partition, offset in self._manifest.offsets.items()
         )
+        if not fits_log and self._manifest.segments:
+            self._set_aside()
         sizes = {path.name: path.stat().st_size for path in folder.glob("*.parquet")}
         if not fits_log or any(sizes.get(segment.file) != segment.size for segment in self._manifest.segments):
             self._manifest = Manifest(log=log_identity)
             self._manifest.write(folder)
         listed = {segment.file for segment in self._manifest.segments}
         self._retired = dict.fromkeys(sizes.keys() - listed, time.monotonic())
+
+    def _set_aside(self) -> None:
+        """Its log is gone, so these files may be the last record of those runs."""
+        kept = Path(tempfile.mkdtemp(prefix=f"{self._folder.name}.replaced-", dir=self._folder.parent))
+        self._manifest.write(kept)
+        for path in list(self._folder.glob("*.parquet")):
+            path.rename(kept / path.name)
+        logger.warning("The log is not the one that the ledger was built from. The old ledger is now in %s", kept)
 
     @property
     def offsets(self) -> Offsets:

@@ -23,6 +23,7 @@ def _table(**columns: pa.DataType) -> pa.Schema:
 TABLES = {
     "openings": _table(seed=INTEGER, samples=INTEGER, max_ahead=INTEGER, config_json=TEXT),
     "seals": _table(),
+    "holds": _table(cause=TEXT),
     "totals": _table(tasks=INTEGER, episodes=INTEGER),
     "tasks": _table(
         task_id=TEXT, agent=TEXT, samples=INTEGER, case_id=TEXT, timestep=INTEGER, split=TEXT, prompt=TEXT,
@@ -43,7 +44,10 @@ TABLES = {
     "batches": _table(trainer_group=TEXT, batch=INTEGER, groups=INTEGER, episodes=INTEGER, fingerprint=TEXT),
     "batch_episodes": _table(trainer_group=TEXT, batch=INTEGER, group_index=INTEGER, task_id=TEXT, episode_id=TEXT),
     "left_out": _table(trainer_group=TEXT, task_id=TEXT, episode_id=TEXT, reason=TEXT),
-    "updates": _table(trainer_group=TEXT, update=INTEGER, batch=INTEGER, fingerprint=TEXT, metrics=pa.map_(TEXT, REAL)),
+    "updates": _table(
+        trainer_group=TEXT, update=INTEGER, batch=INTEGER, next_batch=INTEGER, fingerprint=TEXT,
+        metrics=pa.map_(TEXT, REAL),
+    ),
     "dead_letters": _table(
         topic=TEXT, source_partition=INTEGER, source_offset=INTEGER, cause=TEXT, key=pa.binary(), value=pa.binary(),
     ),
@@ -60,6 +64,8 @@ def rows_of(event: events.Event) -> Iterator[tuple[str, Row]]:
             yield "seals", fields
         case events.RunReleased():
             yield "totals", fields
+        case events.RunHeld():
+            yield "holds", fields
         case events.Task():
             yield "tasks", fields | _prompt(event) | {"fingerprint": task_fingerprint(event)}
         case events.Release():

@@ -1,6 +1,8 @@
 """vLLM, by token ids over `/v1/completions`. Tested with vLLM 0.32."""
 
 import asyncio
+import logging
+import time
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -12,6 +14,8 @@ import orjson
 from rollbook.engine.backends.base import Completion, LogprobMode, Request
 from rollbook.schemas.config import ModelConfig, Sampling
 from rollbook.schemas.errors import ConfigurationError, ModelError
+
+logger = logging.getLogger(__name__)
 
 RETRY_DELAYS = (0.1, 0.5, 2.0, 5.0, 10.0)
 
@@ -54,6 +58,7 @@ class VllmBackend:
 
     def __init__(self, config: ModelConfig) -> None:
         self._config = config
+        self._quiet_until = 0.0
         self._urls = [url.rstrip("/").removesuffix("/v1") for url in config.urls]
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),  # vLLM drops idle connections after 5 s
@@ -111,9 +116,12 @@ class VllmBackend:
             url = self._urls[(request.affinity + tries) % len(self._urls)]
             try:
                 return _completion(url, await self._ask("POST", url, "/v1/completions", body))
-            except _Transient:
+            except _Transient as error:
                 if tries == len(RETRY_DELAYS):
                     raise
+                if time.monotonic() > self._quiet_until:
+                    self._quiet_until = time.monotonic() + sum(RETRY_DELAYS)
+                    logger.warning("Trying again: %s", error)
             await asyncio.sleep(RETRY_DELAYS[tries])
             tries += 1
 

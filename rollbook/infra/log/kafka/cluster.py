@@ -1,6 +1,7 @@
 """How Rollbook addresses a cluster: its names, its clients' settings and its errors."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -11,7 +12,7 @@ from aiokafka.errors import InvalidProducerEpoch, InvalidProducerIdMapping, Inva
 
 from rollbook.infra.tasks import mark_seen
 from rollbook.schemas.config import KafkaConfig
-from rollbook.schemas.errors import Fenced, LogError
+from rollbook.schemas.errors import Fenced, LogError, LogInterrupted
 from rollbook.schemas.topics import Partition
 
 MAX_MESSAGE_BYTES = 16 * 2**20
@@ -19,6 +20,12 @@ DEADLINE_SECONDS = 60.0
 
 # A newer claim causes these, and so does a transaction or an id that timed out. Claiming again cures all of them.
 _LOST_CLAIM = (ProducerFenced, InvalidProducerEpoch, InvalidProducerIdMapping, InvalidTxnState)
+
+# aiokafka logs every retry, and leaves errors on its futures that it has also raised to us.
+logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+logging.getLogger("asyncio").addFilter(
+    lambda record: not (record.exc_info and isinstance(record.exc_info[1], KafkaError))
+)
 
 
 class Cluster:
@@ -73,7 +80,7 @@ class Cluster:
             cause = error.__cause__ or error
             if isinstance(cause, _LOST_CLAIM):
                 raise Fenced(f"cannot {action}: another process has taken this writer's place") from None
-            raise LogError(f"Kafka at {self.bootstrap}: cannot {action}: {cause}") from None
+            raise LogInterrupted(f"Kafka at {self.bootstrap}: cannot {action}: {cause}") from None
 
     async def started(self, client: Any, action: str) -> Any:
         try:
