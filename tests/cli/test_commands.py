@@ -88,6 +88,7 @@ def test_sql_gives_strict_json_for_any_type(project):
         ("EXPLAIN ANALYZE COPY runs TO 'x.csv'", "read-only"),
         ("SELECT 1; SELECT 2", "one SELECT"),
         ("", "one SELECT"),
+        ("SELECT '\udcff'", "not UTF-8"),
     ],
 )
 def test_a_bad_query_exits_2(project, query, cause):

@@ -22,6 +22,8 @@ class Ledger:
         self._db: duckdb.DuckDBPyConnection | None = None
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> pa.Table:
+        if sql.encode(errors="replace").decode() != sql:
+            raise InputError("the query is not UTF-8 text")
         while True:
             try:
                 self._db = self._db or self._connect()

@@ -39,7 +39,7 @@ class TorchBackend:
         try:
             self._limits = await asyncio.wrap_future(self._loaded)
         except asyncio.CancelledError:
-            self._inbox.put(None)  # a download cannot be interrupted, so the worker is left to end after it
+            await self.close()  # loading cannot be interrupted, and Python aborts if it exits while torch is at work
             raise
         self.context_window = self._limits.context_window
         return self
