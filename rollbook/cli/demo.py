@@ -1,6 +1,5 @@
 """`demo`: the starter project, from its tasks to a transcript, a batch as tensors and an SQL answer."""
 
-import logging
 import shlex
 import time
 from argparse import Namespace
@@ -21,8 +20,6 @@ from rollbook.producers.submit import plan_submission
 from rollbook.producers.task_set import read_tasks
 from rollbook.schemas.config import Config
 from rollbook.schemas.config_file import DEFAULT_FILE, load_config
-
-logger = logging.getLogger(__name__)
 
 SAMPLES = 4
 KAFKA_FILE = "rollbook.kafka.yaml"

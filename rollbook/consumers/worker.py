@@ -5,12 +5,11 @@ often. Steps carry their attempt's number, so they can take the cheaper, unfence
 """
 
 import logging
-from typing import Protocol
 
 from rollbook.consumers.ownership import share
 from rollbook.consumers.slots import FairSlots
 from rollbook.consumers.watermark import Watermark, bookmark_in
-from rollbook.engine.journal import WriteStep
+from rollbook.engine.engine import Engine
 from rollbook.infra.log.base import Entry, Log, Progress, Writer
 from rollbook.infra.log.events import event_or_none, scan_events
 from rollbook.infra.tasks import GroupCommit, alongside, task_group
@@ -23,13 +22,7 @@ logger = logging.getLogger(__name__)
 GROUP = "engine"
 
 
-class EpisodeRunner(Protocol):
-    def objection(self, release: Release) -> str | None: ...
-
-    async def run(self, release: Release, sample: int, attempt: Attempt, write_step: WriteStep) -> Callback: ...
-
-
-async def work(log: Log, engine: EpisodeRunner, concurrency: int) -> None:
+async def work(log: Log, engine: Engine, concurrency: int) -> None:
     slots = FairSlots(concurrency)
     steps = GroupCommit[Entry](log.append)
     async with alongside(steps.run()):
@@ -49,7 +42,7 @@ class _PartitionWorker:
     _watermark: Watermark
 
     def __init__(
-        self, log: Log, writer: Writer, number: int, engine: EpisodeRunner, slots: FairSlots, steps: GroupCommit[Entry]
+        self, log: Log, writer: Writer, number: int, engine: Engine, slots: FairSlots, steps: GroupCommit[Entry]
     ) -> None:
         self._log = log
         self._writer = writer
