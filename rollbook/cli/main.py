@@ -2,14 +2,17 @@
 
 import argparse
 import io
+import keyword
 import logging
 import os
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 from rollbook import __version__
+from rollbook.cli.corpus_parser import add_corpus_actions, add_mcp_actions
 from rollbook.schemas.errors import RollbookError, needs_extra
 
 ROLES = ("scheduler", "engine", "validator", "batcher", "ledger")
@@ -47,7 +50,8 @@ def build_parser() -> argparse.ArgumentParser:
         name: str, module: str, summary: str, under: "argparse._SubParsersAction[argparse.ArgumentParser]" = commands
     ) -> argparse.ArgumentParser:
         command = under.add_parser(name, help=summary, description=summary, parents=[common], allow_abbrev=False)
-        command.set_defaults(handler=(f"rollbook.cli.{module}", name))
+        function = f"{name}_" if keyword.iskeyword(name) else name
+        command.set_defaults(handler=(f"rollbook.cli.{module}", function), command=command.prog)
         return command
 
     command = add("demo", "demo", "Run a small project with a real model, and show what comes out")
@@ -85,6 +89,12 @@ def build_parser() -> argparse.ArgumentParser:
     command.add_argument("--format", choices=("jsonl", "parquet"), help="default: by the file's ending, else jsonl")
     command.add_argument("--all", action="store_true", help="add the quarantined episodes")
 
+    corpus = add("corpus", "corpus", "Prepare and inspect a corpus").add_subparsers(required=True, metavar="ACTION")
+    add_corpus_actions(partial(add, under=corpus))
+
+    mcp = add("mcp", "mcp", "The search tools, for outside agents").add_subparsers(required=True, metavar="ACTION")
+    add_mcp_actions(partial(add, under=mcp))
+
     kafka = add("kafka", "kafka", "A local Apache Kafka under home").add_subparsers(required=True, metavar="ACTION")
     add("up", "kafka", "Start it", kafka).add_argument("--port", type=int, help="default: the configured one, or 9092")
     add("down", "kafka", "Stop it. Its data stays", kafka)
@@ -104,7 +114,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # whatever the locale
     module, function = arguments.handler
     try:
-        with needs_extra("server", f"`rollbook {function}`"):
+        with needs_extra("server", f"`{arguments.command}`"):
             getattr(import_module(module), function)(arguments)
         sys.stdout.flush()
     except RollbookError as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from rollbook.cli.common import config_path
-from rollbook.retrieval.corpus import page_name
+from rollbook.retrieval.snapshot import page_name
 from rollbook.schemas.config_file import DEFAULT_FILE
 from rollbook.schemas.errors import InputError
 

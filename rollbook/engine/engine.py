@@ -16,8 +16,8 @@ from rollbook.engine.model import open_model
 from rollbook.engine.rewards import REWARDS
 from rollbook.engine.sandbox import Sandbox
 from rollbook.engine.scope import Case, Scope
-from rollbook.retrieval.corpus import Corpus
-from rollbook.retrieval.search import SearchIndex
+from rollbook.retrieval.corpus.folder import Corpus
+from rollbook.retrieval.search.index import SearchIndex
 from rollbook.retrieval.workspace import Workspaces
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import EpisodeFailure, RollbookError

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rollbook.engine.sandbox import Sandbox
-from rollbook.retrieval.corpus import Snapshot
-from rollbook.retrieval.search import SearchIndex
+from rollbook.retrieval.search.index import SearchIndex
+from rollbook.retrieval.snapshot import Snapshot
 from rollbook.retrieval.workspace import Workspaces, remove
 from rollbook.schemas.events import Workspace
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from rollbook.engine.chat_template import Message, ToolSchema
 from rollbook.engine.tools import Tool
-from rollbook.retrieval.search import Hit
+from rollbook.retrieval.search.index import Hit
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, ValidationError, create_model
 
 from rollbook.engine.chat_template import ToolSchema
 from rollbook.engine.scope import Scope, ToolError
-from rollbook.retrieval.search import Hit
+from rollbook.retrieval.search.index import Hit
 from rollbook.retrieval.workspace import resolve_inside
 from rollbook.schemas.errors import SandboxError
 from rollbook.schemas.text import explain

@@ -1,7 +1,7 @@
 """Checks a task against the configuration and the corpus: a file's rows before they are published, and whatever
 reaches the topic before it is released."""
 
-from rollbook.retrieval.corpus import Corpus
+from rollbook.retrieval.corpus.folder import Corpus
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, did_you_mean
 from rollbook.schemas.events import Task
@@ -36,7 +36,8 @@ class Router:
             raise InputError(f"case_id: {self._config.file.name} names no `corpus`")
         key = task.case_id, task.timestep
         if key not in self._splits:
-            self._splits[key] = self._corpus.snapshot(*key).split
+            self._corpus.snapshot(*key)
+            self._splits[key] = self._corpus.split(task.case_id)
         if self._splits[key] == "eval" and task.split == "train":
             raise InputError(f"split: is train, but {task.case_id!r} is an eval case")
         return task.split or self._splits[key]

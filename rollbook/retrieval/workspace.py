@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from rollbook.retrieval.corpus import Snapshot
+from rollbook.retrieval.snapshot import Snapshot
 
 
 class Workspaces:
@@ -28,7 +28,7 @@ class Workspaces:
     def create(self, snapshot: Snapshot | None) -> Path:
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         (folder / "out").mkdir()
-        files = {**snapshot.instructions, **{page.file: page.content for page in snapshot.pages}} if snapshot else {}
+        files = {**snapshot.content, **snapshot.git_files} if snapshot else {}
         for name, content in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)

@@ -85,6 +85,12 @@ class SandboxConfig(Section):
     max_output_bytes: Count = 8000
 
 
+class SearchConfig(Section):
+    mode: Literal["hybrid", "lexical", "dense"] | None = None
+    model: Annotated[str, StringConstraints(min_length=1)] = "sentence-transformers/all-MiniLM-L6-v2"
+    device: str = "cpu"
+
+
 class GateConfig(Section):
     max_zero_logprob_rate: Annotated[float, Field(ge=0, le=1)] = 0.25
 
@@ -93,6 +99,9 @@ class Config(Section):
     home: Path = Path(".rollbook")
     kafka: KafkaConfig | None = None
     corpus: Path | None = None
+    git_host: str | None = None
+    decisions: Path | None = None
+    search: SearchConfig = SearchConfig()
     concurrency: Count = 64
     partitions: Annotated[Count, Field(le=1024)] = 4
     model: ModelConfig | None = None
@@ -118,10 +127,8 @@ class Config(Section):
     def anchored_at(self, file: Path) -> Self:
         """This configuration with its paths made absolute, as if it had been read from `file`."""
         folder = file.absolute().parent
-        changes: dict[str, object] = {"home": folder / self.home.expanduser()}
-        if self.corpus is not None:
-            changes["corpus"] = folder / self.corpus.expanduser()
-        anchored = self.model_copy(update=changes)
+        paths = {"home": self.home, "corpus": self.corpus, "decisions": self.decisions}
+        anchored = self.model_copy(update={key: folder / path.expanduser() for key, path in paths.items() if path})
         anchored._file = file.absolute()
         return anchored
 

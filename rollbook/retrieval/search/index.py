@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import bm25s
 import numpy as np
 
-from rollbook.retrieval.corpus import Snapshot
+from rollbook.retrieval.snapshot import Snapshot
 
 PASSAGE_CHARACTERS = 600
 

@@ -3,42 +3,16 @@
 A snapshot is the only way out of this module for page text, and it is built from pages 1..T and nothing else.
 """
 
-from dataclasses import dataclass
+import hashlib
 from pathlib import Path
 from typing import Self
 
+from rollbook.retrieval.snapshot import Page, Snapshot, page_name
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, InputError, did_you_mean
-from rollbook.schemas.text import decode_text, read_bytes
+from rollbook.schemas.text import read_text
 
 SPLITS = ("train", "eval")
-
-
-@dataclass(frozen=True)
-class Page:
-    number: int
-    content: bytes
-    text: str
-
-    @property
-    def file(self) -> str:
-        """Its path in a workspace."""
-        return f"md/{page_name(self.number)}"
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """A case as it stood at a timestep. `instructions` are the corpus-wide files, by their path in a workspace."""
-
-    case_id: str
-    timestep: int
-    split: str
-    pages: tuple[Page, ...]
-    instructions: dict[str, bytes]
-
-
-def page_name(number: int) -> str:
-    return f"page_{number:04d}.md"
 
 
 class Corpus:
@@ -54,16 +28,30 @@ class Corpus:
         return None if root is None else cls(root)
 
     def snapshot(self, case_id: str, timestep: int) -> Snapshot:
-        split, case = self._find_case(case_id)
+        _, case = self._find_case(case_id)
         folder = case / f"timestep-{timestep}"
         if not folder.is_dir():
             names = [path.name.removeprefix("timestep-") for path in case.glob("timestep-*")]
             known = ", ".join(sorted(names, key=lambda name: (len(name), name))) or "none"
             raise InputError(f"timestep: case {case_id!r} has no timestep {timestep}; it has {known}")
-        pages = tuple(_read_page(folder / "pages" / page_name(number), number) for number in range(1, timestep + 1))
+        pages = tuple(Page(n, read_text(folder / "pages" / page_name(n))) for n in range(1, timestep + 1))
         files = [*self.root.glob("AGENTS.md"), *sorted(self.root.glob("skills/*/SKILL.md"))]
-        instructions = {path.relative_to(self.root).as_posix(): read_bytes(path) for path in files}
-        return Snapshot(case_id, timestep, split, pages, instructions)
+        instructions = {path.relative_to(self.root).as_posix(): read_text(path) for path in files}
+        return Snapshot(case_id, timestep, pages, instructions)
+
+    def split(self, case_id: str) -> str:
+        return self._find_case(case_id)[0]
+
+    def timesteps(self) -> dict[str, list[int]]:
+        """Of every case, in order."""
+        cases = sorted(self.root.glob("*/cases/*"), key=lambda case: case.name)
+        return {case.name: sorted(int(path.name[9:]) for path in case.glob("timestep-*")) for case in cases}
+
+    def content_hash(self) -> str:
+        digest = hashlib.sha256()
+        for path in sorted(self.root.rglob("*.md")):
+            digest.update(path.read_bytes())
+        return digest.hexdigest()
 
     def _find_case(self, case_id: str) -> tuple[str, Path]:
         is_plain_name = Path(case_id).name == case_id and case_id != ".." and len(case_id.encode()) < 256
@@ -75,8 +63,3 @@ class Corpus:
             known = [path.name for path in self.root.glob("*/cases/*")]
             raise InputError(f"case_id: {self.root} has no case {case_id!r}{did_you_mean(case_id, known)}")
         return found[0]
-
-
-def _read_page(path: Path, number: int) -> Page:
-    content = read_bytes(path)
-    return Page(number, content, decode_text(content, path))
