@@ -1,21 +1,30 @@
-"""A corpus in the gsj layout: `{train,eval}/cases/CASE/timestep-T/pages/page_NNNN.md`.
+"""A corpus as a folder. Each case under `{train,eval}/cases/` is in one of two layouts:
+
+    CASE/timestep-T/pages/page_NNNN.md    gsj's: every timestep holds its own copy of pages 1..T
+    CASE/pages/page_NNNN.md               pages stored once, with `timesteps` listed in CASE/case.yaml
 
 A snapshot is the only way out of this module for page text, and it is built from pages 1..T and nothing else.
 """
 
-import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+from rollbook.retrieval.corpus import layout
+from rollbook.retrieval.corpus.case_files import parse_case_file
+from rollbook.retrieval.corpus.layout import SPLITS, FaultyFile
+from rollbook.retrieval.corpus.settings import CorpusSettings, read_settings
+from rollbook.retrieval.corpus.survey import Survey
 from rollbook.retrieval.snapshot import Page, Snapshot, page_name
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, InputError, did_you_mean
-from rollbook.schemas.text import read_text
 
-SPLITS = ("train", "eval")
+_MOST_TIMESTEPS_NAMED = 20
 
 
 class Corpus:
+    """Keeps nothing between calls: each reads the folder as it is then, from any thread."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
 
@@ -29,14 +38,10 @@ class Corpus:
 
     def snapshot(self, case_id: str, timestep: int) -> Snapshot:
         _, case = self._find_case(case_id)
-        folder = case / f"timestep-{timestep}"
-        if not folder.is_dir():
-            names = [path.name.removeprefix("timestep-") for path in case.glob("timestep-*")]
-            known = ", ".join(sorted(names, key=lambda name: (len(name), name))) or "none"
-            raise InputError(f"timestep: case {case_id!r} has no timestep {timestep}; it has {known}")
-        pages = tuple(Page(n, read_text(folder / "pages" / page_name(n))) for n in range(1, timestep + 1))
-        files = [*self.root.glob("AGENTS.md"), *sorted(self.root.glob("skills/*/SKILL.md"))]
-        instructions = {path.relative_to(self.root).as_posix(): read_text(path) for path in files}
+        folder = _pages_folder(case, timestep)
+        pages = tuple(Page(n, _read(f"{folder}/{page_name(n)}", timestep, case)) for n in range(1, timestep + 1))
+        files = [*self.root.glob(layout.AGENTS_FILE), *sorted(self.root.glob(layout.card_path("*")))]
+        instructions = {path.relative_to(self.root).as_posix(): _read(path, 0, self.root) for path in files}
         return Snapshot(case_id, timestep, pages, instructions)
 
     def split(self, case_id: str) -> str:
@@ -44,22 +49,64 @@ class Corpus:
 
     def timesteps(self) -> dict[str, list[int]]:
         """Of every case, in order."""
-        cases = sorted(self.root.glob("*/cases/*"), key=lambda case: case.name)
-        return {case.name: sorted(int(path.name[9:]) for path in case.glob("timestep-*")) for case in cases}
+        return {case.name: list(_timesteps(case)) for case in sorted(self._case_folders(), key=lambda case: case.name)}
+
+    def settings(self) -> CorpusSettings:
+        """`corpus.yaml`. Raises InputError if it is faulty."""
+        return read_settings(self.root)
+
+    def survey(self) -> Survey:
+        """What the corpus says, and its faults. It reads every file."""
+        return Survey(self.root)
 
     def content_hash(self) -> str:
-        digest = hashlib.sha256()
-        for path in sorted(self.root.rglob("*.md")):
-            digest.update(path.read_bytes())
-        return digest.hexdigest()
+        """Of what the corpus says, as in its lock. A faulty corpus has one too."""
+        return self.survey().contents.hash
+
+    def _case_folders(self) -> list[Path]:
+        folders = [folder for split in SPLITS if layout.is_folder(folder := self.root / split / "cases")]
+        return [folder / entry.name for folder in folders for entry in layout.list_folder(folder) if entry.is_folder]
 
     def _find_case(self, case_id: str) -> tuple[str, Path]:
-        is_plain_name = Path(case_id).name == case_id and case_id != ".." and len(case_id.encode()) < 256
+        is_plain_name = case_id not in ("", ".", "..") and "/" not in case_id
         places = [(split, self.root / split / "cases" / case_id) for split in SPLITS if is_plain_name]
-        found = [(split, folder) for split, folder in places if folder.is_dir()]
+        found = [(split, folder) for split, folder in places if layout.is_folder(folder)]
         if len(found) > 1:
             raise InputError(f"case_id: {case_id!r} is in both train and eval of {self.root}")
         if not found:
-            known = [path.name for path in self.root.glob("*/cases/*")]
+            known = [folder.name for folder in self._case_folders()]
             raise InputError(f"case_id: {self.root} has no case {case_id!r}{did_you_mean(case_id, known)}")
         return found[0]
+
+
+def _read(path: str | Path, last_page: int, folder: Path) -> str:
+    layout.refuse_link_past(last_page, path, folder)
+    return layout.read_plain_text(path)
+
+
+def _pages_folder(case: Path, timestep: int) -> Path:
+    if timestep > 0 and layout.is_folder(case / f"timestep-{timestep}"):
+        return case / f"timestep-{timestep}" / "pages"
+    known = _timesteps(case)
+    if timestep in known:
+        return case / "pages"
+    names = [str(number) for number in known]
+    if len(names) > _MOST_TIMESTEPS_NAMED:
+        names[_MOST_TIMESTEPS_NAMED - 1 : -1] = ["..."]
+    raise InputError(f"timestep: case {case.name!r} has no timestep {timestep}; it has {', '.join(names) or 'none'}")
+
+
+def _timesteps(case: Path) -> Sequence[int]:
+    """Timestep folders count if there are any; only then is `case.yaml` not needed."""
+    entries = layout.list_folder(case)
+    if folders := [number for entry in entries if entry.is_folder and (number := layout.timestep_number(entry.name))]:
+        return sorted(folders)
+    if not any(entry.name == layout.CASE_FILE for entry in entries):
+        return ()
+    try:
+        parsed = parse_case_file(layout.read_plain_text(case / layout.CASE_FILE))
+    except FaultyFile as error:
+        raise FaultyFile(case / layout.CASE_FILE, *error.problems) from None
+    if not parsed.timesteps and parsed.problems:
+        raise FaultyFile(case / layout.CASE_FILE, *parsed.problems)
+    return parsed.timesteps or ()
