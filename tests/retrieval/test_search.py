@@ -3,7 +3,8 @@ import random
 import pytest
 
 from rollbook.retrieval.corpus.folder import Corpus
-from rollbook.retrieval.search.index import PASSAGE_CHARACTERS, SearchIndex
+from rollbook.retrieval.search.index import SearchIndex
+from rollbook.retrieval.search.passages import PASSAGE_CHARACTERS
 from rollbook.schemas.errors import InputError
 from tests.support.needs import shared_data
 from tests.support.project import PAGES, write_case

@@ -1,17 +1,10 @@
-"""BM25 over one snapshot. Later pages are not filtered out of the index; they were never in it."""
+"""Search over one snapshot. Later pages are not filtered out of the index; they were never in it."""
 
-import re
-import textwrap
-import unicodedata
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-import bm25s
-import numpy as np
-
+from rollbook.retrieval.search.dense import Embeddings
+from rollbook.retrieval.search.ranking import Mode, Ranking
 from rollbook.retrieval.snapshot import Snapshot
-
-PASSAGE_CHARACTERS = 600
 
 
 @dataclass(frozen=True)
@@ -22,40 +15,27 @@ class Hit:
     text: str
 
 
-def _terms(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", text).casefold())
-
-
-def _passages(text: str) -> Iterator[str]:
-    """Whole paragraphs where they fit, so that a hit is short enough for a prompt and still reads well."""
-    passage = ""
-    for paragraph in re.split(r"\n\s*\n", text.strip()):
-        fits = len(paragraph) <= PASSAGE_CHARACTERS
-        for piece in [paragraph] if fits else textwrap.wrap(paragraph, PASSAGE_CHARACTERS, break_on_hyphens=False):
-            if passage and len(passage) + 2 + len(piece) > PASSAGE_CHARACTERS:
-                yield passage
-                passage = ""
-            passage = f"{passage}\n\n{piece}" if passage else piece
-    yield passage
-
-
 class SearchIndex:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._passages = [(page, text) for page in snapshot.pages for text in _passages(page.text) if _terms(text)]
-        self._bm25 = bm25s.BM25(backend="numpy")
-        if self._passages:
-            self._bm25.index([_terms(text) for _, text in self._passages], show_progress=False)
+    """It never changes once it is built, so threads may share it."""
+
+    def __init__(self, snapshot: Snapshot, mode: Mode = "lexical", embeddings: Embeddings | None = None) -> None:
+        self.snapshot = snapshot
+        self.method = mode if mode == "lexical" or embeddings is None else f"{mode}:{embeddings.model.name}"
+        self._ranking = Ranking([page.text for page in snapshot.pages], mode, embeddings)
 
     def search(self, query: str, k: int) -> list[Hit]:
         """The best passage of each of the best `k` pages. Between equal scores, the later page comes first."""
-        terms = _terms(query)
-        if not terms or not self._passages:
-            return []
-        scores = self._bm25.get_scores(terms)
-        hits: dict[int, Hit] = {}
-        for index in np.argsort(scores, kind="stable")[::-1]:
-            if scores[index] <= 0 or len(hits) == k:
-                break
-            page, text = self._passages[index]
-            hits.setdefault(page.number, Hit(page.number, page.file, round(float(scores[index]), 4), text))
-        return list(hits.values())
+        pages = self.snapshot.pages
+        return [
+            Hit(pages[match.position].number, pages[match.position].file, match.score, match.passage)
+            for match in self._ranking.best(query, k)
+        ]
+
+
+def case_status(snapshot: Snapshot) -> dict[str, object]:
+    return {
+        "case_id": snapshot.case_id,
+        "timestep": snapshot.timestep,
+        "pages_visible": len(snapshot.pages),
+        "max_visible_page": snapshot.pages[-1].number if snapshot.pages else 0,
+    }

@@ -1,0 +1,96 @@
+"""BM25 over a fixed list of passages, whose statistics come from those passages alone."""
+
+import math
+import re
+from collections.abc import Sequence
+from itertools import islice
+
+import bm25s
+import numpy as np
+from numpy.typing import NDArray
+
+from rollbook.retrieval.search.terms import is_identifier, terms
+
+Scores = NDArray[np.float32]
+
+_K1 = 1.5
+_ONE_MENTION = 1 / (1 + _K1)  # BM25's factor for a term that occurs once in a passage of average length
+_COMPOUND_WEIGHT = 0.5
+_SHORTEST_PART = 4
+_MOST_COMPOUNDS = 256  # for one term
+_MOST_TERMS_WITH_COMPOUNDS = 32
+# In a case of few pages, statistics cannot tell that these say little. None is a noun in the other language.
+_FUNCTION_WORD_WEIGHT = 0.1
+_FUNCTION_WORDS = frozenset(
+    terms(
+        "a an and are as at be by did do does for from had has have how in is it of on or s that the their there this "
+        "to was were what when where which who whom whose why with "
+        "am auf aus das dem den der des die ein im ist mit oder sind und von wann welche wer wie wo wurde zu zum zur"
+    )
+)
+
+
+class Lexical:
+    def __init__(self, passages: Sequence[Sequence[str]]) -> None:
+        """Each passage is given as its terms, of which it has at least one."""
+        self._size = len(passages)
+        self._ids: dict[str, int] = {}
+        numbered = [[self._ids.setdefault(term, len(self._ids)) for term in passage] for passage in passages]
+        self._bm25 = bm25s.BM25(k1=_K1, backend="numpy")
+        self._bm25.index((numbered, self._ids), create_empty_token=False, show_progress=False)
+        self._words = "\n".join(["", *filter(_may_be_compound, self._ids), ""])
+
+    @property
+    def unique_word_score(self) -> float:
+        """What a passage of average length gets for a word that no other has."""
+        return _ONE_MENTION * self._idf(1)
+
+    def scores(self, query: Sequence[str]) -> Scores:
+        telling = [term for term in query if term not in _FUNCTION_WORDS]
+        scores = self._sum(telling)
+        scores += _FUNCTION_WORD_WEIGHT * self._sum([term for term in query if term in _FUNCTION_WORDS])
+        for term in islice(filter(_may_be_compound, dict.fromkeys(telling)), _MOST_TERMS_WITH_COMPOUNDS):
+            if relatives := [*self._compounds_with(term), *self._parts_of(term)]:
+                # They count as one term, or a rare compound would outscore the very word that was asked for.
+                exact, related = self._sum([term]) > 0, self._sum(relatives) > 0
+                weight = _COMPOUND_WEIGHT * _ONE_MENTION * self._idf(int(np.count_nonzero(exact | related)))
+                scores[related & ~exact] += weight
+        return scores
+
+    def rare_identifiers(self, query: Sequence[str]) -> Scores:
+        """How many of the query's rare identifiers each passage holds."""
+        counts = np.zeros(self._size, np.float32)
+        for term in filter(is_identifier, dict.fromkeys(query)):
+            holds = self._sum([term]) > 0
+            if np.count_nonzero(holds) <= max(5, self._size // 20):
+                counts += holds
+        return counts
+
+    def _sum(self, query: Sequence[str]) -> Scores:
+        ids = [self._ids[term] for term in query if term in self._ids]
+        return self._bm25.get_scores_from_ids(ids) if ids else np.zeros(self._size, np.float32)
+
+    def _idf(self, passages: int) -> float:
+        return math.log(1 + (self._size - passages + 0.5) / (passages + 0.5))
+
+    def _compounds_with(self, term: str) -> list[str]:
+        """Words that hold the term and three letters or more before or after it: Mietvertrag, for Vertrag."""
+        found = []
+        for match in islice(re.finditer(term, self._words), _MOST_COMPOUNDS):
+            start, end = self._words.rfind("\n", 0, match.start()) + 1, self._words.find("\n", match.end())
+            margins = (match.start() - start, end - match.end())
+            if max(margins) >= 3 and margins[0] not in (1, 2):
+                found.append(self._words[start:end])
+        return found
+
+    def _parts_of(self, term: str) -> list[str]:
+        """Words that begin or end a term which no passage has: Vertrag, for Mietvertrag."""
+        if term in self._ids:
+            return []
+        cuts = range(_SHORTEST_PART, len(term) - _SHORTEST_PART + 1)
+        return [part for cut in cuts for part in (term[:cut], term[cut:]) if part in self._ids]
+
+
+def _may_be_compound(term: str) -> bool:
+    """Or part of one."""
+    return _SHORTEST_PART <= len(term) <= 64 and term.isalpha()
