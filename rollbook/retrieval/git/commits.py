@@ -1,20 +1,12 @@
 """Making commits whose ids depend on their content and a stated identity, and on nothing else."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from rollbook.retrieval.git.address import branch_name
+from rollbook.retrieval.git.identity import Identity
 from rollbook.retrieval.git.program import git, temporary_repository
 from rollbook.retrieval.snapshot import Snapshot
-
-
-@dataclass(frozen=True)
-class Identity:
-    name: str = "Rollbook"
-    email: str = "corpus@rollbook.invalid"
-    date: str = "946684800 +0000"  # as git stores it; this is the start of 2000
-
 
 _WORKSPACE_CONFIG = b"""\
 [core]
@@ -31,14 +23,8 @@ _WORKSPACE_CONFIG = b"""\
 def write_branches(repository: Path, additions: Iterable[tuple[int, Mapping[str, bytes]]], by: Identity) -> None:
     """A branch for each timestep, whose commit adds those files to the one before it. All of it lands in one pack."""
     settings = {"fastimport.unpackLimit": "0", "pack.compression": "1"}
-    git(
-        "fast-import",
-        "--quiet",
-        "--done",
-        repository=repository,
-        feed=b"".join(_stream(additions, by)),
-        settings=settings,
-    )
+    stream = b"".join(_stream(additions, by))
+    git("fast-import", "--quiet", "--done", repository=repository, feed=stream, settings=settings)
 
 
 def _stream(additions: Iterable[tuple[int, Mapping[str, bytes]]], by: Identity) -> Iterator[bytes]:

@@ -51,7 +51,7 @@ class GitHost:
             contents = zip(blobs, _read_blobs(repository, list(blobs.values())), strict=True)
         texts = {path: decode_text(content, f"{place}: {path}") for path, content in contents}
         pages = tuple(Page(n, texts[f"md/{page_name(n)}"]) for n in range(1, timestep + 1))
-        instructions = {path: texts[path] for path in sorted(texts) if _INSTRUCTION.fullmatch(path)}
+        instructions = {path: texts[path] for path in sorted(texts, key=Path) if _INSTRUCTION.fullmatch(path)}
         snapshot = Snapshot(case_id, timestep, pages, instructions)
         return replace(snapshot, git_files=workspace_git_files(snapshot, self._scratch))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rollbook.retrieval.git.address import Address, Server, branch_name
-from rollbook.retrieval.git.program import GitFailed, git
+from rollbook.retrieval.git.program import TIMEOUT_S, GitFailed, git
 from rollbook.schemas.errors import ConfigurationError, InputError
 
 RETRY_DELAYS_S = (0.5, 1.0, 2.0, 4.0)
@@ -71,11 +71,13 @@ class Remote:
             settings |= {f"http.{self.url}.extraHeader": f"{k}: {v}" for k, v in self.address.headers.items()}
         if command != "push":  # a host may work in silence for long on many new branches
             settings |= {"http.lowSpeedLimit": "1", "http.lowSpeedTime": str(SILENCE_S)}
-        limit = {"timeout": _PUSH_TIMEOUT_S} if command == "push" else {}
+        limit = _PUSH_TIMEOUT_S if command == "push" else TIMEOUT_S
         delays = list(RETRY_DELAYS_S)
         while True:
             try:
-                return git(command, *arguments, repository=repository, settings=settings, system_settings=True, **limit)
+                return git(
+                    command, *arguments, repository=repository, settings=settings, system_settings=True, timeout=limit
+                )
             except GitFailed as error:
                 if not delays or not _BRIEFLY_AWAY.search(str(error)):
                     raise self._explained(str(error)) from None
