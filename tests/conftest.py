@@ -4,7 +4,7 @@ import uuid
 import pytest
 
 import rollbook.engine.backends.torch  # noqa: F401  It tunes OpenMP, which works only before torch is imported.
-from rollbook.engine.sandbox import Sandbox
+from rollbook.engine.sandbox.bubblewrap import Bubblewrap
 from rollbook.infra.log.opening import open_log
 from rollbook.schemas.config import Config, SandboxConfig
 from rollbook.schemas.errors import ConfigurationError
@@ -44,9 +44,9 @@ async def log(log_config):
 
 
 @pytest.fixture(scope="session")
-def bubblewrap(tmp_path_factory):
+def bubblewrap():
     try:
-        asyncio.run(Sandbox(SandboxConfig()).check(tmp_path_factory.mktemp("workspace")))
+        asyncio.run(Bubblewrap.checked(SandboxConfig()))
     except ConfigurationError as error:
         unavailable(str(error))
 
@@ -68,6 +68,7 @@ def project(tmp_path, capfd, model):
     settings = {
         "corpus": "corpus",
         "partitions": 2,
+        "search": {"mode": "lexical"},
         "model": {"name": MODEL, "backend": "vllm", "urls": [model.url], "tokenizer": "tokenizer"},
         "agents": {"reader": {"tools": ["search_case", "case_status", "read", "write"]}},
     }

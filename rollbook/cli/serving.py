@@ -43,7 +43,7 @@ async def serving(log: Log, config: Config, roles: Collection[str] = ROLES) -> A
         if "engine" in roles:
             engine = await stack.enter_async_context(open_engine(config))
         starters = {
-            "scheduler": lambda: schedule(log, config, router.route),
+            "scheduler": lambda: schedule(log, config, router),
             "engine": lambda: work(log, engine, config.concurrency),
             "validator": lambda: validate(log, config.gates),
             "batcher": lambda: batch(log),

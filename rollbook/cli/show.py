@@ -32,7 +32,10 @@ def transcript(ledger: Ledger, id_start: str) -> str:
     episode_id = matches[0]["episode_id"]
     judged = ledger.rows("SELECT * FROM episodes WHERE episode_id = ?", [episode_id])
     steps = ledger.rows("SELECT * FROM steps WHERE episode_id = ? ORDER BY step", [episode_id])
-    header = _header(judged[0]) if judged else [f"episode {episode_id}: no verdict yet"]
+    header = [*_header(judged[0])] if judged else [f"episode {episode_id}: no verdict yet"]
+    for artifact in ledger.rows("SELECT * FROM artifacts WHERE episode_id = ? ORDER BY path", [episode_id]):
+        place = f"at {artifact['file']} under home" if artifact["file"] else f"left out: {artifact['left_out']}"
+        header.append(f"artifact: {artifact['path']}, {artifact['size']} bytes, {place}")
     blocks = [
         f"{printable(title)}\n{textwrap.indent(printable(text.rstrip(), keep=chr(10) + chr(9)), '    ')}"
         for step in steps

@@ -42,7 +42,7 @@ class RunProgress:
             case RunOpened(max_ahead=int(tasks)):
                 self.notices.add(f"It goes at most {tasks} tasks ahead of its trainer, and waits for one to commit.")
             case RunHeld(cause=cause):
-                self.notices.add(f"A worker has held it back, because {cause}. If that one still runs, stop it.")
+                self.notices.add(f"A worker has held it back, because {cause}. If that one still runs, correct it.")
             case RunReleased(episodes=total):
                 self._total = total
             case Verdict(outcome=outcome, findings=findings) if outcome.episode_id not in self.judged:

@@ -3,7 +3,9 @@
 All of its state is rebuilt from the log when it takes over, so a task is released exactly once.
 """
 
+import asyncio
 from collections.abc import Callable
+from typing import Protocol
 
 from rollbook.consumers.ownership import lead
 from rollbook.consumers.run_queue import RunQueue, lies_before
@@ -30,19 +32,24 @@ from rollbook.schemas.topics import Partition, Position, Topic
 
 GROUP = "scheduler"
 
-Route = Callable[[Task], Task]
+
+class Router(Protocol):
+    def route(self, task: Task) -> Task: ...
+
+    def corpus_hash(self) -> str | None: ...
 
 
-async def schedule(log: Log, config: Config, route: Route) -> None:
-    await lead(log, GROUP, lambda writer: _Scheduler(log, writer, config, route).run())
+async def schedule(log: Log, config: Config, router: Router) -> None:
+    await lead(log, GROUP, lambda writer: _Scheduler(log, writer, config, router).run())
 
 
 class _Scheduler:
-    def __init__(self, log: Log, writer: Writer, config: Config, route: Route) -> None:
+    def __init__(self, log: Log, writer: Writer, config: Config, router: Router) -> None:
         self._log = log
         self._writer = writer
         self._config = config
-        self._route: Route = lambda task: task if task.routed else route(task)
+        self._router = router
+        self._route: Callable[[Task], Task] = lambda task: task if task.routed else router.route(task)
         self._partitions = log.partition_counts[Topic.RELEASES]
         self._queues: dict[str, RunQueue] = {}
         self._finished: dict[str, list[Pointer]] = {}  # by run: where its part of the tasks topic ends
@@ -130,7 +137,8 @@ class _Scheduler:
     async def _open(self, run: str) -> None:
         await self._read_control()  # its opening may be written, and merely not read yet
         if run not in self._queues:
-            await self._writer.commit([Entry.of(RunOpened.of(run, self._config))])
+            corpus_hash = await asyncio.to_thread(self._router.corpus_hash)
+            await self._writer.commit([Entry.of(RunOpened.of(run, self._config, corpus_hash))])
             await self._read_control()
 
     async def _release_due(self) -> list[Entry]:

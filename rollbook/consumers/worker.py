@@ -4,7 +4,9 @@ Attempts and callbacks go through the partition's claim, so an episode gets one 
 often. Steps carry their attempt's number, so they can take the cheaper, unfenced way.
 """
 
+import asyncio
 import logging
+from collections import defaultdict
 
 from rollbook.consumers.ownership import share
 from rollbook.consumers.slots import FairSlots
@@ -20,6 +22,7 @@ from rollbook.schemas.topics import Partition, Topic
 logger = logging.getLogger(__name__)
 
 GROUP = "engine"
+RECHECK_SECONDS = 5.0
 
 
 async def work(log: Log, engine: Engine, concurrency: int) -> None:
@@ -53,6 +56,7 @@ class _PartitionWorker:
         self._steps = steps
         self._fenced = GroupCommit(self._commit)
         self._held: set[str] = set()
+        self._turns_to_recheck: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._earlier_attempts: dict[str, int] = {}
         self._finished_earlier: set[str] = set()
 
@@ -65,8 +69,7 @@ class _PartitionWorker:
                 for record in await reader.poll():
                     if isinstance(release := event_or_none(record), Release):
                         self._watermark.started(record.position.offset)
-                        if await self._may_run(release):
-                            tasks.create_task(self._run_task(release, record.position.offset))
+                        tasks.create_task(self._run_task(release, record.position.offset))
                 self._watermark.read_up_to = reader.offsets[self._releases]
 
     async def _take_over(self) -> None:
@@ -81,17 +84,6 @@ class _PartitionWorker:
                 self._finished_earlier.add(event.outcome.episode_id)
         self._watermark = Watermark(progress, ends[self._releases], {at.topic: ends[at] for at in outputs})
 
-    async def _may_run(self, release: Release) -> bool:
-        """A task that may not stays unfinished, so that a worker with its run's settings finds it again."""
-        objection = self._engine.objection(release)
-        if objection is None or self._finished_earlier.issuperset(_episode_ids(release)):
-            return True
-        if release.run not in self._held:
-            self._held.add(release.run)
-            logger.warning("Run %r is held back in partition %d, because %s", release.run, self._number, objection)
-            await self._log.append([Entry.of(RunHeld(run=release.run, cause=objection))])
-        return False
-
     async def _commit(self, entries: list[Entry]) -> None:
         self._watermark.wrote(await self._writer.commit(entries, {self._releases: self._watermark.progress()}))
 
@@ -104,11 +96,26 @@ class _PartitionWorker:
         await self._fenced.put()
 
     async def _run_episode(self, release: Release, sample: int, episode: str) -> None:
-        async with self._slots.taken(release.run, release.task_index):
-            attempt = Attempt(run=release.run, episode_id=episode, attempt=self._earlier_attempts.pop(episode, 0) + 1)
-            await self._fenced.put(Entry.of(attempt, self._number))
-            callback = await self._engine.run(release, sample, attempt, self._write_step)
+        while True:
+            async with self._slots.taken(release.run, release.task_index):
+                if (objection := await self._engine.objection(release)) is None:
+                    number = self._earlier_attempts.pop(episode, 0) + 1
+                    attempt = Attempt(run=release.run, episode_id=episode, attempt=number)
+                    await self._fenced.put(Entry.of(attempt, self._number))
+                    callback = await self._engine.run(release, sample, attempt, self._write_step)
+                    break
+            await self._hold(release, objection)
         await self._fenced.put(Entry.of(callback, self._number))
+
+    async def _hold(self, release: Release, objection: str) -> None:
+        """The task stays unfinished, until its pages are back or a worker with its run's settings finds it."""
+        if release.run not in self._held:
+            self._held.add(release.run)
+            logger.warning("Run %r is held back in partition %d, because %s", release.run, self._number, objection)
+            await self._log.append([Entry.of(RunHeld(run=release.run, cause=objection))])
+        async with self._turns_to_recheck[release.run]:
+            while await self._engine.objection(release):
+                await asyncio.sleep(RECHECK_SECONDS)
 
     async def _write_step(self, step: Step) -> None:
         await self._steps.put(Entry.of(step, self._number))

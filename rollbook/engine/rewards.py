@@ -1,8 +1,28 @@
 """Rewards. The expected answer comes here from the task, and goes nowhere near the agent."""
 
+import asyncio
+import inspect
 import json
+import math
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rollbook.engine.plugins import load_function
+from rollbook.infra.tasks import in_daemon_thread
+from rollbook.schemas.config import Config
+from rollbook.schemas.errors import GraderError
+
+
+@dataclass(frozen=True)
+class Submission:
+    """What a reward function is given."""
+
+    reply: str
+    answer: Any
+    metadata: dict[str, Any]
+    artifacts: Mapping[str, bytes]
 
 
 def _plain(text: str) -> str:
@@ -20,4 +40,30 @@ def contains(reply: str, answer: object) -> float | None:
     return float(any(text in _plain(reply) for text in wanted)) if wanted else None
 
 
-REWARDS: dict[str, Callable[[str, object], float | None]] = {"contains": contains}
+class Grader:
+    def __init__(self, config: Config, agent: str) -> None:
+        self._name, self._seconds = config.agents[agent].reward, config.agents[agent].timeout
+        self._function: Callable[[Submission], object] | None = None
+        if self._name not in (None, "contains"):
+            self._function = load_function(config, f"agents.{agent}.reward", self._name or "", arguments=1)
+
+    async def grade(self, submission: Submission) -> float | None:
+        """Raises GraderError."""
+        if self._function is None:
+            return contains(submission.reply, submission.answer) if self._name else None
+        try:
+            async with asyncio.timeout(self._seconds) as deadline:
+                reward = await in_daemon_thread(self._function, submission)
+                reward = await reward if inspect.isawaitable(reward) else reward
+        except (Exception, SystemExit) as error:
+            cause = "ran past its agent's `timeout`" if deadline.expired() else f"raised {error!r:.500}"
+            raise GraderError(f"{self._name} {cause}") from None
+        return None if reward is None else self._number(reward)
+
+    def _number(self, reward: Any) -> float:
+        try:
+            if not isinstance(reward, str | bytes) and math.isfinite(number := float(reward)):
+                return number
+        except (TypeError, ValueError, OverflowError, RuntimeError):
+            pass
+        raise GraderError(f"{self._name} returned {reward!r:.60}, which is neither a finite number nor None")

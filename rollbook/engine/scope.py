@@ -1,13 +1,14 @@
 """What one episode's tools can reach, and the evidence of what they did reach."""
 
 import asyncio
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 
-from rollbook.engine.sandbox import Sandbox
-from rollbook.retrieval.search.index import SearchIndex
+from rollbook.engine.sandbox.base import Room
+from rollbook.retrieval.search.decisions import Decisions
+from rollbook.retrieval.search.index import Hit, SearchIndex, case_status
 from rollbook.retrieval.snapshot import Snapshot
-from rollbook.retrieval.workspace import Workspaces, remove
+from rollbook.schemas.config import SandboxConfig
 from rollbook.schemas.events import Workspace
 
 
@@ -15,10 +16,32 @@ class ToolError(Exception):
     """The model's own mistake. It is told, and the episode goes on."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Case:
+    """One episode's view of its case, for the built-in tools and over MCP alike."""
+
     snapshot: Snapshot
-    index: SearchIndex
+    index: SearchIndex | None  # None for an agent that cannot search
+    searched_pages: set[int] = field(default_factory=set)
+
+    async def search_case(self, query: str, k: int) -> list[Hit]:
+        assert self.index is not None
+        hits = await asyncio.to_thread(self.index.search, query, k)
+        self.searched_pages.update(hit.page for hit in hits)
+        return hits
+
+    def case_status(self) -> dict[str, object]:
+        return case_status(self.snapshot)
+
+    def evidence(self) -> Workspace:
+        pages = [page.number for page in self.snapshot.pages]
+        return Workspace(
+            first_page=min(pages),
+            last_page=max(pages),
+            page_count=len(pages),
+            searched_pages=sorted(self.searched_pages),
+            snapshot=self.snapshot.fingerprint,
+        )
 
 
 @dataclass
@@ -26,33 +49,20 @@ class Scope:
     """Fixed by the task. No argument of a tool can widen it."""
 
     case: Case | None
-    workspaces: Workspaces
-    sandbox: Sandbox | None
+    decisions: Decisions | None
+    open_room: Callable[[], Awaitable[Room]]
     search_hits: int
-    max_output_bytes: int
-
-    def __post_init__(self) -> None:
-        self.searched_pages: set[int] = set()
-        self._folder: Path | None = None
+    limits: SandboxConfig
+    opened_room: Room | None = None
+    written: dict[str, int] = field(default_factory=dict)  # bytes by path, where no disk of its own counts them
 
     def require_case(self) -> Case:
         if self.case is None:
             raise ToolError("this task has no case")
         return self.case
 
-    async def folder(self) -> Path:
+    async def room(self) -> Room:
         """Made on first use, since many episodes only search."""
-        if self._folder is None:
-            self._folder = await asyncio.to_thread(self.workspaces.create, self.case.snapshot if self.case else None)
-        return self._folder
-
-    def evidence(self) -> Workspace | None:
-        if self.case is None:
-            return None
-        pages = [page.number for page in self.case.snapshot.pages]
-        searched = sorted(self.searched_pages)
-        return Workspace(first_page=min(pages), last_page=max(pages), page_count=len(pages), searched_pages=searched)
-
-    async def close(self) -> None:
-        if self._folder is not None:
-            await asyncio.to_thread(remove, self._folder)
+        if self.opened_room is None:
+            self.opened_room = await self.open_room()
+        return self.opened_room

@@ -1,5 +1,6 @@
 """The built-in tools. A tool's schema comes from its signature, and its description from its docstring."""
 
+import asyncio
 import errno
 import inspect
 from collections.abc import Awaitable, Callable
@@ -8,11 +9,14 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field, ValidationError, create_model
 
 from rollbook.engine.chat_template import ToolSchema
+from rollbook.engine.sandbox.base import Room
+from rollbook.engine.sandbox.usage import in_words
 from rollbook.engine.scope import Scope, ToolError
 from rollbook.retrieval.search.index import Hit
-from rollbook.retrieval.workspace import resolve_inside
 from rollbook.schemas.errors import SandboxError
 from rollbook.schemas.text import explain
+
+ToolFunction = Callable[..., Awaitable[object]]
 
 _MAX_COMMAND_BYTES = 100_000  # Linux refuses an argument of 128 KiB
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EROFS)
@@ -21,66 +25,72 @@ _TRUNCATED = "\n[output truncated]"
 
 async def search_case(scope: Scope, query: str, k: Annotated[int, Field(ge=1)] | None = None) -> list[Hit]:
     """Search the pages of the case."""
-    hits = scope.require_case().index.search(query, k or scope.search_hits)
-    scope.searched_pages.update(hit.page for hit in hits)
-    return hits
+    return await scope.require_case().search_case(query, k or scope.search_hits)
 
 
 async def case_status(scope: Scope) -> dict[str, object]:
     """Tell which case this is and how many pages it has."""
-    snapshot = scope.require_case().snapshot
-    return {
-        "case_id": snapshot.case_id,
-        "timestep": snapshot.timestep,
-        "pages_visible": len(snapshot.pages),
-        "max_visible_page": snapshot.pages[-1].number,
-    }
+    return scope.require_case().case_status()
+
+
+async def search_decisions(scope: Scope, query: str, k: Annotated[int, Field(ge=1)] | None = None) -> object:
+    """Search the collection of decisions."""
+    assert scope.decisions is not None
+    return await asyncio.to_thread(scope.decisions.search, query, k or scope.search_hits)
+
+
+async def decision_stats(
+    scope: Scope, from_year: int | None = None, to_year: int | None = None, court: str | None = None
+) -> object:
+    """Count the decisions, by year and by court."""
+    assert scope.decisions is not None
+    return await asyncio.to_thread(scope.decisions.stats, from_year, to_year, court)
 
 
 async def read(scope: Scope, path: str) -> str:
     """Read a file, such as md/page_0001.md."""
-    folder = await scope.folder()
+    room, limit = await scope.room(), scope.limits.max_output_bytes
     try:
-        with resolve_inside(folder, path).open("rb") as file:
-            content = file.read(scope.max_output_bytes + 1)
+        content = room.files.read(path, limit + 1)
     except (OSError, ValueError) as error:
-        raise _file_error("read", path, error) from None
-    text = content[: scope.max_output_bytes].decode(errors="replace")
-    return text + _TRUNCATED if len(content) > scope.max_output_bytes else text
+        raise _file_error("read", path, error, room) from None
+    return content[:limit].decode(errors="replace") + (_TRUNCATED if len(content) > limit else "")
 
 
 async def write(scope: Scope, path: str, content: str) -> str:
     """Write a file, such as out/answer.md."""
-    folder = await scope.folder()
+    room, data, limit = await scope.room(), content.encode(), scope.limits.max_disk_bytes
+    written = {**scope.written, path: len(data)}
+    if (len(data) if room.has_own_disk else sum(written.values())) > limit:
+        raise ToolError(f"cannot write {path}: it would pass the limit of {in_words(limit)} of disk")
     try:
-        target = resolve_inside(folder, path)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        return f"wrote {target.write_bytes(content.encode())} bytes to {path}"
-    except (OSError, ValueError, RecursionError) as error:
-        raise _file_error("write", path, error) from None
+        room.files.write(path, data)
+    except (OSError, ValueError) as error:
+        raise _file_error("write", path, error, room) from None
+    scope.written = written
+    return f"wrote {len(data)} bytes to {path}"
 
 
-def _file_error(verb: str, path: str, error: Exception) -> Exception:
-    if getattr(error, "errno", None) in _MACHINE_FAULTS:
+def _file_error(verb: str, path: str, error: Exception, room: Room) -> Exception:
+    code = getattr(error, "errno", None)
+    if code in _MACHINE_FAULTS and not (code == errno.ENOSPC and room.has_own_disk):
         return SandboxError(f"cannot {verb} a file in the workspace: {error}")
-    # An OSError's full text would tell the model where the workspace lies on the host.
     return ToolError(f"cannot {verb} {path}: {getattr(error, 'strerror', None) or error}")
 
 
 async def bash(scope: Scope, command: str) -> str:
     """Run a shell command in the workspace."""
-    assert scope.sandbox is not None
     if "\0" in command or len(command.encode()) > _MAX_COMMAND_BYTES:
         raise ToolError(f"a command may have at most {_MAX_COMMAND_BYTES} bytes, and no NUL")
-    result = await scope.sandbox.run(command, await scope.folder())
+    result = await (await scope.room()).run(command)
     output = result.output.decode(errors="replace") + (_TRUNCATED if result.truncated else "")
-    if result.exit_status is None:
-        raise ToolError(f"stopped after {scope.sandbox.config.command_timeout:g} seconds\n{output}".rstrip())
+    if result.stopped:
+        raise ToolError(f"stopped {result.stopped}\n{output}".rstrip())
     return f"{output}\n[exit status {result.exit_status}]".lstrip("\n") if result.exit_status else output
 
 
 class Tool:
-    def __init__(self, function: Callable[..., Awaitable[object]]) -> None:
+    def __init__(self, function: ToolFunction) -> None:
         self.name = function.__name__
         self.description = inspect.getdoc(function) or ""
         self._function = function
@@ -113,4 +123,5 @@ class Tool:
         return await self._function(scope, **dict(checked))
 
 
-TOOLS = {tool.name: tool for tool in (Tool(search_case), Tool(case_status), Tool(read), Tool(write), Tool(bash))}
+_FUNCTIONS: list[ToolFunction] = [search_case, case_status, search_decisions, decision_stats, read, write, bash]
+TOOLS = {tool.name: tool for tool in map(Tool, _FUNCTIONS)}

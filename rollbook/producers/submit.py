@@ -1,10 +1,12 @@
 """Opens a run, publishes its tasks and seals it. Done again, it publishes only what is missing."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rollbook.infra.log.base import Entry, Log
 from rollbook.infra.log.events import dead_lettered, event_or_none, scan_events
+from rollbook.producers.routing import Router
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import RunEvent, RunOpened, RunSealed, Task, pointers
@@ -55,14 +57,15 @@ async def plan_submission(
 ) -> Plan:
     """Settings that are left out are the run's own, or for a new run the defaults."""
     run = tasks[0].run
+    opened, sealed = await _state(log, run)
     asked = RunOpened.of(
         run,
         config,
+        None if opened else await asyncio.to_thread(Router(config).corpus_hash),
         seed=checked_number("the seed", seed or 0, 0),
         samples=samples or 1,
         max_ahead=None if max_ahead is None else checked_number("max_ahead", max_ahead, 1),
     )
-    opened, sealed = await _state(log, run)
     if opened is not None:
         given = {name: value for name, value in (("seed", seed), ("max_ahead", max_ahead)) if value is not None}
         changes = changes_since(opened.config_json, config, {task.agent for task in tasks if task.agent})
@@ -73,7 +76,14 @@ async def plan_submission(
         if earlier := published.get(task.task_id):
             filled_in = {"split": earlier.split or task.split, "samples": earlier.samples or default_samples}
             now = {**dict(task), "samples": task.samples or default_samples, "routed": earlier.routed}
+            if earlier.snapshot is None:  # as from a foreign producer, or from a release that recorded neither
+                filled_in |= {"snapshot": task.snapshot, "image": earlier.image or task.image}
             changes = list(differences({**dict(earlier), **filled_in}, now))
+            if len(changes) == 1 and earlier.snapshot not in (None, task.snapshot):
+                raise InputError(
+                    f"run {run!r} was given case {task.case_id!r} at timestep {task.timestep} with other pages or"
+                    " instructions. Put them back, or choose a new --run"
+                )
             _refuse_changes(f"run {run!r} already has another task with the id {task.task_id!r}", changes)
     missing = [task for task in tasks if task.task_id not in published]
     if sealed and missing:
@@ -87,7 +97,7 @@ async def seal(log: Log, config: Config, run: str) -> None:
     if opened is None:
         if not await _published(log, run):
             raise InputError(f"there is no run {run!r}")
-        await log.append([Entry.of(RunOpened.of(run, config))])
+        await log.append([Entry.of(RunOpened.of(run, config, await asyncio.to_thread(Router(config).corpus_hash)))])
     if not sealed:
         await _append_seal(log, run)
 

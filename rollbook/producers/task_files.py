@@ -61,5 +61,6 @@ def _native(row: dict[str, Any]) -> object:
         "case_id": row["case_id"],
         "timestep": row["timestep"],
         "split": row["split"],
+        "image": row.get("sandbox_image") or None,
         "metadata": {key: row.get(key) for key in ("prompt_id", "prompt_source", "sandbox_image")},
     }

@@ -1,87 +1,178 @@
-"""An episode's own folder: a copy of its snapshot, and whatever the agent writes."""
+"""An episode's files, as the worker reaches them: a copy of its snapshot, and whatever the agent has made of it.
 
-import fcntl
+The agent decides what lies here, so everything is opened one name at a time and the kernel never follows a link.
+"""
+
+import ctypes
+import errno
 import os
-import shutil
 import stat
-import subprocess
-import tempfile
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from rollbook.retrieval.snapshot import Snapshot
 
+MOUNT_POINT = "/workspace"
+OUT = "out"
 
-class Workspaces:
-    """This process's workspaces, under a folder that it holds locked. Those of dead processes are swept away."""
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_MAX_LINKS = 40
+_MAX_PATH_BYTES = 4096
+_MAX_LISTED_DEPTH = 16
+_FIXED_TIMES = (946_684_800, 946_684_800)  # so that `ls -l` says the same in every episode
 
-    def __init__(self, root: Path) -> None:
-        root.mkdir(parents=True, exist_ok=True)
-        turn = _lock(root, fcntl.LOCK_EX)
+
+class User(NamedTuple):
+    uid: int
+    gid: int
+
+
+class Entry(NamedTuple):
+    path: str
+    size: int
+    is_file: bool
+
+
+def starting_files(snapshot: Snapshot | None) -> dict[str, bytes]:
+    return {**snapshot.content, **snapshot.git_files} if snapshot else {}
+
+
+class WorkspaceFiles:
+    """Methods block, and raise OSError or ValueError. With an `owner`, root acts as that user."""
+
+    def __init__(self, descriptor: int, owner: User | None = None) -> None:
+        self._root = descriptor
+        self._owner = owner
+
+    def fill(self, files: dict[str, bytes]) -> None:
+        """Before anything has run here."""
+        folders = {OUT}
+        for path in files:
+            while (path := path.rpartition("/")[0]) and path not in folders:
+                folders.add(path)
+        with _acting_as(self._owner):
+            for folder in sorted(folders):
+                os.mkdir(folder, 0o755, dir_fd=self._root)
+            for path, content in files.items():
+                descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=self._root)
+                try:
+                    while content:
+                        content = content[os.write(descriptor, content) :]
+                    os.utime(descriptor, _FIXED_TIMES)
+                finally:
+                    os.close(descriptor)
+            for folder in (*folders, "."):
+                os.utime(folder, _FIXED_TIMES, dir_fd=self._root)
+
+    def read(self, path: str, limit: int) -> bytes:
+        with _acting_as(self._owner), os.fdopen(self._open(path, os.O_RDONLY), "rb") as file:
+            return file.read(min(limit, os.fstat(file.fileno()).st_size))
+
+    def write(self, path: str, content: bytes) -> None:
+        with _acting_as(self._owner), os.fdopen(self._open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), "wb") as file:
+            file.write(content)
+
+    def outputs(self, most: int) -> list[Entry]:
+        """The first entries under `out/`, in name order. A folder is an entry only if it cannot be listed."""
+        entries: list[Entry] = []
+        with _acting_as(self._owner):
+            _list(self._root, OUT, entries, most)
+        return entries
+
+    def _open(self, path: str, flags: int) -> int:
+        *folders, name = self._resolve(path) or ["."]
+        with self._folder(folders, create=bool(flags & os.O_CREAT)) as folder:
+            with suppress(FileNotFoundError):
+                if not stat.S_ISREG(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode):
+                    raise PermissionError("not a regular file")
+            return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644, dir_fd=folder)
+
+    @contextmanager
+    def _folder(self, names: Sequence[str], create: bool = False) -> Iterator[int]:
+        folder = os.dup(self._root)
         try:
-            for folder in root.glob("worker-*"):
-                _remove_if_abandoned(folder)
-            self._folder = Path(tempfile.mkdtemp(prefix="worker-", dir=root)).resolve()
-            self._held = _lock(self._folder, fcntl.LOCK_EX)
+            for name in names:
+                if create:
+                    with suppress(FileExistsError):
+                        os.mkdir(name, 0o755, dir_fd=folder)
+                parent, folder = folder, os.open(name, _FOLDER, dir_fd=folder)
+                os.close(parent)
+            yield folder
         finally:
-            os.close(turn)
+            os.close(folder)
 
-    def create(self, snapshot: Snapshot | None) -> Path:
-        folder = Path(tempfile.mkdtemp(dir=self._folder))
-        (folder / "out").mkdir()
-        files = {**snapshot.content, **snapshot.git_files} if snapshot else {}
-        for name, content in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
-        return folder
-
-    def close(self) -> None:
-        remove(self._folder)
-        os.close(self._held)
-
-
-def _lock(folder: Path, mode: int) -> int:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, mode)
-    except OSError:
-        os.close(descriptor)
-        raise
-    return descriptor
-
-
-def _remove_if_abandoned(folder: Path) -> None:
-    try:
-        os.close(_lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB))
-    except OSError:
-        return
-    remove(folder)
-
-
-def remove(folder: Path) -> None:
-    try:
-        shutil.rmtree(folder)
-    except (OSError, RecursionError):  # an agent can take away permissions, or nest deeper than Python recurses
-        for command in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
-            subprocess.run([*command, folder], capture_output=True, check=False)
-
-
-def resolve_inside(workspace: Path, path: str) -> Path:
-    """The real place of a regular or missing file. Raises PermissionError for any other, and for any way out.
-
-    Links are followed only while they stay inside, so no answer depends on what exists outside.
-    """
-    place, parts, links = workspace, list(Path(path.removeprefix("/workspace/")).parts), 0
-    while parts:
-        part = parts.pop(0)
-        if part.startswith("/") or (part == ".." and place == workspace):
-            raise PermissionError("outside the workspace")
-        place = place.parent if part == ".." else place / part
-        if place.is_symlink():
-            links += 1
-            if links > 40:
+    def _resolve(self, path: str) -> list[str]:
+        """Links are followed only while they stay inside, so no answer depends on what exists outside."""
+        place: list[str] = []
+        parts, links = _parts(path), 0
+        while parts:
+            part = parts.pop(0)
+            if part.startswith("/") or (part == ".." and not place):
+                raise PermissionError("outside the workspace")
+            if part == "..":
+                place.pop()
+            elif (target := self._link_target(place, part)) is None:
+                place.append(part)
+            elif (links := links + 1) > _MAX_LINKS:
                 raise PermissionError("too many links")
-            parts[:0] = Path(str(place.readlink()).removeprefix("/workspace/")).parts
-            place = place.parent
-    if place.exists() and not stat.S_ISREG(place.stat().st_mode):
-        raise PermissionError("not a regular file")
-    return place
+            else:
+                parts[:0] = _parts(target)
+            if len(place) > 64:
+                raise OSError(errno.ENAMETOOLONG, "nested too deeply")
+        return place
+
+    def _link_target(self, folders: Sequence[str], name: str) -> str | None:
+        with suppress(OSError), self._folder(folders) as folder:
+            return os.readlink(name, dir_fd=folder)
+        return None
+
+
+def _parts(path: str) -> list[str]:
+    if len(path) > _MAX_PATH_BYTES:
+        raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
+    whole = PurePosixPath(path)
+    return list((whole.relative_to(MOUNT_POINT) if whole.is_relative_to(MOUNT_POINT) else whole).parts)
+
+
+def _list(parent: int, path: str, entries: list[Entry], most: int) -> None:
+    name = path.rpartition("/")[2]
+    size, is_file = 0, False
+    try:
+        status = os.stat(name, dir_fd=parent, follow_symlinks=False)
+        if stat.S_ISREG(status.st_mode):
+            size, is_file = status.st_size, True
+        elif stat.S_ISDIR(status.st_mode) and path.count("/") < _MAX_LISTED_DEPTH:
+            with ExitStack() as stack:
+                folder = os.open(name, _FOLDER, dir_fd=parent)
+                stack.callback(os.close, folder)
+                for child in sorted(os.listdir(folder)):
+                    if len(entries) < most:
+                        _list(folder, f"{path}/{child}", entries, most)
+            return
+    except FileNotFoundError:
+        return
+    except PermissionError:
+        pass
+    entries.append(Entry(path, size, is_file))
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
+@contextmanager
+def _acting_as(user: User | None) -> Iterator[None]:
+    """For this thread's file access alone. A sandbox's file system takes no file from a user that it does not know."""
+    if user is None:
+        yield
+        return
+    gid, uid = _libc().setfsgid(user.gid), _libc().setfsuid(user.uid)
+    try:
+        yield
+    finally:
+        _libc().setfsuid(uid)
+        _libc().setfsgid(gid)

@@ -1,11 +1,14 @@
 """What `rollbook.yaml` may say. Unknown keys are errors, and paths are relative to the file."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
+    ByteSize,
     ConfigDict,
     Field,
     PrivateAttr,
@@ -21,8 +24,15 @@ def _no_boolean(value: object) -> object:
     return value
 
 
+def checked_image(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._:/@-]{0,999}", name) or ":/" in name:
+        raise ValueError(f"should be an image's name, such as python:3.12-slim, not {name!r:.60}")
+    return name
+
+
 Count = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_no_boolean)]
-ToolName = Literal["search_case", "case_status", "read", "write", "bash"]
+Size = Annotated[ByteSize, Field(ge=0, le=2**50), BeforeValidator(_no_boolean)]
+ToolName = Literal["search_case", "case_status", "search_decisions", "decision_stats", "read", "write", "bash"]
 Seconds = Annotated[float, Field(gt=0)]
 
 
@@ -76,13 +86,49 @@ class AgentConfig(Section):
     max_turns: Count = 8
     search_hits: Count = 5
     timeout: Seconds = 3600.0
-    reward: Literal["contains"] | None = "contains"
+    reward: str | None = "contains"
+    mcp: bool = False
+
+    @field_validator("reward")
+    @classmethod
+    def _names_a_reward(cls, reward: str | None) -> str | None:
+        if reward is not None and not re.fullmatch(r"contains|\w[\w.]*:\w+", reward):
+            raise ValueError(f"should be 'contains', module:function or null, not {reward!r:.60}")
+        return reward
+
+    @model_validator(mode="after")
+    def _mcp_has_a_caller(self) -> Self:
+        if self.mcp and not self.runs_commands:
+            raise ValueError("`mcp` serves the agent's commands, so it needs `bash` among the tools")
+        return self
+
+    @property
+    def runs_commands(self) -> bool:
+        return "bash" in self.tools
+
+    @property
+    def searches_case(self) -> bool:
+        return self.mcp or "search_case" in self.tools
+
+    @property
+    def reads_decisions(self) -> bool:
+        return not {"search_decisions", "decision_stats"}.isdisjoint(self.tools)
 
 
 class SandboxConfig(Section):
-    kind: Literal["bubblewrap", "unsandboxed"] = "bubblewrap"
+    kind: Literal["bubblewrap", "podman", "docker", "unsandboxed"] = "bubblewrap"
+    image: Annotated[str, AfterValidator(checked_image)] | None = None
+    options: list[str] = []
     command_timeout: Seconds = 30.0
     max_output_bytes: Count = 8000
+    max_memory_bytes: Annotated[Size, Field(ge=16 * 2**20)] = ByteSize(2 * 2**30)
+    max_processes: Annotated[Count, Field(le=2**20)] = 256
+    max_disk_bytes: Size = ByteSize(512 * 2**20)
+    max_artifact_bytes: Size = ByteSize(8 * 2**20)
+
+    @property
+    def is_container(self) -> bool:
+        return self.kind in ("podman", "docker")
 
 
 class SearchConfig(Section):
@@ -118,6 +164,13 @@ class Config(Section):
         if kafka is None:  # or a slip of indentation would quietly send a run to the embedded log
             raise ValueError("is empty; give its `bootstrap`, or leave it out for the embedded log")
         return kafka
+
+    @model_validator(mode="after")
+    def _tools_have_their_decisions(self) -> Self:
+        for name, agent in self.agents.items():
+            if agent.reads_decisions and self.decisions is None:
+                raise ValueError(f"agents.{name}.tools: search_decisions and decision_stats need a `decisions` file")
+        return self
 
     @property
     def file(self) -> Path:

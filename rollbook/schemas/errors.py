@@ -63,6 +63,10 @@ class SandboxError(EpisodeFailure):
     end_reason = "sandbox_error"
 
 
+class GraderError(EpisodeFailure):
+    end_reason = "grader_error"
+
+
 class PromptTooLong(EpisodeFailure):
     end_reason = "prompt_too_long"
 

@@ -72,8 +72,17 @@ class RunOpened(RunEvent):
     config_json: str
 
     @classmethod
-    def of(cls, run: str, config: Config, *, seed: int = 0, samples: int = 1, max_ahead: int | None = None) -> Self:
-        return cls(run=run, seed=seed, samples=samples, max_ahead=max_ahead, config_json=record_of(config))
+    def of(
+        cls,
+        run: str,
+        config: Config,
+        corpus_hash: str | None = None,
+        *,
+        seed: int = 0,
+        samples: int = 1,
+        max_ahead: int | None = None,
+    ) -> Self:
+        return cls(run=run, seed=seed, samples=samples, max_ahead=max_ahead, config_json=record_of(config, corpus_hash))
 
 
 class RunSealed(RunEvent):
@@ -111,6 +120,7 @@ class Task(RunEvent):
     """One prompt, with the episodes to sample from it. Unless it is `routed` already, the scheduler checks it."""
 
     topic = Topic.TASKS
+    format_version = 2
     task_id: str
     messages_json: str
     agent: str | None
@@ -121,12 +131,15 @@ class Task(RunEvent):
     answer_json: str | None
     metadata_json: str
     routed: bool
+    image: str | None = None
+    snapshot: str | None = None  # the fingerprint of its pages and instructions when it was routed
 
 
 class Release(RunEvent):
     """A task, routed and with its defaults filled in, that a worker with the run's settings may now run."""
 
     topic = Topic.RELEASES
+    format_version = 2
     task: Task
     task_index: int
     seed: int
@@ -194,6 +207,17 @@ class Workspace(Struct):
     last_page: int
     page_count: int
     searched_pages: list[int]
+    snapshot: str | None = None
+
+
+class Artifact(Struct):
+    """Something that an agent left in `out/`. It is kept at `file` under its worker's home, or else `left_out`."""
+
+    path: str
+    size: int
+    sha256: str | None
+    file: str | None
+    left_out: str | None
 
 
 class Outcome(Struct):
@@ -216,12 +240,15 @@ class Outcome(Struct):
     turns: int
     tool_calls: int
     seconds: float
+    search: str | None = None  # the method of its case search
+    artifacts: list[Artifact] = []
 
 
 class Callback(RunEvent):
     """A finished episode, whole, with the evidence that the gates need."""
 
     topic = Topic.CALLBACKS
+    format_version = 2
     outcome: Outcome
     traces: list[Trace]
     workspace: Workspace | None
@@ -234,6 +261,7 @@ class Verdict(RunEvent):
     """An episode is accepted if it has no findings, and quarantined otherwise."""
 
     topic = Topic.VERDICTS
+    format_version = 2
     outcome: Outcome
     callback: Pointer
     findings: list[str]

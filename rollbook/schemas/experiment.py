@@ -2,18 +2,32 @@
 
 import json
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from rollbook.schemas.config import Config
 
 
-def record_of(config: Config) -> str:
+def record_of(config: Config, corpus_hash: str | None = None) -> str:
     """As JSON, without paths or addresses: they differ between machines, and may hold secrets."""
-    if config.model is None:  # a trainer's or a scheduler's own file, which leaves all this to the workers
-        return "{}"
-    return config.model_dump_json(
-        include={"model", "sampling", "agents", "sandbox"}, exclude={"model": {"urls", "device"}}
-    )
+    record: dict[str, object] = {}
+    if config.model is not None:  # else a trainer's or a scheduler's own file, which leaves all this to the workers
+        record = config.model_dump(
+            mode="json",
+            include={"model", "sampling", "agents", "sandbox"},
+            exclude={"model": {"urls", "device"}, "sandbox": {"options"}},
+        )
+        record["search"] = {"mode": config.search.mode or "hybrid", "model": config.search.model}
+        record["from_git_host"] = config.git_host is not None
+    # The hash is not compared, since a corpus may grow. Each task holds the part that it sees to its own fingerprint.
+    return json.dumps(record | ({"corpus_hash": corpus_hash} if corpus_hash else {}), separators=(",", ":"))
+
+
+@lru_cache(128)
+def searches_lexically(recorded_json: str) -> bool:
+    """Whether the run was opened by a release that had no other search, so that it ends as it began."""
+    recorded = json.loads(recorded_json)
+    return "model" in recorded and "search" not in recorded
 
 
 def changes_since(recorded_json: str, config: Config, agents: set[str]) -> list[str]:

@@ -44,6 +44,7 @@ class TaskRow(BaseModel):
     split: Literal["train", "eval"] | None = None
     samples: Annotated[Count, Field(le=MAX_SAMPLES)] | None = None
     metadata: dict[str, Any] | None = None
+    image: Label | None = None
 
     @field_validator("prompt", mode="before")
     @classmethod
@@ -129,6 +130,7 @@ def task_from_row(fields: object, run: str, default_id: str = "") -> Task:
         answer_json=None if row.answer is None else _json_field("answer", row.answer),
         metadata_json=_json_field("metadata", row.metadata or {}),
         routed=False,
+        image=row.image,
     )
 
 
@@ -144,6 +146,7 @@ def row_from_task(task: Task) -> dict[str, Any]:
         "split": task.split,
         "samples": task.samples,
         "metadata": json.loads(task.metadata_json) or None,
+        "image": task.image,
     }
     return {key: value for key, value in row.items() if value is not None}
 
@@ -171,7 +174,7 @@ def task_from_record(value: bytes, position: Position) -> Task:
 def _checked(task: object) -> Task:
     """Anyone may write Avro to the topic, so a `Task` meets the same rules as a row."""
     assert isinstance(task, Task)
-    fields = task.model_dump(include={"case_id", "timestep", "agent", "split", "samples"})
+    fields = task.model_dump(include={"case_id", "timestep", "agent", "split", "samples", "image"})
     fields |= {"id": task.task_id, "prompt": parse_json(task.messages_json)}
     fields |= {"answer": parse_json(task.answer_json or "null"), "metadata": parse_json(task.metadata_json)}
     task_from_row(fields, checked_name("run", task.run))

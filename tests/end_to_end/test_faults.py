@@ -184,10 +184,10 @@ def test_records_from_a_newer_release_stop_a_server_and_are_not_dead_lettered(ei
     server, newer = either.serve("validator"), b"\xc3\x01newer..."
     if kafka := either.config.kafka:
         producer = KafkaProducer(bootstrap_servers=kafka.bootstrap)
-        producer.send(f"{kafka.prefix}.callbacks", newer, headers=[("rollbook-format", b"2")]).get(30)
+        producer.send(f"{kafka.prefix}.callbacks", newer, headers=[("rollbook-format", b"99")]).get(30)
         producer.close()
     else:
         with closing(sqlite3.connect(either.config.home / "log/log.sqlite")) as db, db:
-            db.execute("PRAGMA user_version = 2")
+            db.execute("PRAGMA user_version = 99")
             db.execute("INSERT INTO records VALUES ('callbacks', 0, 0, 0, NULL, 0, ?)", [newer])
     assert "newer Rollbook" in server.communicate(timeout=90)[1] and server.returncode == 2

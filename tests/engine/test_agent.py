@@ -7,6 +7,7 @@ import pytest
 from rollbook.engine.backends import vllm
 from rollbook.engine.rewards import contains
 from rollbook.pins.gates import judge
+from rollbook.retrieval.workspace import WorkspaceFiles
 from rollbook.schemas.config import GateConfig
 from tests.support import tiny_tokenizer
 from tests.support.project import PAGES
@@ -114,11 +115,12 @@ async def test_a_thought_is_neither_graded_nor_acted_on(project, play, opened_by
     assert (callback.outcome.reward, [step.model.text for step in steps]) == (reward, [thought + ending])
 
 
-async def test_a_full_disk_is_not_the_models_fault(play, monkeypatch):
+@pytest.mark.parametrize("place", [(WorkspaceFiles, "fill"), (WorkspaceFiles, "write"), (Path, "write_bytes")])
+async def test_a_full_disk_is_not_the_models_fault(play, monkeypatch, place):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(Path, "write_bytes", full)
+    monkeypatch.setattr(*place, full)
     callback, _ = await play(call("write", path="out/a", content="a"), "x", answer="x")
     assert (callback.outcome.end_reason, callback.outcome.reward) == ("sandbox_error", None)
 

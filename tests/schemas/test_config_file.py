@@ -39,7 +39,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
         ("model: {name: m, backend: vllm}\n", "line 1: model: the vllm back end needs `urls`"),
         ("kafka: {bootstrap: localhost}\n", "line 1: kafka.bootstrap: expected HOST:PORT"),
         ("home: a\nkafka:\n", "line 2: kafka: is empty"),
-        ("sandbox: {kind: none}\n", "line 1: sandbox.kind: should be 'bubblewrap' or 'unsandboxed'"),
+        ("sandbox: {kind: none}\n", "line 1: sandbox.kind: should be 'bubblewrap', 'podman'"),
         ("concurrency: yes\n", "line 1: concurrency: should be a whole number"),
         ("home: a\nhome: b\n", "line 2: home: is given twice"),
         ("agents:\n\ta: {}\n", "line 2: found character '\\t'"),

@@ -5,7 +5,9 @@ import signal
 import subprocess
 import sys
 import time
+import uuid
 
+import psutil
 import yaml
 
 from rollbook.cli.main import main
@@ -99,3 +101,12 @@ def finish(process, status=0, seconds=240):
     assert process.returncode == status, err
     assert "Traceback" not in err, err
     return out
+
+
+def unique_number():
+    """To give `sleep`, so that its process can be told from all others."""
+    return f"9{uuid.uuid4().int % 10**8}"
+
+
+def processes_with(argument):
+    return [process for process in psutil.process_iter(["cmdline"]) if argument in (process.info["cmdline"] or ())]

@@ -50,10 +50,12 @@ class Ledger:
             files = [
                 glob.escape(str(self._folder / each.file)) for each in self._manifest.segments if each.table == name
             ]
+            db.from_arrow(schema.empty_table()).create(f"stored.{name}_columns" if files else f"stored.{name}")
             if files:
                 listed = ", ".join("'" + file.replace("'", "''") + "'" for file in files)
-                db.execute(f"CREATE VIEW stored.{name} AS FROM read_parquet([{listed}], hive_partitioning = false)")
-            else:
-                db.from_arrow(schema.empty_table()).create(f"stored.{name}")
+                db.execute(
+                    f"CREATE VIEW stored.{name} AS FROM stored.{name}_columns UNION ALL BY NAME"
+                    f" FROM read_parquet([{listed}], hive_partitioning = false, union_by_name = true)"
+                )
         db.execute(Path(__file__).with_name("views.sql").read_text())
         return db

@@ -74,7 +74,7 @@ class Segments:
         for (name, merges), small in tiers.items():
             if len(small) >= MERGE_FROM:
                 tables = [pq.ParquetFile(self._folder / segment.file).read() for segment in small]
-                self._write(name, pa.concat_tables(tables), merges + 1)
+                self._write(name, pa.concat_tables(tables, promote_options="default"), merges + 1)
                 for segment in small:
                     self._manifest.segments.remove(segment)
                     self._retired[segment.file] = time.monotonic()

@@ -1,4 +1,7 @@
-"""The ledger's stored tables, and the rows that each event gives them. A row depends on its record alone."""
+"""The ledger's stored tables, and the rows that each event gives them. A row depends on its record alone.
+
+A table may gain columns: in older segments they read as null.
+"""
 
 import json
 from collections.abc import Iterator
@@ -27,9 +30,9 @@ TABLES = {
     "totals": _table(tasks=INTEGER, episodes=INTEGER),
     "tasks": _table(
         task_id=TEXT, agent=TEXT, samples=INTEGER, case_id=TEXT, timestep=INTEGER, split=TEXT, prompt=TEXT,
-        messages_json=TEXT, answer_json=TEXT, metadata_json=TEXT, fingerprint=TEXT,
+        messages_json=TEXT, answer_json=TEXT, metadata_json=TEXT, fingerprint=TEXT, image=TEXT,
     ),
-    "releases": _table(task_id=TEXT, task_index=INTEGER, split=TEXT),
+    "releases": _table(task_id=TEXT, task_index=INTEGER, split=TEXT, snapshot=TEXT),
     "steps": _table(
         episode_id=TEXT, attempt=INTEGER, step=INTEGER, kind=TEXT, seconds=REAL, text=TEXT, messages_json=TEXT,
         context_tokens=INTEGER, sampled_tokens=INTEGER, finish_reason=TEXT, policy_version=INTEGER,
@@ -40,7 +43,9 @@ TABLES = {
         accepted=BOOLEAN, findings=pa.list_(TEXT), reward=REAL, end_reason=TEXT, status=TEXT, error=TEXT,
         task_index=INTEGER, attempt=INTEGER, turns=INTEGER, tool_calls=INTEGER, tokens=INTEGER,
         sampled_tokens=INTEGER, seconds=REAL, fingerprint=TEXT, callback_partition=INTEGER, callback_offset=INTEGER,
+        search=TEXT,
     ),
+    "artifacts": _table(task_id=TEXT, episode_id=TEXT, path=TEXT, size=INTEGER, sha256=TEXT, file=TEXT, left_out=TEXT),
     "batches": _table(trainer_group=TEXT, batch=INTEGER, groups=INTEGER, episodes=INTEGER, fingerprint=TEXT),
     "batch_episodes": _table(trainer_group=TEXT, batch=INTEGER, group_index=INTEGER, task_id=TEXT, episode_id=TEXT),
     "left_out": _table(trainer_group=TEXT, task_id=TEXT, episode_id=TEXT, reason=TEXT),
@@ -69,12 +74,14 @@ def rows_of(event: events.Event) -> Iterator[tuple[str, Row]]:
         case events.Task():
             yield "tasks", fields | _prompt(event) | {"fingerprint": task_fingerprint(event)}
         case events.Release():
-            yield "releases", fields | {"task_id": event.task.task_id, "split": event.task.split, "task": None}
+            yield "releases", fields | {"task": None} | event.task.model_dump(include={"task_id", "split", "snapshot"})
         case events.Step():
             yield "steps", fields | {"model": None, "tool": None} | _call(event)
         case events.Verdict():
             place = {"callback_partition": event.callback.partition, "callback_offset": event.callback.offset}
             yield "verdicts", fields | vars(event.outcome) | place | {"accepted": event.accepted}
+            episode = {"run": event.run, "task_id": event.outcome.task_id, "episode_id": event.outcome.episode_id}
+            yield from (("artifacts", episode | vars(artifact)) for artifact in event.outcome.artifacts)
         case events.Batch() | events.DataEnded():
             yield from _batch_rows(event)
         case events.Update():

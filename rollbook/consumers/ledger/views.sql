@@ -15,21 +15,26 @@ WITH admitted AS (
         ON d.topic = 'tasks' AND d.source_partition = t.log_partition AND d.source_offset = t.log_offset
     QUALIFY row_number() OVER (PARTITION BY t.run, task_id ORDER BY t.log_partition, t.log_offset) = 1
 ), released AS (
-    SELECT run, task_id, min(task_index) AS task_index, min(split) AS split FROM stored.releases GROUP BY ALL
+    SELECT run, task_id, min(task_index) AS task_index, min(split) AS split, min(snapshot) AS snapshot
+    FROM stored.releases GROUP BY ALL
 )
 SELECT t.run, t.task_id,
     row_number() OVER (PARTITION BY t.run ORDER BY r.task_index, t.log_partition, t.log_offset) - 1 AS task_index,
     t.agent, t.case_id, t.timestep, coalesce(r.split, t.split) AS split, coalesce(t.samples, o.samples, 1) AS samples,
     t.prompt, coalesce(try_cast(t.messages_json AS JSON), to_json([{'role': 'user', 'content': t.prompt}])) AS messages,
     try_cast(t.answer_json AS JSON) AS answer, try_cast(t.metadata_json AS JSON) AS metadata,
-    r.task_index IS NOT NULL AS released, t.fingerprint, t."at"
+    r.task_index IS NOT NULL AS released, t.fingerprint, t."at", t.image, r.snapshot
 FROM admitted t
 LEFT JOIN released r ON r.run = t.run AND r.task_id = t.task_id
 LEFT JOIN stored.first_openings o ON o.run = t.run;
 
 CREATE VIEW episodes AS
-SELECT * EXCLUDE (log_partition, log_offset) FROM stored.verdicts
+SELECT * EXCLUDE (log_partition, log_offset, search), search FROM stored.verdicts
 QUALIFY row_number() OVER (PARTITION BY run, episode_id ORDER BY log_partition, log_offset) = 1;
+
+CREATE VIEW artifacts AS
+SELECT run, task_id, episode_id, path, size, sha256, file, left_out FROM stored.artifacts
+QUALIFY rank() OVER (PARTITION BY run, episode_id ORDER BY log_partition, log_offset) = 1;
 
 CREATE VIEW findings AS
 SELECT run, task_id, episode_id, finding,
@@ -80,7 +85,8 @@ SELECT o.run,
          WHEN o.run IN (SELECT run FROM stored.seals) THEN 'sealed' ELSE 'open' END AS state,
     coalesce(a.tasks, 0) AS tasks, coalesce(a.released, 0) AS released, coalesce(a.episodes, 0) AS episodes,
     coalesce(j.accepted, 0) AS accepted, coalesce(j.quarantined, 0) AS quarantined, j.mean_reward,
-    o.seed, o.samples, o.max_ahead, try_cast(o.config_json AS JSON) AS config, o."at" AS opened_at
+    o.seed, o.samples, o.max_ahead, try_cast(o.config_json AS JSON) AS config, o."at" AS opened_at,
+    try_cast(o.config_json AS JSON) ->> 'corpus_hash' AS corpus_hash
 FROM stored.first_openings o
 LEFT JOIN asked a ON a.run = o.run
 LEFT JOIN judged j ON j.run = o.run

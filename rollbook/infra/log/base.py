@@ -11,6 +11,9 @@ from rollbook.schemas.topics import Partition, Position
 
 Offsets = Mapping[Partition, int]
 
+# Raised with any event's version. It tells a newer release's records from garbage, so that older processes stop.
+FORMAT_VERSION = 2
+
 
 class Entry(NamedTuple):
     """A record to be written."""

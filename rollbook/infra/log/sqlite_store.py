@@ -11,11 +11,9 @@ from typing import Any, NamedTuple
 
 import cramjam
 
-from rollbook.infra.log.base import Entry, Offsets, Progress, Record
+from rollbook.infra.log.base import FORMAT_VERSION, Entry, Offsets, Progress, Record
 from rollbook.schemas.errors import Fenced, LogError
 from rollbook.schemas.topics import EPISODE_TOPICS, Partition, Position, Topic
-
-FORMAT_VERSION = 1
 
 _TABLES = (
     "CREATE TABLE log (identity TEXT NOT NULL, partitions INTEGER NOT NULL)",
@@ -98,6 +96,8 @@ class SqliteStore:
     ) -> list[Position]:
         values = [_pack(entry.value) for entry in entries]
         with self._transaction():
+            if entries and self._checked_format() < FORMAT_VERSION:  # not on opening, which may be only to read
+                self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             if claim is not None:
                 if self._epoch(claim.group, claim.place) != claim.epoch:
                     raise Fenced(f"another process now writes for {claim.group}")

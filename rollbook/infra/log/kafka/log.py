@@ -14,7 +14,7 @@ from rollbook.infra.log.base import Entry, Log, Membership, Offsets, Progress, R
 from rollbook.infra.log.kafka import overflow
 from rollbook.infra.log.kafka.admin import Admin
 from rollbook.infra.log.kafka.cluster import Cluster, stop
-from rollbook.infra.log.kafka.reading import Fetcher, KafkaMembership, KafkaReader
+from rollbook.infra.log.kafka.reading import FORMAT_HEADER, Fetcher, KafkaMembership, KafkaReader
 from rollbook.infra.tasks import mark_seen
 from rollbook.schemas.config import KafkaConfig
 from rollbook.schemas.errors import LogError
@@ -70,10 +70,10 @@ class KafkaLog(Log):
         sends = []
         try:
             for entry in entries:
-                value, headers = entry.value, []
+                value, headers = entry.value, [FORMAT_HEADER]
                 if len(value) > self._largest_value:
                     parts = await self.append(overflow.parts_of(entry, self._largest_value))
-                    value, headers = overflow.stub_for(parts), [overflow.HEADER]
+                    value, headers = overflow.stub_for(parts), [FORMAT_HEADER, overflow.HEADER]
                 at = self._cluster.theirs(entry.partition)
                 sends.append(await producer.send(at.topic, value, entry.key, at.partition, headers=headers))
             return [Position(*entry.partition, (await send).offset) for entry, send in zip(entries, sends, strict=True)]

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
 
-from rollbook.infra.log.base import Offsets, Record
+from rollbook.infra.log.base import FORMAT_VERSION, Offsets, Record
 from rollbook.infra.log.kafka import overflow
 from rollbook.infra.log.kafka.cluster import Cluster
 from rollbook.schemas.errors import LogError
 from rollbook.schemas.topics import Partition, Position
 
-# A later release sets this on records that this one could not read, which tells them from garbage.
-NEWER_FORMAT_HEADER = "rollbook-format"
+FORMAT_HEADER = ("rollbook-format", b"%d" % FORMAT_VERSION)
+_KNOWN_FORMATS = {None, b"", *(b"%d" % version for version in range(1, FORMAT_VERSION + 1))}
 
 
 class Fetcher:
@@ -40,7 +40,7 @@ class Fetcher:
 
     async def whole(self, raw: ConsumerRecord) -> Record:
         """A stub whose parts are not all there is passed on as it is, to be dead-lettered like any other garbage."""
-        if dict(raw.headers).get(NEWER_FORMAT_HEADER):
+        if dict(raw.headers).get(FORMAT_HEADER[0]) not in _KNOWN_FORMATS:
             raise LogError(
                 f"{raw.topic} has records from a newer Rollbook, from offset {raw.offset}. Upgrade to read them"
             )

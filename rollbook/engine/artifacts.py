@@ -1,0 +1,66 @@
+"""Keeps what an agent left in `out/`, as plain files under home."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from rollbook.infra.scratch import remove
+from rollbook.retrieval.workspace import OUT, Entry, WorkspaceFiles
+from rollbook.schemas.events import Artifact, Attempt
+
+MAX_FILES = 256
+
+_LAYOUT = "artifacts/v1"
+_MAX_PATH_BYTES = 1024
+
+
+class Artifacts(Mapping[str, bytes]):
+    """The kept files' contents, by their path in `out/`. Each is read when it is asked for."""
+
+    def __init__(self, home: Path, records: list[Artifact]) -> None:
+        self._files = {record.path: home / record.file for record in records if record.file}
+
+    def __getitem__(self, path: str) -> bytes:
+        return self._files[path].read_bytes()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+
+def keep_artifacts(files: WorkspaceFiles, home: Path, attempt: Attempt, max_bytes: int) -> list[Artifact]:
+    """Whole files in name order, while they fit. Whatever is not kept is listed with the reason."""
+    folder = f"{_LAYOUT}/{attempt.episode_id}/{attempt.attempt}"
+    entries, records, room = files.outputs(MAX_FILES + 1), [], max_bytes
+    if entries and (home / folder).exists():  # from a log that has since been deleted
+        remove(home / folder)
+    for number, entry in enumerate(entries):
+        name = entry.path.removeprefix(f"{OUT}/")
+        shown = name.encode(errors="backslashreplace").decode()
+        content = _content(files, entry, room) if number < MAX_FILES else f"it and the rest are past {MAX_FILES} files"
+        if isinstance(content, str):
+            records.append(Artifact(path=shown, size=entry.size, sha256=None, file=None, left_out=content))
+            continue
+        room -= len(content)
+        (home / folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / folder / name).write_bytes(content)
+        digest = hashlib.sha256(content).hexdigest()
+        records.append(Artifact(path=name, size=len(content), sha256=digest, file=f"{folder}/{name}", left_out=None))
+    return records
+
+
+def _content(files: WorkspaceFiles, entry: Entry, room: int) -> bytes | str:
+    """Or why it is left out."""
+    if not entry.is_file or entry.path == OUT:
+        return "not a regular file in out/"
+    path = entry.path.encode(errors="replace")
+    if path.decode() != entry.path or len(path) > _MAX_PATH_BYTES:
+        return f"its path is not UTF-8 text of at most {_MAX_PATH_BYTES} bytes"
+    if entry.size > room:
+        return "past sandbox.max_artifact_bytes"
+    try:
+        return files.read(entry.path, entry.size)
+    except (PermissionError, FileNotFoundError):
+        return "it cannot be read"

@@ -1,0 +1,1 @@
+"""Where an episode's files lie and its commands run."""

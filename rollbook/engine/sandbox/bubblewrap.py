@@ -1,0 +1,121 @@
+"""Rooms in bubblewrap: the host's programs, read-only, and nothing else of the host."""
+
+import json
+import logging
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Self
+
+from rollbook.engine.sandbox.base import ENVIRONMENT, Furnishing, Room, check, mounted
+from rollbook.engine.sandbox.shell import NOBODY, Launch, shell_room
+from rollbook.engine.sandbox.usage import SHARED_MEMORY_BYTES, HardLimits
+from rollbook.retrieval.workspace import MOUNT_POINT, User
+from rollbook.schemas.config import SandboxConfig
+from rollbook.schemas.errors import ConfigurationError, SandboxError
+
+logger = logging.getLogger(__name__)
+
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
+_ADVICE = """
+Install it with `sudo apt-get install bubblewrap` (or dnf, pacman). It needs Linux with unprivileged user namespaces:
+in Docker, add `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt \
+systempaths=unconfined`;
+on Ubuntu 24.04, run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`.
+Or take `bash` out of the agent's tools. `sandbox: {kind: unsandboxed}` runs the model's commands as you, unconfined."""
+
+
+class Bubblewrap:
+    def __init__(self, config: SandboxConfig, private: Iterable[Path], user: User | None) -> None:
+        """`private` folders are hidden even if they lie among the system's files, as /usr/src/app does."""
+        program = shutil.which("bwrap")
+        if program is None:
+            raise ConfigurationError(f"the `bash` tool needs bubblewrap, which is not installed.{_ADVICE}")
+        known = subprocess.run([program, "--help"], capture_output=True, text=True, check=False).stdout
+        self._config = config
+        self._user = user
+        self._sizes_disks = "--size" in known
+        self._argv = [*_becoming(user), program, "--unshare-all", "--unshare-user", "--as-pid-1", "--die-with-parent"]
+        self._argv += [
+            "--new-session",
+            "--cap-drop",
+            "ALL",
+            "--hostname",
+            "sandbox",
+            "--proc",
+            "/proc",
+            "--dev",
+            "/dev",
+        ]
+        self._argv += ["--disable-userns"] if "--disable-userns" in known else []
+        self._argv += _system_files(private)
+
+    @classmethod
+    async def checked(cls, config: SandboxConfig, private: Iterable[Path] = ()) -> Self:
+        """Under root it runs as nobody if it can, since the kernel holds root to no process limit."""
+        folders, refusal = list(private), None
+        if os.geteuid() == 0:
+            try:
+                await check(sandbox := cls(config, folders, NOBODY))
+                return sandbox
+            except SandboxError as error:
+                refusal = error
+        try:
+            await check(sandbox := cls(config, folders, None))
+        except SandboxError as error:
+            raise ConfigurationError(f"{error}{_ADVICE}") from None
+        if refusal:
+            logger.warning("Sandboxes run as root without capabilities, because as nobody %s", refusal)
+        return sandbox
+
+    @asynccontextmanager
+    async def open(self, furnishing: Furnishing) -> AsyncIterator[Room]:
+        limits = HardLimits.of(self._config, furnishing.files)
+        with open(os.memfd_create("bwrap-info"), "rb") as info:
+            argv = [*self._argv, "--info-fd", str(info.fileno())]
+            disks = {MOUNT_POINT: limits.workspace_bytes, "/tmp": limits.tmp_bytes, "/dev/shm": SHARED_MEMORY_BYTES}
+            for path, size in disks.items():
+                argv += ["--size", str(size), "--tmpfs", path] if self._sizes_disks else ["--tmpfs", path]
+            for socket in furnishing.sockets.values():
+                argv += ["--ro-bind", str(socket), mounted(socket)]
+            argv += ["--remount-ro", "/dev", "--remount-ro", "/", "bash", "--norc"]
+
+            async def find_shell() -> int:
+                return int(json.loads(os.pread(info.fileno(), 4096, 0))["child-pid"])
+
+            # Not the address space, which Node and the JVM reserve by the gigabyte, nor as little as the limit itself:
+            # threads' stacks count here even if they are never touched.
+            setup = [f"ulimit -d {(limits.memory_bytes + 8 * 2**20 * limits.processes) // 1024}"]
+            setup += [f"ulimit -u {limits.processes}"] if _counts_processes_by_namespace() else []
+            # bubblewrap's own environment can be read from inside.
+            launch = Launch(argv, find_shell, 60, ENVIRONMENT, [info.fileno()], self._user, setup)
+            async with shell_room(self._config, launch, furnishing) as room:
+                yield room
+
+
+def _becoming(user: User | None) -> list[str]:
+    """Through a program, since Python would copy the whole worker to do it."""
+    return ["setpriv", f"--reuid={user.uid}", f"--regid={user.gid}", "--clear-groups"] if user else []
+
+
+def _counts_processes_by_namespace() -> bool:
+    """Before Linux 5.14, the limit was on all of a user's processes."""
+    return [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]] >= [5, 14]
+
+
+def _system_files(private: Iterable[Path]) -> list[str]:
+    argv: list[str] = []
+    for name in _SYSTEM:
+        path = Path(name)
+        argv += ["--symlink", str(path.readlink()), name] if path.is_symlink() else ["--ro-bind-try", name, name]
+    hidden: list[Path] = []
+    for path in sorted({path.resolve() for path in private if path.exists()}):
+        if any(map(path.is_relative_to, _SYSTEM)) and not any(map(path.is_relative_to, hidden)):
+            hidden.append(path)
+            place = str(path)
+            argv += ["--tmpfs", place, "--remount-ro", place] if path.is_dir() else ["--ro-bind", "/dev/null", place]
+    return argv

@@ -1,0 +1,110 @@
+"""Sets each episode's scope: its case, its room, and what may reach in."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from rollbook.engine.artifacts import keep_artifacts
+from rollbook.engine.cases import CaseChanged, Cases
+from rollbook.engine.sandbox.base import Furnishing, Room, Sandbox
+from rollbook.engine.sandbox.opening import configured_sandbox
+from rollbook.engine.sandbox.unconfined import Unconfined
+from rollbook.engine.scope import Scope
+from rollbook.infra.scratch import worker_folder
+from rollbook.infra.tasks import in_thread
+from rollbook.retrieval.corpus.folder import Corpus
+from rollbook.retrieval.git.source import GitHost
+from rollbook.retrieval.search.library import Library
+from rollbook.retrieval.search.ranking import Mode
+from rollbook.retrieval.snapshot import SnapshotSource
+from rollbook.retrieval.workspace import starting_files
+from rollbook.schemas.config import Config
+from rollbook.schemas.errors import RollbookError, SandboxError
+from rollbook.schemas.events import Artifact, Attempt, Release, Task
+from rollbook.schemas.experiment import searches_lexically
+
+if TYPE_CHECKING:
+    from rollbook.engine.mcp_socket import McpSocket
+
+
+@dataclass
+class Stage:
+    config: Config
+    library: Library
+    cases: Cases | None
+    folders: Sandbox  # for agents that run no command
+    sandbox: Sandbox
+    mcp: "McpSocket | None" = None
+
+    async def objection(self, task: Task) -> str | None:
+        if task.case_id is None:
+            return None
+        if self.cases is None:
+            return f"{self.config.file.name} names no corpus"
+        try:
+            await self.cases.snapshot(task)
+        except CaseChanged as change:
+            return f"{change} than {'the git host' if self.config.git_host else 'the corpus'} has now"
+        except RollbookError:
+            pass  # the episode meets it again, and fails with it
+        return None
+
+    @asynccontextmanager
+    async def scope(self, release: Release, attempt: Attempt) -> AsyncIterator[Scope]:
+        task, case = release.task, None
+        agent = self.config.agents[task.agent or ""]
+        if task.case_id is not None and self.cases is not None:
+            mode: Mode = "lexical" if searches_lexically(release.config_json) else self.library.mode
+            case = await self.cases.open(task, mode if agent.searches_case else None)
+        async with AsyncExitStack() as stack:
+
+            async def open_room() -> Room:
+                furnishing = Furnishing(starting_files(case.snapshot if case else None), task.image)
+                if agent.mcp and self.mcp and case:
+                    furnishing = stack.enter_context(
+                        self.mcp.admitting(furnishing, case, attempt.episode_id, agent.timeout)
+                    )
+                sandbox = self.sandbox if agent.runs_commands else self.folders
+                return await stack.enter_async_context(sandbox.open(furnishing))
+
+            yield Scope(case, self.library.decisions, open_room, agent.search_hits, self.config.sandbox)
+
+    async def keep_artifacts(self, scope: Scope, attempt: Attempt) -> list[Artifact]:
+        if (room := scope.opened_room) is None:
+            return []
+        with suppress(SandboxError):  # a room that has failed still has its files
+            await room.halt()
+        limit = self.config.sandbox.max_artifact_bytes
+        try:
+            return await in_thread(keep_artifacts, room.files, self.config.home, attempt, limit)
+        except OSError as error:
+            raise SandboxError(f"the artifacts cannot be kept: {error}") from None
+
+    async def prepare_search(self) -> None:
+        agents = self.config.agents.values()
+        if any((agent.searches_case and self.cases) or agent.reads_decisions or agent.mcp for agent in agents):
+            await asyncio.to_thread(self.library.prepare)
+
+
+@asynccontextmanager
+async def open_stage(config: Config) -> AsyncIterator[Stage]:
+    """Checks all that is quick to check. `prepare_search` does the rest."""
+    agents = config.agents.values()
+    async with AsyncExitStack() as stack:
+        scratch = stack.enter_context(worker_folder(config.home / "work"))
+        library = Library(config)
+        stack.callback(library.close)
+        source: SnapshotSource | None = None if config.git_host else Corpus.configured(config)
+        if config.git_host:
+            source = host = GitHost(config.git_host, scratch, config.file.parent)
+            await in_thread(host.check)
+        folders = Unconfined(config.sandbox, scratch)
+        sandbox = await configured_sandbox(config, scratch) if any(a.runs_commands for a in agents) else folders
+        stage = Stage(config, library, Cases(source, library) if source else None, folders, sandbox)
+        if any(agent.mcp for agent in agents):
+            from rollbook.engine.mcp_socket import open_mcp_socket  # the MCP package takes a second to import
+
+            stage.mcp = await stack.enter_async_context(open_mcp_socket(library))
+        yield stage

@@ -1,0 +1,96 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from rollbook.engine.sandbox import bubblewrap as module
+from rollbook.engine.sandbox.base import Furnishing
+from rollbook.engine.sandbox.bubblewrap import Bubblewrap
+from rollbook.schemas.config import SandboxConfig
+from rollbook.schemas.errors import ConfigurationError
+from tests.support.project import PAGES
+from tests.support.scripted import call
+
+
+async def output_of(sandbox, command):
+    async with sandbox.open(Furnishing()) as room:
+        return (await room.run(command)).output
+
+
+@pytest.fixture
+def instead_of_bwrap(monkeypatch, tmp_path):
+    """Puts a script in its place, which may call the real one as $BWRAP."""
+    real, script = shutil.which("bwrap"), tmp_path / "bwrap"
+    monkeypatch.setattr(module.shutil, "which", lambda name: str(script))
+
+    def write(text):
+        script.write_text(f"#!/bin/sh\nBWRAP={real}\n{text}\n")
+        script.chmod(0o755)
+
+    return write
+
+
+async def test_a_project_among_the_systems_files_is_hidden(bubblewrap):
+    assert await output_of(await Bubblewrap.checked(SandboxConfig()), "ls /usr/share")
+    assert await output_of(await Bubblewrap.checked(SandboxConfig(), [Path("/usr/share")]), "ls /usr/share") == b""
+
+
+async def test_commands_never_run_as_root(bubblewrap):
+    assert int(await output_of(await Bubblewrap.checked(SandboxConfig()), "id -u")) == (os.geteuid() or 65534)
+
+
+async def test_a_tasks_image_is_no_concern_of_bubblewraps(project, shell, bubblewrap):
+    project.configure(agents={"reader": {"tools": ["bash"]}})
+    assert await shell("echo ran", image="no such/IMAGE") == ["ran\n"]
+    project.cli("submit", project.tasks([{"prompt": "?", "image": "no such/IMAGE"}]), "--run", "r", "--dry-run")
+
+
+async def test_without_bubblewrap_bash_is_refused_unless_asked_for_by_name(project, play, use, shell, monkeypatch):
+    monkeypatch.setattr(module.shutil, "which", lambda name: None)
+    assert await use(call("read", path="md/page_0001.md")) == [PAGES[0]]
+    project.configure(agents={"reader": {"tools": ["bash"]}})
+    with pytest.raises(ConfigurationError, match="apt-get install bubblewrap"):
+        await play("hello")
+    project.configure(sandbox={"kind": "unsandboxed", "command_timeout": 2})
+    assert await shell("cat md/page_0001.md", "sleep 99") == [PAGES[0], "Error: stopped after 2 seconds"]
+
+
+async def test_a_sandbox_that_cannot_start_fails_the_start_or_the_episode(project, play, bubblewrap, instead_of_bwrap):
+    project.configure(agents={"reader": {"tools": ["bash"]}})
+    instead_of_bwrap("echo 'bwrap: no namespaces' >&2; exit 1")
+    with pytest.raises(ConfigurationError, match=r"(?s)no namespaces.*unprivileged user namespaces"):
+        await play("hello")
+    instead_of_bwrap('[ "$1" = --help ] || mkdir "$0.once" || exit 1; exec $BWRAP "$@"')
+    callback, _ = await play(call("bash", command="ls"), answer="x")
+    assert (callback.outcome.end_reason, callback.outcome.reward) == ("sandbox_error", None)
+
+
+async def test_a_bubblewrap_that_cannot_size_its_disks_still_has_the_limit(bubblewrap, instead_of_bwrap):
+    instead_of_bwrap('[ "$1" = --help ] || exec $BWRAP "$@"')
+    sandbox = await Bubblewrap.checked(SandboxConfig(max_disk_bytes=2**20))
+    async with sandbox.open(Furnishing()) as room:
+        result = await room.run("head -c 9M /dev/zero > a && sleep 99")
+    assert result.stopped == "at the limit of 1 MiB of disk"
+
+
+@pytest.mark.slow
+def test_the_contract_holds_for_an_ordinary_user(bubblewrap):
+    """Under root, runs it again as a user who may read the checkout and has no other privilege."""
+    # The capability to read is not passed on to bubblewrap, which would refuse to start with it.
+    script = (
+        "import ctypes, sys, pytest; ctypes.CDLL(None).prctl(47, 4, 0, 0, 0)\n"
+        "sys.exit(pytest.main(['-q', '-p', 'no:cacheprovider', '-k', 'bubblewrap', sys.argv[1]]))"
+    )
+    become = ["setpriv", "--reuid=4321", "--regid=4321", "--clear-groups"]
+    become += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    command = [*(become if os.geteuid() == 0 else []), sys.executable, "-c", script]
+    ran = subprocess.run(
+        [*command, Path(__file__).with_name("test_contract.py")],
+        env={**os.environ, "USER": "ordinary", "LOGNAME": "ordinary"},
+        capture_output=True,
+        text=True,
+    )
+    assert ran.returncode == 0 and "skipped" not in ran.stdout, ran.stdout + ran.stderr
