@@ -16,7 +16,37 @@ def _add_scope(command: ArgumentParser) -> None:
     command.add_argument("timestep", type=int, metavar="TIMESTEP")
 
 
+def _add_import_options(command: ArgumentParser) -> None:
+    command.add_argument("source", type=Path, metavar="SOURCE", help="a folder of .txt or .md files, CSV or JSON lines")
+    command.add_argument("-o", "--output", type=Path, metavar="FOLDER", help="default: the configured one, or corpus")
+    command.add_argument("--prompt", action="append", default=[], metavar="TEXT", help="ask it at every timestep")
+    command.add_argument("--eval", action="extend", nargs="+", default=[], metavar="CASE", help="hold these cases out")
+    command.add_argument("--dates", choices=("dmy", "mdy", "ymd"), help="how to read a date such as 01/02/03")
+    command.add_argument("--order-by", choices=("date", "number"), help="where the source has both, or is unclear")
+    command.add_argument("--encoding", metavar="NAME", help="of files that are not Unicode, such as cp1252")
+    case = command.add_mutually_exclusive_group()
+    case.add_argument("--case", metavar="NAME", help="the source is one case, with this name")
+    case.add_argument("--case-column", metavar="NAME", help="a table's column for the case")
+    command.add_argument("--order-column", metavar="NAME", help="a table's column for the order or date")
+    command.add_argument("--text-column", metavar="NAME", help="a table's column for the text")
+
+
 def add_corpus_actions(add: AddAction) -> None:
+    command = add("validate", "corpus", "List every fault of a corpus")
+    _add_folder(command)
+    command.add_argument("--json", action="store_true", help="print one JSON document")
+
+    command = add("build", "corpus", "Write a corpus's task bank and lock")
+    _add_folder(command)
+    command.add_argument("-o", "--output", type=Path, metavar="DIR", help="default: the corpus's folder")
+
+    command = add("verify", "corpus", "List how a corpus and its task bank differ from the lock")
+    _add_folder(command)
+    command.add_argument("--lock", type=Path, metavar="FILE", help="default: corpus.lock.json in the corpus's folder")
+    command.add_argument("--json", action="store_true", help="print one JSON document")
+
+    _add_import_options(add("import", "corpus", "Make cases from dated or numbered text files, or from a table"))
+
     command = add("push", "corpus_push", "Publish each case to a git host, with a branch for each timestep")
     _add_folder(command)
     command.add_argument("--to", metavar="URL", help="such as http://127.0.0.1:3000/OWNER; default: `git_host`")

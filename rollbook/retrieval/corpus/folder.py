@@ -40,7 +40,10 @@ class Corpus:
         _, case = self._find_case(case_id)
         folder = _pages_folder(case, timestep)
         pages = tuple(Page(n, _read(f"{folder}/{page_name(n)}", timestep, case)) for n in range(1, timestep + 1))
-        files = [*self.root.glob(layout.AGENTS_FILE), *sorted(self.root.glob(layout.card_path("*")))]
+        cards = [
+            card for card in self.root.glob(layout.card_path("*")) if not layout.is_system_litter(card.parent.name)
+        ]
+        files = [*self.root.glob(layout.AGENTS_FILE), *sorted(cards)]
         instructions = {path.relative_to(self.root).as_posix(): _read(path, 0, self.root) for path in files}
         return Snapshot(case_id, timestep, pages, instructions)
 

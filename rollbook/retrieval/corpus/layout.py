@@ -1,6 +1,7 @@
 """The names in a corpus's folder, and careful ways to list and read it."""
 
-# ruff: noqa: PTH  Over 100,000 pages, making Path objects takes longer than reading the files.
+# Over 100,000 pages, making Path objects takes longer than reading the files.
+# ruff: noqa: PTH110, PTH112, PTH114, PTH115
 
 import os
 import re
@@ -19,7 +20,9 @@ AGENTS_FILE = "AGENTS.md"
 SKILL_FILE = "SKILL.md"
 BANK_FILE = "taskbank.parquet"
 LOCK_FILE = "corpus.lock.json"
+ROOT_NAMES = (*SPLITS, "skills", AGENTS_FILE, SETTINGS_FILE, BANK_FILE, LOCK_FILE)
 
+_MOST_LINKS_IN_A_CHAIN = 40  # the kernel follows no more
 _PAGE = re.compile(r"page_(?!0000)([0-9]{4}|[1-9][0-9]{4,8})\.md")
 _TIMESTEP = re.compile(r"timestep-([1-9][0-9]{0,8})")
 _BACKUP = re.compile(r".*~|#.*#|\.#.*|\..*\.sw[a-p]|~\$.*|\.~lock\..*|.*\.(bak|orig|rej|swp|tmp)", re.IGNORECASE)
@@ -91,7 +94,7 @@ def list_folder(folder: str | Path) -> list[Entry]:
                 if not is_system_litter(entry.name)
             )
     except OSError as error:
-        raise FaultyFile(folder, Problem(_why_unreadable(folder, error))) from None
+        raise _unreadable(folder, error) from None
 
 
 def read_plain_bytes(path: str | Path) -> bytes:
@@ -108,7 +111,7 @@ def read_plain_bytes(path: str | Path) -> bytes:
         finally:
             os.close(descriptor)
     except OSError as error:
-        raise FaultyFile(path, Problem(_why_unreadable(path, error))) from None
+        raise _unreadable(path, error) from None
 
 
 def read_plain_text(path: str | Path) -> str:
@@ -121,16 +124,29 @@ def read_plain_text(path: str | Path) -> str:
 
 
 def refuse_link_past(last_page: int, path: str | Path, folder: str | Path) -> None:
-    """Raises if `path` leads to a page under `folder` after `last_page`, whether or not that page exists."""
+    """Raises if `path` leads to a page after `last_page`, beside it or under `folder`, even one that does not exist."""
     if not os.path.islink(path):
         return
-    target = os.path.realpath(path)
-    number = page_number(os.path.basename(target))
-    if number is not None and number > last_page and target.startswith(os.path.join(os.path.realpath(folder), "")):
-        raise FaultyFile(path, Problem(f"is a link to a later page, page {number}, which agents would see too early"))
+    hop = _in_real_folder(Path(path))
+    homes = {hop.parent, Path(os.path.realpath(folder))}
+    for _ in range(_MOST_LINKS_IN_A_CHAIN):
+        hop = _in_real_folder(hop.parent / hop.readlink())
+        number = page_number(hop.name)
+        if number is not None and number > last_page and homes.intersection(hop.parents):
+            raise FaultyFile(path, Problem(f"is a link to a later page, {hop.name}, which agents would see too early"))
+        if not os.path.islink(hop):
+            return
 
 
-def _why_unreadable(path: str | Path, error: OSError) -> str:
-    if isinstance(error, FileNotFoundError) and os.path.islink(path):
-        return f"is a link to {os.readlink(path)}, which does not exist"
-    return f"cannot be read: {error.strerror}"
+def _in_real_folder(path: Path) -> Path:
+    return Path(os.path.realpath(path.parent)) / path.name
+
+
+def refuse_dangling_link(path: str | Path) -> None:
+    if os.path.islink(path) and not os.path.exists(path):
+        raise FaultyFile(path, Problem(f"is a link to {os.readlink(path)}, which does not exist")) from None
+
+
+def _unreadable(path: str | Path, error: OSError) -> FaultyFile:
+    refuse_dangling_link(path)
+    return FaultyFile(path, Problem(f"cannot be read: {error.strerror}"))

@@ -13,10 +13,10 @@ from rollbook.retrieval.corpus.case_files import TOKEN, TOKEN_RULE, Prompt, pars
 from rollbook.retrieval.corpus.contents import Case, Contents, Timestep, text_hash
 from rollbook.retrieval.corpus.layout import CASE_FILE, PROMPTS_FILE, SPLITS, Entry, FaultyFile, Problem
 from rollbook.retrieval.corpus.settings import CorpusSettings, read_settings
+from rollbook.retrieval.git.identity import Identity, configured_identity
 from rollbook.retrieval.snapshot import page_name
-from rollbook.schemas.errors import did_you_mean
+from rollbook.schemas.errors import InputError, did_you_mean
 
-_ROOT_NAMES = (*SPLITS, "skills", layout.AGENTS_FILE, layout.SETTINGS_FILE, layout.BANK_FILE, layout.LOCK_FILE)
 _LIKE_A_PAGE = re.compile(r"page[ _-]?0*([0-9]{1,9})(\.(md|txt|markdown))*", re.IGNORECASE)
 _LIKE_A_TIMESTEP = re.compile(r"time[ _-]?step[ _-]?0*([0-9]{1,9})", re.IGNORECASE)
 
@@ -40,6 +40,7 @@ class Survey:
         self.root = root
         self.contents = Contents()
         self.settings = CorpusSettings()
+        self.identity: Identity | None = None
         self.faults: list[Fault] = []
         self._skills: set[str] = set()
         self._folded_ids: dict[str, Case] = {}
@@ -78,7 +79,10 @@ class Survey:
         if layout.is_backup(entry.name):
             cause = "is an editor's backup or temporary file; delete it"
         elif entry.is_link and not entry.is_folder:
-            cause = f"{cause} (it is a link)"
+            with self._noting(path) as link:
+                layout.refuse_dangling_link(link)
+                self._fault(path, cause)
+            return
         self._fault(path, cause)
 
     def _strays(self, folder: str, entries: Iterable[Entry], allowed: Sequence[str]) -> None:
@@ -94,10 +98,9 @@ class Survey:
                 self._fault(entries.pop("cases").name, "has no split: move each case under train/cases or eval/cases")
             elif entry.name not in SPLITS and layout.is_folder(self.root / entry.name / "cases"):
                 self._fault(entries.pop(entry.name).name, "is a third split; the only splits are train and eval")
-        self._strays("", entries.values(), _ROOT_NAMES)
+        self._strays("", entries.values(), layout.ROOT_NAMES)
         if layout.SETTINGS_FILE in entries:
-            with self._noting(layout.SETTINGS_FILE):
-                self.settings = read_settings(self.root)
+            self._read_settings()
         if layout.AGENTS_FILE in entries:
             self._read_instruction(layout.AGENTS_FILE)
         for entry in self._list("skills").values() if "skills" in entries else ():
@@ -107,6 +110,14 @@ class Survey:
                 self._read_split(split)
         if not self.contents.cases:
             self._fault(".", "has no case under train/cases or eval/cases")
+
+    def _read_settings(self) -> None:
+        with self._noting(layout.SETTINGS_FILE):
+            self.settings = read_settings(self.root)
+        try:
+            self.identity = configured_identity(self.settings.git, Path(layout.SETTINGS_FILE))
+        except InputError as error:
+            self._fault(layout.SETTINGS_FILE, str(error).removeprefix(f"{layout.SETTINGS_FILE}: "))
 
     def _read_instruction(self, path: str) -> str | None:
         with self._noting(path) as file:

@@ -1,0 +1,117 @@
+"""Reads JSON lines, and CSV as spreadsheets save it, into rows. The format is told from the content."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from rollbook.retrieval.corpus.importing.columns import known_names
+from rollbook.retrieval.corpus.importing.source import Options, read_source_text, refuse
+from rollbook.schemas.errors import InputError
+from rollbook.schemas.rows import parse_json
+
+_DELIMITERS = ",;\t|"
+_MOST_ROWS_ABOVE_HEADER = 20
+_NOT_TABLES = {b"PK\x03\x04": "a workbook or a zip file", b"\xd0\xcf\x11\xe0": "a workbook", b"PAR1": "a Parquet file"}
+
+
+class Table(NamedTuple):
+    header: list[str]
+    rows: dict[int, Mapping[str, object]]  # by the line on which each starts
+    skipped_lines: list[int]
+
+
+def read_table_file(path: Path, options: Options) -> Table:
+    if path.is_file():
+        with path.open("rb") as file:
+            if kind := _NOT_TABLES.get(file.read(4)):
+                raise InputError(f"{path}: is {kind}; give a folder, CSV or JSON lines")
+    text = read_source_text(path, options.encoding)
+    if re.match(r"\s*\[\s*[{\]]", text):
+        raise InputError(f"{path}, line 1: this is a JSON list; give JSON lines, with one object on each line")
+    if re.match(r"\s*{", text):
+        return _json_lines(path, text)
+    limit = csv.field_size_limit(2**31 - 1)
+    try:
+        return _delimited(path, text, options)
+    finally:
+        csv.field_size_limit(limit)
+
+
+def _json_lines(path: Path, text: str) -> Table:
+    rows: dict[int, Mapping[str, object]] = {}
+    errors = []
+    for number, line in enumerate(io.StringIO(text), 1):
+        if line := line.removeprefix("\ufeff").strip():
+            try:
+                rows[number] = parse_json(line)
+                if not isinstance(rows[number], dict):
+                    raise InputError("should be a JSON object")
+            except InputError as error:
+                errors.append(f"{path}, line {number}: {error}")
+    refuse(errors)
+    return Table(list(dict.fromkeys(key for row in rows.values() for key in row)), rows, [])
+
+
+def _records(path: Path, lines: list[str], delimiter: str, quoted: bool = True) -> Iterator[tuple[int, list[str]]]:
+    """Those that are not blank, each with its first line."""
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    spaced = delimiter != "\t" and re.search(re.escape(delimiter) + r" +\S", "".join(lines[:1])) is not None
+    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=spaced)
+    line = 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error:
+        raise InputError(
+            f"{path}, line {line}: a quotation mark in this row is not closed, or not doubled inside a quoted cell"
+        ) from None
+
+
+def _find_header(path: Path, lines: list[str], options: Options) -> tuple[str, int]:
+    """The delimiter and the line under which most columns have names that are known."""
+    candidates = []
+    for delimiter in _DELIMITERS:
+        with suppress(InputError):
+            for line, cells in islice(_records(path, lines, delimiter), _MOST_ROWS_ABOVE_HEADER):
+                known = known_names(cells, options)
+                candidates.append((min(known, 2), len(cells) > 1, -line, known, len(cells), delimiter))
+    if not candidates:
+        list(_records(path, lines, ","))  # for its error
+        raise InputError(f"{path}: is empty")
+    _, _, line, _, _, delimiter = max(candidates)
+    return delimiter, -line
+
+
+def _delimited(path: Path, text: str, options: Options) -> Table:
+    lines = list(io.StringIO(text))
+    delimiter, header_line = _find_header(path, lines, options)
+    try:
+        records = list(_records(path, lines, delimiter))
+    except InputError:
+        # Many programs write TSV with no quoting at all, so a cell may begin with a quotation mark.
+        records = list(_records(path, lines, delimiter, quoted=False))
+        if delimiter != "\t" or len({len(cells) for line, cells in records if line >= header_line}) > 1:
+            raise
+    skipped = [line for line, cells in records if line < header_line and not cells[0].startswith("sep=")]
+    (_, names), *body = [record for record in records if record[0] >= header_line]
+    header = [name.strip() for name in names]
+    width = max(index for index, name in enumerate(header, 1) if name)
+    rows: dict[int, Mapping[str, object]] = {}
+    errors = []
+    for line, cells in body:
+        if [cell.removeprefix("\ufeff").strip() for cell in cells] == header:  # files joined with `cat`
+            skipped.append(line)
+        elif any(cell.strip() for cell in cells[width:]):
+            cause = f"has {len(cells)} cells under {width} columns; put a cell that holds {delimiter!r} in quotes"
+            errors.append(f"{path}, line {line}: {cause}")
+        else:
+            rows[line] = dict(zip(header, cells, strict=False))
+    refuse(errors)
+    return Table(header[:width], rows, skipped)
