@@ -67,6 +67,9 @@ def _call(server: Server, method: str, path: str, payload: object = None) -> tup
             status, answer = response.status, response.read(1 << 20)
     except (OSError, HTTPException, ValueError) as error:
         cause = one_line(server.redacted(str(getattr(error, "reason", error))).encode(errors="replace"))
+        if "CERTIFICATE_VERIFY_FAILED" in cause:
+            advice = "GIT_SSL_CAINFO can name your own certificate authority"
+            raise ConfigurationError(f"{server.root} is not trusted; {advice} ({cause})") from None
         raise ConfigurationError(f"the git host {server.root} does not answer ({cause})") from None
     if status == 401:
         raise server.unauthorized()
@@ -83,7 +86,10 @@ def _call(server: Server, method: str, path: str, payload: object = None) -> tup
 def _open(request: urllib.request.Request) -> Any:
     handlers: list[urllib.request.BaseHandler] = [_NoRedirects()]
     if authorities := os.environ.get("GIT_SSL_CAINFO"):  # so that one variable serves git and the API
-        handlers.append(urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=authorities)))
+        try:
+            handlers.append(urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=authorities)))
+        except OSError as error:
+            raise ConfigurationError(f"GIT_SSL_CAINFO: {authorities}: cannot be used: {error.strerror}") from None
     try:
         return urllib.request.build_opener(*handlers).open(request, timeout=SILENCE_S)
     except HTTPError as refusal:

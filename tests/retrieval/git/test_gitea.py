@@ -80,9 +80,11 @@ def test_an_unknown_owner_and_a_weak_token_are_explained(gitea, corpus, push, mo
     assert "needs the scopes" in push(corpus, "--to", f"{gitea.url}/{USER}", status=2).err
 
 
-def test_the_default_branch_moves_when_its_timestep_goes(gitea, corpus, push):
+def test_the_default_branch_moves_when_its_timestep_goes(gitea, corpus, push, monkeypatch):
     url = gitea.organisation()
+    monkeypatch.setenv("ROLLBOOK_GIT_TOKEN", gitea.token("write:repository", "write:organization"))
     push(corpus, "--to", url)
+    monkeypatch.setenv("ROLLBOOK_GIT_TOKEN", gitea.token("write:repository"))
     shutil.rmtree(corpus / "train/cases/ferry/timestep-1")
     assert push(corpus, "--to", url).out == "ferry: changed timestep-2, timestep-3; deleted timestep-1\n"
     assert remote(url, "ferry").branches().default == "timestep-2"

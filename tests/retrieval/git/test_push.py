@@ -89,7 +89,7 @@ def test_the_identity_comes_from_the_corpus(date, stored, corpus, push, tmp_path
 )
 def test_an_unusable_identity_is_refused(line, corpus, push, tmp_path):
     write_files(corpus, {"corpus.yaml": f"git:\n  {line}"})
-    assert f"corpus.yaml: git.{line.partition(':')[0]}: should be" in push(corpus, "--to", "host", status=2).err
+    assert f"corpus.yaml: git.{line.partition(':')[0]}: should be" in push(corpus, "--to", "host", status=1).err
     assert not (tmp_path / "host").exists()
 
 
