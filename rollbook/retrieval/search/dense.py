@@ -42,7 +42,6 @@ class Embeddings:
         return [found[position] for position in range(len(pages))]
 
     def close(self) -> None:
-        self.model.close()
         self._store.close()
 
     def _of_page(self, passages: Sequence[str]) -> PageVectors:

@@ -14,7 +14,6 @@ from rollbook.retrieval.search.terms import is_identifier, terms
 Scores = NDArray[np.float32]
 
 _K1 = 1.5
-_ONE_MENTION = 1 / (1 + _K1)  # BM25's factor for a term that occurs once in a passage of average length
 _COMPOUND_WEIGHT = 0.5
 _SHORTEST_PART = 4
 _MOST_COMPOUNDS = 256  # for one term
@@ -38,40 +37,45 @@ class Lexical:
         numbered = [[self._ids.setdefault(term, len(self._ids)) for term in passage] for passage in passages]
         self._bm25 = bm25s.BM25(k1=_K1, backend="numpy")
         self._bm25.index((numbered, self._ids), create_empty_token=False, show_progress=False)
+        self._counts = np.diff(self._bm25.scores["indptr"])
         self._words = "\n".join(["", *filter(_may_be_compound, self._ids), ""])
 
-    @property
-    def unique_word_score(self) -> float:
-        """What a passage of average length gets for a word that no other has."""
-        return _ONE_MENTION * self._idf(1)
-
-    def scores(self, query: Sequence[str]) -> Scores:
+    def scores(self, query: Sequence[str]) -> tuple[Scores, float]:
+        """Also what a passage of average length would get if it held the whole query."""
         telling = [term for term in query if term not in _FUNCTION_WORDS]
         scores = self._sum(telling)
         scores += _FUNCTION_WORD_WEIGHT * self._sum([term for term in query if term in _FUNCTION_WORDS])
+        worth = {term: self._worth(self._count(term)) for term in telling if term in self._ids}
         for term in islice(filter(_may_be_compound, dict.fromkeys(telling)), _MOST_TERMS_WITH_COMPOUNDS):
             if relatives := [*self._compounds_with(term), *self._parts_of(term)]:
                 # They count as one term, or a rare compound would outscore the very word that was asked for.
                 exact, related = self._sum([term]) > 0, self._sum(relatives) > 0
-                weight = _COMPOUND_WEIGHT * _ONE_MENTION * self._idf(int(np.count_nonzero(exact | related)))
+                weight = _COMPOUND_WEIGHT * self._worth(int(np.count_nonzero(exact | related)))
                 scores[related & ~exact] += weight
-        return scores
+                worth.setdefault(term, weight)
+        # A word that no passage has is a sign of a paraphrase. In other scripts it says little: a pair of characters
+        # may straddle two words, and no stemmer has matched the inflections.
+        return scores, sum(worth.get(term, self._worth(1) if term.isascii() else 0) for term in telling)
 
     def rare_identifiers(self, query: Sequence[str]) -> Scores:
         """How many of the query's rare identifiers each passage holds."""
         counts = np.zeros(self._size, np.float32)
         for term in filter(is_identifier, dict.fromkeys(query)):
-            holds = self._sum([term]) > 0
-            if np.count_nonzero(holds) <= max(5, self._size // 20):
-                counts += holds
+            if 0 < self._count(term) <= max(5, self._size // 20):
+                counts += self._sum([term]) > 0
         return counts
+
+    def _count(self, term: str) -> int:
+        """Of the passages that hold it."""
+        return int(self._counts[self._ids[term]]) if term in self._ids else 0
 
     def _sum(self, query: Sequence[str]) -> Scores:
         ids = [self._ids[term] for term in query if term in self._ids]
         return self._bm25.get_scores_from_ids(ids) if ids else np.zeros(self._size, np.float32)
 
-    def _idf(self, passages: int) -> float:
-        return math.log(1 + (self._size - passages + 0.5) / (passages + 0.5))
+    def _worth(self, count: int) -> float:
+        """BM25 for one mention, in a passage of average length, of a term that `count` passages hold."""
+        return math.log(1 + (self._size - count + 0.5) / (count + 0.5)) / (1 + _K1)
 
     def _compounds_with(self, term: str) -> list[str]:
         """Words that hold the term and three letters or more before or after it: Mietvertrag, for Vertrag."""

@@ -31,7 +31,8 @@ class EmbeddingModel:
             _import_libraries()
         try:
             self._model = _load(source, device)
-            self._prompt = next(filter(None, map(self._model.prompts.get, ("document", "passage", "corpus"))), None)
+            self._query_prompt = self._prompt("query")
+            self._document_prompt = self._prompt("document", "passage", "corpus")
             self._most_tokens = self._model.max_seq_length or float("inf")
             files = _hash_of_files(folder) if folder else _hub_revision(source)
             # The probe tells apart whatever else changes the numbers: a device, a processor, a library's version.
@@ -46,7 +47,7 @@ class EmbeddingModel:
 
     def fitting(self, text: str) -> Iterator[str]:
         """The text, in parts if the model would not read to its end."""
-        if len(text) < 8 or self._fits((self._prompt or "") + text):
+        if len(text) < 8 or self._fits(self._document_prompt + text):
             yield text
         else:
             for part in pieces(text, len(text) * 2 // 3):
@@ -56,15 +57,16 @@ class EmbeddingModel:
         """A vector's last digits depend on the other texts of the call, so a call must hold one page and no more."""
         order = sorted(range(len(texts)), key=lambda position: len(texts[position]))  # for less padding
         batches = [[texts[position] for position in order[at : at + _BATCH]] for at in range(0, len(order), _BATCH)]
-        vectors = np.concatenate([self._run(self._model.encode_document, batch, self._prompt) for batch in batches])
-        return vectors[np.argsort(order)]
+        vectors = [self._run(self._model.encode_document, batch, self._document_prompt) for batch in batches]
+        return np.concatenate(vectors)[np.argsort(order)]
 
     def query(self, text: str) -> Vectors:
-        vector: Vectors = self._run(self._model.encode_query, [text], None)[0]
+        vector: Vectors = self._run(self._model.encode_query, [text], self._query_prompt)[0]
         return vector
 
-    def close(self) -> None:
-        self._closed.set()
+    def _prompt(self, *names: str) -> str:
+        """The library would take its own empty "document" prompt before a model's "passage" or default one."""
+        return str(next(filter(None, map(self._model.prompts.get, (*names, self._model.default_prompt_name))), ""))
 
     def _fits(self, text: str) -> bool:
         if self._most_tokens == float("inf"):
@@ -72,7 +74,7 @@ class EmbeddingModel:
         with self._running:
             return bool(len(self._model.tokenizer(text, verbose=False)["input_ids"]) <= self._most_tokens)
 
-    def _run(self, encode: Any, texts: list[str], prompt: str | None) -> Vectors:
+    def _run(self, encode: Any, texts: list[str], prompt: str) -> Vectors:
         with self._running:
             if self._closed.is_set():
                 raise RollbookError("search is shutting down")
@@ -91,11 +93,11 @@ def _import_libraries() -> None:
 def _load(source: str, device: str) -> Any:
     from sentence_transformers import SentenceTransformer
 
-    if Path(source).is_dir():
-        return SentenceTransformer(source, device=device, trust_remote_code=False, local_files_only=True)
     try:
         return SentenceTransformer(source, device=device, trust_remote_code=False, local_files_only=True)
     except (OSError, ValueError, TypeError):  # it is not in the cache, or only in part
+        if Path(source).is_dir():
+            raise
         return SentenceTransformer(source, device=device, trust_remote_code=False)
 
 

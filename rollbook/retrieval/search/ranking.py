@@ -16,7 +16,6 @@ from rollbook.retrieval.search.terms import terms
 Mode = Literal["hybrid", "lexical", "dense"]
 
 QUERY_CHARACTERS = 4000
-_LEXICAL_SHARE = 0.5  # at a half or more, the only passage with the query's word beats any that is merely similar
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 
 
@@ -73,10 +72,10 @@ class Ranking:
         if self._lexical is None:
             assert self._dense is not None
             return self._dense.scores(query)
-        scores = self._lexical.scores(query_terms)
-        # The floor keeps a match on common words alone from passing for a perfect one.
-        ceiling = max(float(scores.max()), self._lexical.unique_word_score)
+        scores, whole_query = self._lexical.scores(query_terms)
+        # Against the whole query, not the best match, so that the model decides when few of its words are found.
+        ceiling = max(float(scores.max()), whole_query) or 1.0
         if self._dense is not None:
-            scores = _LEXICAL_SHARE / ceiling * scores + (1 - _LEXICAL_SHARE) * self._dense.scores(query).clip(0, 1)
+            scores = (scores / ceiling + self._dense.scores(query).clip(0, 1)) / 2
             ceiling = 1.0
         return scores + ceiling * self._lexical.rare_identifiers(query_terms)
