@@ -1,38 +1,32 @@
 import pytest
 
 from rollbook.engine.engine import open_engine
-from rollbook.schemas.events import Attempt, Release
-from tests.support.events import task
-from tests.support.scripted import script
+from tests.support.episodes import run_episode, tool_outputs
+from tests.support.scripted import call
 
 
 @pytest.fixture
 def play(project):
     """Runs one episode in which the model says these turns, and gives its callback and steps."""
 
-    async def play(*turns, seed=0, sample=0, **row):
-        steps = []
-
-        async def write(step):
-            steps.append(step)
-
-        release = Release(
-            run="run", task=task(**{"prompt": script(*turns), **row}), task_index=0, seed=seed, config_json="{}"
-        )
+    async def play(*turns, **row):
         async with open_engine(project.config) as engine:
-            callback = await engine.run(release, sample, Attempt(run="run", episode_id="e", attempt=1), write)
-        return callback, steps
+            return await run_episode(engine, *turns, **row)
 
     return play
 
 
 @pytest.fixture
-def use(play):
+def use(project):
     """Gives what each tool call returned, at timestep 2 of the ferry case."""
 
     async def use(*turns, **row):
-        callback, steps = await play(*turns, "done", **{"case_id": "ferry", "timestep": 2, **row})
-        assert callback.outcome.end_reason == "answered", callback.outcome.error
-        return [step.tool.output for step in steps if step.tool]
+        async with open_engine(project.config) as engine:
+            return await tool_outputs(engine, *turns, **row)
 
     return use
+
+
+@pytest.fixture
+def shell(use):
+    return lambda *commands, **row: use(*(call("bash", command=command) for command in commands), **row)

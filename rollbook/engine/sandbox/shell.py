@@ -27,6 +27,7 @@ _WATCH_SECONDS = 0.05
 _PATIENCE_SECONDS = 30
 _FLOOD_BYTES = 256 * 2**20
 _KILLED = 137
+_REAP = '[ "$shell" = bash ] || (:)'  # other shells collect orphans only while they wait for a child of their own
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class _ShellRoom:
         try:
             async with asyncio.timeout(self._config.command_timeout + _PATIENCE_SECONDS):
                 await self._shell.send(
-                    f"(echo {began}; trap - INT QUIT; ({self._setup}; cd {MOUNT_POINT} 2>&1 &&"
+                    f"{_REAP}; (echo {began}; trap - INT QUIT; ({self._setup}; cd {MOUNT_POINT} 2>&1 &&"
                     f' exec "$shell" -c {shlex.quote(command)} 2>&1); echo {ended}$?) </dev/null &'
                 )
                 await self._shell.read_to(began)

@@ -121,5 +121,6 @@ class Meter:
 
 
 def in_words(size: int) -> str:
-    unit, name = next((pair for pair in ((2**30, "GiB"), (2**20, "MiB")) if size >= pair[0]), (2**10, "KiB"))
+    units = ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"))
+    unit, name = next((pair for pair in units if size >= pair[0]), (1, "bytes"))
     return f"{size / unit:.4g} {name}"

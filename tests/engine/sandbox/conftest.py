@@ -1,7 +1,6 @@
 import pytest
 
 from tests.support import containers
-from tests.support.scripted import call
 
 
 @pytest.fixture(scope="session")
@@ -26,8 +25,3 @@ def confine(request, project):
     project.configure(agents={"reader": {"tools": ["bash", "read", "write"]}}, sampling={"max_tokens": 4000})
     confine()
     return confine
-
-
-@pytest.fixture
-def shell(use):
-    return lambda *commands, **row: use(*(call("bash", command=command) for command in commands), **row)

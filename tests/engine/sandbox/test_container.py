@@ -14,8 +14,9 @@ def contained(project, container):
 
 async def test_a_tasks_own_image_is_used_even_if_it_has_no_bash(shell):
     with containers.image("sh cat ls sleep", {"tool": b"from the image", "workspace/stale": b""}) as image:
-        outputs = await shell("cat /tool", "ls", "sleep 99 & exit 3", "cat /proc/[0-9]*/comm", image=image)
-    assert outputs[:3] == ["from the image", "md\nout\n", "[exit status 3]"] and "sleep" not in outputs[3]
+        outputs = await shell("cat /tool", "ls", "while :; do sleep 99 & done", "cat /proc/[0-9]*/comm", image=image)
+    assert outputs[:2] == ["from the image", "md\nout\n"] and "sleep" not in outputs[3]
+    assert "fork" in outputs[2] or "processes" in outputs[2]
     assert "No such file" in (await shell("cat /tool"))[0]
 
 
