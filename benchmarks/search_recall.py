@@ -28,6 +28,10 @@ class Question:
     pages: set[int]  # all that answer it
 
 
+def labelled_cases():
+    return yaml.safe_load(Path(__file__).with_name("search_questions.yaml").read_text(encoding="utf-8"))
+
+
 def questions_on(snapshot, labels):
     facts = {
         found[1]: (page.number, found[2])
@@ -81,8 +85,9 @@ def main():
     arguments = parser.parse_args()
     if not arguments.corpus.is_dir():
         parser.error(f"the reference corpus is not at {arguments.corpus}")
-    cases = yaml.safe_load(Path(__file__).with_name("search_questions.yaml").read_text(encoding="utf-8"))
-    cases = {case_id: labels for case_id, labels in cases.items() if not (arguments.quick and labels["held_out"])}
+    cases = {
+        case_id: labels for case_id, labels in labelled_cases().items() if not (arguments.quick and labels["held_out"])
+    }
     with tempfile.TemporaryDirectory() as home:
         library = Library(Config(home=home, search=SearchConfig(mode="hybrid", model=arguments.model)))
         report(measure(library, Corpus(arguments.corpus), cases))

@@ -1,7 +1,6 @@
 """BM25 over a fixed list of passages, whose statistics come from those passages alone."""
 
 import math
-import re
 from collections.abc import Sequence
 from itertools import islice
 
@@ -9,14 +8,13 @@ import bm25s
 import numpy as np
 from numpy.typing import NDArray
 
+from rollbook.retrieval.search.compounds import Compounds, may_be_compound
 from rollbook.retrieval.search.terms import is_identifier, terms
 
 Scores = NDArray[np.float32]
 
 _K1 = 1.5
 _COMPOUND_WEIGHT = 0.5
-_SHORTEST_PART = 4
-_MOST_COMPOUNDS = 256  # for one term
 _MOST_TERMS_WITH_COMPOUNDS = 32
 # In a case of few pages, statistics cannot tell that these say little. None is a noun in the other language.
 _FUNCTION_WORD_WEIGHT = 0.1
@@ -38,7 +36,7 @@ class Lexical:
         self._bm25 = bm25s.BM25(k1=_K1, backend="numpy")
         self._bm25.index((numbered, self._ids), create_empty_token=False, show_progress=False)
         self._counts = np.diff(self._bm25.scores["indptr"])
-        self._words = "\n".join(["", *filter(_may_be_compound, self._ids), ""])
+        self._compounds = Compounds(self._ids)
 
     def scores(self, query: Sequence[str]) -> tuple[Scores, float]:
         """Also what a passage of average length would get if it held the whole query."""
@@ -46,8 +44,8 @@ class Lexical:
         scores = self._sum(telling)
         scores += _FUNCTION_WORD_WEIGHT * self._sum([term for term in query if term in _FUNCTION_WORDS])
         worth = {term: self._worth(self._count(term)) for term in telling if term in self._ids}
-        for term in islice(filter(_may_be_compound, dict.fromkeys(telling)), _MOST_TERMS_WITH_COMPOUNDS):
-            if relatives := [*self._compounds_with(term), *self._parts_of(term)]:
+        for term in islice(filter(may_be_compound, dict.fromkeys(telling)), _MOST_TERMS_WITH_COMPOUNDS):
+            if relatives := self._compounds.relatives(term):
                 # They count as one term, or a rare compound would outscore the very word that was asked for.
                 exact, related = self._sum([term]) > 0, self._sum(relatives) > 0
                 weight = _COMPOUND_WEIGHT * self._worth(int(np.count_nonzero(exact | related)))
@@ -76,25 +74,3 @@ class Lexical:
     def _worth(self, count: int) -> float:
         """BM25 for one mention, in a passage of average length, of a term that `count` passages hold."""
         return math.log(1 + (self._size - count + 0.5) / (count + 0.5)) / (1 + _K1)
-
-    def _compounds_with(self, term: str) -> list[str]:
-        """Words that hold the term and three letters or more before or after it: Mietvertrag, for Vertrag."""
-        found = []
-        for match in islice(re.finditer(term, self._words), _MOST_COMPOUNDS):
-            start, end = self._words.rfind("\n", 0, match.start()) + 1, self._words.find("\n", match.end())
-            margins = (match.start() - start, end - match.end())
-            if max(margins) >= 3 and margins[0] not in (1, 2):
-                found.append(self._words[start:end])
-        return found
-
-    def _parts_of(self, term: str) -> list[str]:
-        """Words that begin or end a term which no passage has: Vertrag, for Mietvertrag."""
-        if term in self._ids:
-            return []
-        cuts = range(_SHORTEST_PART, len(term) - _SHORTEST_PART + 1)
-        return [part for cut in cuts for part in (term[:cut], term[cut:]) if part in self._ids]
-
-
-def _may_be_compound(term: str) -> bool:
-    """Or part of one."""
-    return _SHORTEST_PART <= len(term) <= 64 and term.isalpha()

@@ -23,7 +23,9 @@ _INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}--\u200b]", regex.
 _OPTIONAL_MARKS = regex.compile(r"(?<=[\p{Latin}\p{Greek}\p{Arabic}\p{Hebrew}])\p{Mn}+")
 
 _LONGEST_WORD = 64
-_STEMMERS = (Stemmer.Stemmer("english", 0), Stemmer.Stemmer("german", 0))
+_ANY_START = "katakat"
+# Twice, since each may bare an ending that the other cuts: Preis loses its "s" to English, so Preise must too.
+_STEMMERS = (Stemmer.Stemmer("english", 0), Stemmer.Stemmer("german", 0)) * 2
 _STEMMING = threading.Lock()  # a stemmer has state
 
 
@@ -38,6 +40,11 @@ def terms(text: str) -> list[str]:
 def is_identifier(term: str) -> bool:
     """Such as SN-0100031, 2024-03-01 or 0100031, but not a year or a small number."""
     return len(term) >= 5 and _DIGIT.search(term) is not None
+
+
+def as_ending(term: str) -> str:
+    """A stemmer cuts more from a long word: Wohnung stays whole, but Mietwohnung becomes mietwohn."""
+    return _normal_form(_ANY_START + term).removeprefix(_ANY_START)
 
 
 def _folded(text: str) -> str:
@@ -65,6 +72,8 @@ def _normal_form(word: str) -> str:
     if _DIGIT.search(word):
         return "-".join(_DIGITS_OR_LETTERS.findall(word))  # SN0100031 is SN-0100031
     if word.isascii() and len(word) <= _LONGEST_WORD:
+        if word.endswith("nisse"):  # the German stemmer's rule for it needs the "e" that the English one takes
+            word = word[:-2]
         with _STEMMING:
             for stemmer in _STEMMERS:
                 word = stemmer.stemWord(word)
