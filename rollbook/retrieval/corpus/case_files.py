@@ -38,10 +38,10 @@ class CaseFile:
 def parse_case_file(text: str) -> CaseFile:
     """Raises FaultyFile, without a path, if it is not YAML."""
     document = Document(text, "")
-    document.parse(_CaseKeys, document.value)
+    keys = document.parse(_CaseKeys, document.value)
     listed = document.value.get("timesteps") if isinstance(document.value, dict) else None
-    counts: Counter[int] = Counter()
-    for item in listed if isinstance(listed, list) else ():
+    counts = Counter(keys.timesteps if keys else ())
+    for item in listed if keys is None and isinstance(listed, list) else ():
         with suppress(ValidationError):
             counts[_TIMESTEP.validate_python(item)] += 1
     for timestep in (timestep for timestep, count in counts.items() if count > 1):

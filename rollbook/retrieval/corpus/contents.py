@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from rollbook.retrieval.corpus.case_files import Prompt
@@ -14,6 +14,9 @@ from rollbook.retrieval.snapshot import page_name
 
 def text_hash(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+prompt_hash = lru_cache(maxsize=1024)(text_hash)  # one prompt is asked at many timesteps
 
 
 @dataclass
@@ -81,7 +84,7 @@ def _timestep_record(number: int, timestep: Timestep) -> dict[str, Any]:
     record = {
         "pages": number,
         "prompt_ids": sorted(timestep.prompts),
-        "prompt_sha256": {key: text_hash(prompt.text) for key, prompt in timestep.prompts.items() if prompt.text},
+        "prompt_sha256": {key: prompt_hash(prompt.text) for key, prompt in timestep.prompts.items() if prompt.text},
     }
     if timestep.odd_pages:  # episodes can still see them, so they count
         record["odd_pages"] = {str(page): digest for page, digest in timestep.odd_pages.items()}

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from rollbook.retrieval.corpus import gsj_commit
 from rollbook.retrieval.corpus.bank import bank_rows, decode_bank
-from rollbook.retrieval.corpus.contents import Case, text_hash
+from rollbook.retrieval.corpus.contents import Case, prompt_hash
 from rollbook.retrieval.corpus.layout import AGENTS_FILE, BANK_FILE, SETTINGS_FILE, card_path, read_plain_bytes
 from rollbook.retrieval.corpus.lock import SETTING_NAMES, LockedCase, read_lock, settings_record
 from rollbook.retrieval.corpus.survey import Survey
@@ -84,7 +84,7 @@ class Comparison:
             before = locked.timesteps[number]
             then = {key: before.prompt_sha256.get(key) for key in before.prompt_ids}
             now = {
-                key: text_hash(prompt.text) if prompt.text and not self._lock.is_gsjs else None
+                key: prompt_hash(prompt.text) if prompt.text and not self._lock.is_gsjs else None
                 for key, prompt in case.timesteps[number].prompts.items()
             }
             for key, change in _changes(then, now):

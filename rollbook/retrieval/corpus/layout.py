@@ -102,12 +102,14 @@ def read_plain_bytes(path: str | Path) -> bytes:
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
         try:
-            mode = os.fstat(descriptor).st_mode
-            if not stat.S_ISREG(mode):
-                kind = "a folder" if stat.S_ISDIR(mode) else "a pipe or a device"
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
                 raise FaultyFile(path, Problem(f"cannot be read: it is {kind}, not a file"))
-            with open(descriptor, "rb", buffering=0, closefd=False) as file:
-                return file.readall()
+            data = b""
+            while part := os.read(descriptor, max(status.st_size, 4096)):
+                data += part
+            return data
         finally:
             os.close(descriptor)
     except OSError as error:

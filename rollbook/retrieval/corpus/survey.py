@@ -68,12 +68,14 @@ class Survey:
         return {}
 
     def _read(self, path: str) -> str | None:
-        with self._noting(path) as file:
-            text = layout.read_plain_text(file)
-            if "\0" in text:
-                self._fault(path, "is not text: it holds NUL bytes. If it is UTF-16, save it as UTF-8")
-            return text
-        return None
+        try:
+            text = layout.read_plain_text(f"{self.root}/{path}")
+        except FaultyFile as error:
+            self._note(path, error.problems)
+            return None
+        if "\0" in text:
+            self._fault(path, "is not text: it holds NUL bytes. If it is UTF-16, save it as UTF-8")
+        return text
 
     def _stray(self, path: str, entry: Entry, cause: str) -> None:
         if layout.is_backup(entry.name):

@@ -17,7 +17,7 @@ Location = Sequence[str | int]
 
 _MAX_VALUES = 10_000_000  # counting an alias as what it stands for
 _KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
-# libyaml's parser for speed, under the Python composer, which deep nesting cannot crash.
+_SAFE_DEPTH = 500
 _BASES = (Composer, yaml.CSafeLoader) if yaml.__with_libyaml__ else (yaml.SafeLoader,)
 
 
@@ -30,6 +30,16 @@ class _Loader(*_BASES):  # type: ignore[misc]
     def __init__(self, text: str) -> None:
         _BASES[-1].__init__(self, text)
         self.anchors: dict[str, yaml.Node] = {}
+
+    def compose(self, text: str) -> yaml.Node | None:
+        """libyaml's own composer is several times quicker, but deep nesting would overflow its stack."""
+        deepest = text.count("[") + text.count("{") + max(map(len, text.split("\n")))
+        composer: Any = _BASES[-1] if deepest < _SAFE_DEPTH else Composer
+        return composer.get_single_node(self)  # type: ignore[no-any-return]
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        is_text = type(node) is yaml.ScalarNode and node.tag == self.DEFAULT_SCALAR_TAG  # as nearly all are
+        return node.value if is_text else super().construct_object(node, deep)
 
     def construct_mapping(self, node: yaml.Node, deep: bool = False) -> Any:
         keys: dict[Hashable, yaml.Node] = {}
@@ -55,7 +65,7 @@ class Document:
         self.problems: list[Problem] = []
         try:
             loader = _Loader(text)
-            self._root = loader.get_single_node()
+            self._root = loader.compose(text)
             if self._root and "*" in text and _count_values(self._root, {}) > _MAX_VALUES:
                 raise ValueError(f"its aliases stand for more than {_MAX_VALUES:,} values")
             value = loader.construct_document(self._root) if self._root else None

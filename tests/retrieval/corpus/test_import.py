@@ -175,7 +175,9 @@ def test_a_tsv_without_quoting_a_time_column_and_a_split_column(cli, tmp_path):
         ("case,order,text\n,1,x\na,2", [], "line 3: text: is missing"),
         ("case,order,text\na,1,ä".encode("cp1252"), [], "--encoding cp1252"),
         ("case,order,text\na,1,ä".encode("cp1252"), ["--encoding", "nope"], "not a known text encoding"),
-        ("case,order,text\na/b,1,x\na:b,1,x", [], "would have one folder"),
+        ("case,order,text\na/b,1,x\na:b,1,x", [], "are too alike"),
+        ("case,order,text\nab,1,x\n\uff41\uff42,2,x", [], "are too alike"),
+        ("case,order,text\na,1,x\nTotal,1,", [], "line 3: no row of the case 'Total' has any text"),
         ("case,order,text\na,1,x\nb,2,x", ["--case", "a"], "names several cases"),
         ("case,order,text\nferry,1,x", ["--eval", "fery"], "did you mean 'ferry'"),
         ("case,order,text\nferry,1,x", ["--prompt", " "], "--prompt"),
@@ -250,6 +252,13 @@ def test_a_case_name_stays_text(cli, tmp_path):
     assert sorted(text for [[text]] in cases.values()) == sorted(map(ascii, names))
     assert {"Müller v. Ng", "null", "_._.._out"} <= set(cases)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["corpus", "t"]
+
+
+def test_accents_are_one_spelling_however_they_are_encoded(cli, tmp_path):
+    write(tmp_path, {"t": "case,order,text\nRene\u0301,2,b\nRen\xe9,1,a", "source/Zoe\u0308/1.txt": "c"})
+    cli("import", "t")
+    cli("import", "source", "--eval", "Zo\xeb")
+    assert imported(tmp_path / "corpus") == {"Ren\xe9": [["a"], ["b"]], "Zo\xeb": [["c"]]}
 
 
 def test_nothing_is_overwritten_and_a_failure_leaves_nothing(cli, tmp_path, monkeypatch):

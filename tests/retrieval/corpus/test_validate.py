@@ -51,6 +51,7 @@ IN_TIMESTEP_FOLDERS = [
     ("corpus.yaml", "- a list", "should be keys with values"),
     ("corpus.yaml", "[" * 900 + "]" * 900, "not usable YAML"),
     ("corpus.yaml", "git: {date: soon}", "git.date: should be a time"),
+    ("corpus.yaml", "- " * 100_000, "not usable YAML"),
     ("corpus.yaml", ALIASES, "aliases stand for"),
     ("corpus.yaml", "name: !!python/name:os.system", "not usable YAML"),
     ("corpus.yaml", "name: !!bool perhaps", "not usable YAML"),

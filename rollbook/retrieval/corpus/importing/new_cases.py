@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import unicodedata
 import uuid
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
@@ -35,7 +36,7 @@ class NewCase:
 
 def case_id_of(name: str) -> str:
     """The name itself, wherever a folder can have it."""
-    safe = _UNSAFE.sub("_", name)
+    safe = _UNSAFE.sub("_", unicodedata.normalize("NFC", name))  # as a keyboard types it, not as macOS stores it
     if len(safe.encode()) > _MAX_ID_BYTES:
         safe = f"{safe.encode()[: _MAX_ID_BYTES - 9].decode(errors='ignore')}-{text_hash(name)[:8]}"
     return f"_{safe}" if not safe or layout.is_system_litter(safe) else safe
@@ -56,10 +57,8 @@ def plan_cases(source: Source, eval_names: Collection[str]) -> list[NewCase]:
         case_id = case_id_of(name)
         split = "eval" if name in eval_names or case_id in eval_names else source.splits.get(name, "train")
         case = NewCase(name, case_id, split, [page for step in steps for page in step], [*accumulate(map(len, steps))])
-        if (other := cases.setdefault(folded(case_id), case)) is not case:
-            errors.append(
-                f"the cases {other.name!r} and {name!r} would have one folder; spell them alike or rename one"
-            )
+        if (other := cases.setdefault(folded(unicodedata.normalize("NFKC", case_id)), case)) is not case:
+            errors.append(f"the cases {other.name!r} and {name!r} are too alike; spell them the same, or rename one")
     refuse(errors)
     return list(cases.values())
 

@@ -1,6 +1,7 @@
 """Makes pages of a table's rows."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import Path
@@ -30,7 +31,7 @@ def read_table(path: Path, options: Options) -> Source:
     for line, row in table.rows.items():
         place = f"{path.name}, line {line}"
         try:
-            case = _cell(row, columns.case) if columns.case else options.case or ""
+            case = unicodedata.normalize("NFC", _cell(row, columns.case) if columns.case else options.case or "")
             pages[place] = SourcePage(place, _text(row, columns.text))
             source.cases.setdefault(case, []).append(pages[place])
             if columns.number:
@@ -41,6 +42,8 @@ def read_table(path: Path, options: Options) -> Source:
         except InputError as error:
             errors.append(f"{place}: {error}")
     refuse(errors)
+    blank = {case: found for case, found in source.cases.items() if not any(page.text.strip() for page in found)}
+    refuse([f"{found[0].origin}: no row of the case {case!r} has any text" for case, found in blank.items()])
     if not pages:
         raise InputError(f"{path}: has no rows")
     if options.case is not None and columns.case:
