@@ -3,6 +3,7 @@
 import json
 import os
 import ssl
+import time
 import urllib.request
 from contextlib import suppress
 from http.client import HTTPException
@@ -47,7 +48,11 @@ def create_hosted_repository(server: Server, name: str, default_branch: str) -> 
 
 
 def set_default_branch(server: Server, name: str, branch: str) -> None:
-    status, answer = _call(server, "PATCH", f"/repos/{server.owner}/{name}", {"default_branch": branch})
+    # Gitea takes in a first push seconds after it ends, and then overwrites the default. Until then it says "empty".
+    path, deadline = f"/repos/{server.owner}/{name}", time.monotonic() + SILENCE_S
+    while _call(server, "GET", path)[1].get("empty") and time.monotonic() < deadline:
+        time.sleep(0.1)
+    status, answer = _call(server, "PATCH", path, {"default_branch": branch})
     if status != 200:
         reason = _reason(server, status, answer)
         raise ConfigurationError(f"{server}/{name}: {branch} cannot be made the default branch: {reason}")

@@ -72,7 +72,7 @@ def _publish_case(repository: Path, remote: Remote, names: list[str]) -> Publish
         found, created = remote.branches(), False
     except NoRepository:
         _create(remote, first)
-        found, created = Branches({}, None), True
+        found, created = Branches({}, first), True
     theirs = found.commits
     published = Published(
         remote.case_id,
@@ -103,6 +103,7 @@ def _create(remote: Remote, default_branch: str) -> None:
     except OSError as error:
         raise ConfigurationError(f"{remote.url}: cannot be created: {error.strerror}") from None
     create_repository(Path(remote.url))
+    _make_default(remote, default_branch)
 
 
 def _make_default(remote: Remote, branch: str) -> None:

@@ -14,6 +14,7 @@ import pytest
 from rollbook.infra.local_kafka import free_port
 from rollbook.retrieval.git import transport
 from rollbook.retrieval.git.address import parse_address
+from rollbook.retrieval.git.api import set_default_branch
 from rollbook.schemas.errors import ConfigurationError
 from tests.retrieval.git.repositories import write_files
 
@@ -37,7 +38,7 @@ def serve(monkeypatch):
                     self.end_headers()
                     self.wfile.write(reply[2])
 
-            do_POST = do_GET
+            do_POST = do_PATCH = do_GET
 
             def log_message(self, *_):
                 pass
@@ -135,6 +136,19 @@ def test_the_token_is_on_no_command_line_and_in_no_file(serve, corpus, push, hos
     assert set(requests) == {f"Basic {ENCODED}"}
     assert any(f"{url}/us/ferry.git".encode() in content for content in written)
     assert not any(secret.encode() in content for content in written for secret in (TOKEN, ENCODED))
+
+
+def test_the_default_branch_is_set_only_once_the_host_has_taken_in_the_first_push(serve):
+    methods = []
+
+    def answer(request):
+        request.rfile.read(int(request.headers.get("Content-Length", 0)))
+        methods.append(request.command)
+        return 200, {}, b'{"empty": true}' if len(methods) < 3 else b'{"empty": false}'
+
+    url, _ = serve(answer)
+    set_default_branch(parse_address(f"{url}/us", Path()), "ferry", "timestep-2")
+    assert methods == ["GET", "GET", "GET", "PATCH"]
 
 
 def test_a_server_without_the_api_is_explained(serve, corpus, push):
