@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: install bubblewrap demo test quick lint format schemas
+.PHONY: install bubblewrap gitea demo test quick lint benchmarks format schemas
 
 install: .venv/installed
 
@@ -11,10 +11,13 @@ install: .venv/installed
 bubblewrap:
 	@sh scripts/install-bubblewrap
 
+gitea: install
+	@sh scripts/install-gitea
+
 demo: install bubblewrap
 	$(BIN)/rollbook demo
 
-test: install bubblewrap
+test: install bubblewrap gitea
 	$(BIN)/pytest
 
 quick: install
@@ -25,6 +28,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+benchmarks: install bubblewrap
+	for name in search_recall search_scale sandbox; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 format: install
 	$(BIN)/ruff check --fix-only .

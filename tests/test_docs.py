@@ -3,7 +3,16 @@
 import re
 from pathlib import Path
 
-from rollbook.schemas.config import AgentConfig, Config, GateConfig, KafkaConfig, ModelConfig, Sampling, SandboxConfig
+from rollbook.schemas.config import (
+    AgentConfig,
+    Config,
+    GateConfig,
+    KafkaConfig,
+    ModelConfig,
+    Sampling,
+    SandboxConfig,
+    SearchConfig,
+)
 
 ROOT = Path(__file__).parents[1]
 
@@ -20,7 +29,7 @@ def test_every_invariants_test_exists():
 
 def test_every_setting_is_documented():
     sections = {"kafka": KafkaConfig, "model": ModelConfig, "sampling": Sampling, "agents.NAME": AgentConfig}
-    sections |= {"sandbox": SandboxConfig, "gates": GateConfig}
+    sections |= {"sandbox": SandboxConfig, "gates": GateConfig, "search": SearchConfig}
     keys = {f"{name}.{key}" for name, section in sections.items() for key in section.model_fields}
     keys |= Config.model_fields.keys() - {name.partition(".")[0] for name in sections}
     assert {key for key in keys if f"`{key}`" not in page("configuration")} == set()

@@ -89,7 +89,7 @@ class Bubblewrap:
 
             # Not the address space, which Node and the JVM reserve by the gigabyte, nor as little as the limit itself:
             # threads' stacks count here even if they are never touched.
-            setup = [f"ulimit -d {(limits.memory_bytes + 8 * 2**20 * limits.processes) // 1024}"]
+            setup = ["ulimit -n 4096", f"ulimit -d {(limits.memory_bytes + 8 * 2**20 * limits.processes) // 1024}"]
             setup += [f"ulimit -u {limits.processes}"] if _counts_processes_by_namespace() else []
             # bubblewrap's own environment can be read from inside.
             launch = Launch(argv, find_shell, 60, ENVIRONMENT, [info.fileno()], self._user, setup)
@@ -113,9 +113,8 @@ def _system_files(private: Iterable[Path]) -> list[str]:
         path = Path(name)
         argv += ["--symlink", str(path.readlink()), name] if path.is_symlink() else ["--ro-bind-try", name, name]
     hidden: list[Path] = []
-    for path in sorted({path.resolve() for path in private if path.exists()}):
+    for path in sorted({path.resolve() for path in private if path.is_dir()}):
         if any(map(path.is_relative_to, _SYSTEM)) and not any(map(path.is_relative_to, hidden)):
             hidden.append(path)
-            place = str(path)
-            argv += ["--tmpfs", place, "--remount-ro", place] if path.is_dir() else ["--ro-bind", "/dev/null", place]
+            argv += ["--tmpfs", str(path), "--remount-ro", str(path)]
     return argv

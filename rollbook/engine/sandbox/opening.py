@@ -1,5 +1,7 @@
 """Chooses the configured sandbox, and proves that it works."""
 
+import resource
+from contextlib import suppress
 from pathlib import Path
 
 from rollbook.engine.sandbox.base import Sandbox
@@ -11,9 +13,19 @@ from rollbook.schemas.config import Config
 
 async def configured_sandbox(config: Config, scratch: Path) -> Sandbox:
     """Raises ConfigurationError, with what to do."""
+    _allow_many_descriptors()
     if config.sandbox.kind == "unsandboxed":
         return Unconfined(config.sandbox, scratch)
     if config.sandbox.kind == "bubblewrap":
         private = [config.file.parent, config.home, config.corpus, Path.cwd(), Path.home()]
+        if config.git_host:  # it may be a folder
+            private.append(config.file.parent / config.git_host.removeprefix("file://"))
         return await Bubblewrap.checked(config.sandbox, filter(None, private))
     return await Containers.checked(config.sandbox)
+
+
+def _allow_many_descriptors() -> None:
+    """Each open room holds about eight, and the usual soft limit is 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

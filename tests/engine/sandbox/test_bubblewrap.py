@@ -94,3 +94,17 @@ def test_the_contract_holds_for_an_ordinary_user(bubblewrap):
         text=True,
     )
     assert ran.returncode == 0 and "skipped" not in ran.stdout, ran.stdout + ran.stderr
+
+
+def test_root_that_cannot_reach_another_users_files_warns_and_stays_confined(bubblewrap):
+    """As in Docker, which keeps SYS_PTRACE from root. An ordinary user has nothing to be warned of."""
+    script = (
+        "import asyncio; from tests.engine.sandbox.test_bubblewrap import *\n"
+        "sandbox = asyncio.run(Bubblewrap.checked(SandboxConfig()))\n"
+        "print(asyncio.run(output_of(sandbox, 'grep CapEff /proc/self/status; ls /root')).decode())"
+    )
+    is_root = os.geteuid() == 0
+    command = [*(["setpriv", "--bounding-set=-sys_ptrace"] if is_root else []), sys.executable, "-c", script]
+    ran = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True)
+    assert "CapEff:\t0000000000000000" in ran.stdout and "No such file" in ran.stdout, ran.stderr
+    assert ("run as root without capabilities" in ran.stderr) == is_root

@@ -69,7 +69,8 @@ async def test_no_ordinary_way_out_gets_anything(project, use, monkeypatch, tmp_
     monkeypatch.setenv("A_SECRET", marker)
     monkeypatch.setenv("http_proxy", f"http://{marker}@127.0.0.1:1")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setenv("HOME", str(tmp_path / "someone"))
+    if not project.config.sandbox.is_container:  # rootless podman keeps its images there
+        monkeypatch.setenv("HOME", str(tmp_path / "someone"))
     places = [tmp_path / "someone", project.folder, project.folder / "corpus", project.config.home / "log", tmp_path]
     for place in places:
         place.mkdir(parents=True, exist_ok=True)
