@@ -48,13 +48,13 @@ def load_config(file: str | os.PathLike[str] = DEFAULT_FILE) -> Config:
         root = yaml.compose(text, _Loader)
         keys = {key for section in Section.__subclasses__() for key in section.model_fields}
         lines = [
-            f"{path}, line {_line_of(root, problem['loc'])}: {explain(problem, keys - set(problem['loc'][-1:]))}"
+            f"{path}, line {line_of(root, problem['loc'])}: {explain(problem, keys - set(problem['loc'][-1:]))}"
             for problem in error.errors()
         ]
         raise ConfigurationError("\n".join(lines)) from None
 
 
-def _line_of(node: yaml.Node | None, location: Sequence[str | int]) -> int:
+def line_of(node: yaml.Node | None, location: Sequence[str | int]) -> int:
     """The line of the deepest part of `location` that the document has."""
     line = node.start_mark.line if node else 0
     for part in location:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from yaml.composer import Composer
 
 from rollbook.retrieval.corpus.layout import FaultyFile, Problem
-from rollbook.schemas.config_file import _line_of
+from rollbook.schemas.config_file import line_of
 from rollbook.schemas.text import explain
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -80,7 +80,7 @@ class Document:
         self.value: Any = {} if value is None else value
 
     def object_to(self, location: Location, cause: str) -> None:
-        self.problems.append(Problem(cause, _line_of(self._root, location)))
+        self.problems.append(Problem(cause, line_of(self._root, location)))
 
     def parse(self, model: type[Model], value: object, location: Location = ()) -> Model | None:
         """The value that lies at `location`, or None, with the reasons added to `problems`."""
