@@ -33,6 +33,8 @@ async def serving(
     secret: str | bytes, library: Library, search_scope: SearchScope, listener: socket.socket
 ) -> AsyncIterator[None]:
     """Serve on a bound TCP or Unix socket, in the running loop. Leaving cuts open requests and closes the socket."""
+    if listener.family != socket.AF_UNIX:  # connections inherit it; without it each answer waits 40 ms for an ACK
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     tools = tool_server(library)
     app = tools.streamable_http_app(
         streamable_http_path=PATH,

@@ -61,7 +61,7 @@ class Library:
         except ConfigurationError as error:
             if not may_do_without or search.mode or search.model_fields_set & {"model", "device"}:
                 raise
-            logger.warning("Search is lexical only (set `search: {mode: lexical}` to mean it), because %s", error)
+            logger.warning("Search is lexical only; `search: {mode: lexical}` silences this. The cause: %s", error)
             self.mode = "lexical"
         else:
             store = VectorStore(self._config.home / "index" / f"vectors-{model.identity}.sqlite")

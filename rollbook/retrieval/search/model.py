@@ -4,6 +4,7 @@ import hashlib
 import os
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -98,7 +99,16 @@ def _load(source: str, device: str) -> Any:
     except (OSError, ValueError, TypeError):  # it is not in the cache, or only in part
         if Path(source).is_dir():
             raise
-        return SentenceTransformer(source, device=device, trust_remote_code=False)
+    _reach_hub(source)
+    return SentenceTransformer(source, device=device, trust_remote_code=False)
+
+
+def _reach_hub(name: str) -> None:
+    """Offline, this fails at once, where a download would retry each of several files for over a minute in all."""
+    from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url
+
+    with suppress(errors.HfHubHTTPError):  # any answer will do
+        get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=constants.HF_HUB_ETAG_TIMEOUT)
 
 
 def _hash_of_files(folder: Path) -> str:

@@ -24,8 +24,7 @@ _OPTIONAL_MARKS = regex.compile(r"(?<=[\p{Latin}\p{Greek}\p{Arabic}\p{Hebrew}])\
 
 _LONGEST_WORD = 64
 _ANY_START = "katakat"
-# Twice, since each may bare an ending that the other cuts: Preis loses its "s" to English, so Preise must too.
-_STEMMERS = (Stemmer.Stemmer("english", 0), Stemmer.Stemmer("german", 0)) * 2
+_ENGLISH, _GERMAN = Stemmer.Stemmer("english", 0), Stemmer.Stemmer("german", 0)
 _STEMMING = threading.Lock()  # a stemmer has state
 
 
@@ -71,10 +70,16 @@ def _terms_of_joined(joined: str) -> tuple[str, ...]:
 def _normal_form(word: str) -> str:
     if _DIGIT.search(word):
         return "-".join(_DIGITS_OR_LETTERS.findall(word))  # SN0100031 is SN-0100031
-    if word.isascii() and len(word) <= _LONGEST_WORD:
-        if word.endswith("nisse"):  # the German stemmer's rule for it needs the "e" that the English one takes
-            word = word[:-2]
-        with _STEMMING:
-            for stemmer in _STEMMERS:
-                word = stemmer.stemWord(word)
-    return word
+    return _stem(word) if word.isascii() and len(word) <= _LONGEST_WORD else word
+
+
+def _stem(word: str) -> str:
+    if word.endswith("nisse"):  # the German stemmer's rule for it needs the "e" that the English one takes
+        word = word[:-2]
+    with _STEMMING:
+        english = _ENGLISH.stemWord(word)
+        stem: str = _GERMAN.stemWord(english)
+        # A German ending may have hidden an English one, which the bare word loses: Informationen, Preise, Mitglieder.
+        if stem != english or stem.endswith(("is", "ied")):
+            stem = _GERMAN.stemWord(_ENGLISH.stemWord(stem))
+    return stem

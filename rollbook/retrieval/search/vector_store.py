@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 FORMAT = 1
 _TABLE = "CREATE TABLE IF NOT EXISTS pages (key BLOB PRIMARY KEY, counts BLOB, vectors BLOB, checksum INTEGER)"
+_LOCK_SECONDS = 10
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
@@ -47,6 +48,9 @@ class VectorStore:
                     ).fetchone()
                 except sqlite3.Error as error:
                     self._recover(error)
+                    if self._private is not None and database is self._shared:
+                        database.close()  # or a process frozen with the lock would hold up every page
+                        self._shared = None
                     return None
                 match row:
                     case (bytes(counts), bytes(vectors), checksum) if checksum == zlib.crc32(key + counts + vectors):
@@ -83,7 +87,7 @@ class VectorStore:
             database.executescript(f"BEGIN IMMEDIATE; {_TABLE}; PRAGMA user_version = {FORMAT}; COMMIT")
 
     def _recover(self, error: Exception) -> None:
-        """A damaged file is replaced, once. After any other fault it is still read, but no longer written."""
+        """A damaged file is replaced, once. After any other fault it is no longer written."""
         if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGED and not self._was_replaced:
             logger.warning("%s is damaged; its pages will be embedded again", self._path)
             self._was_replaced = True
@@ -102,4 +106,4 @@ class VectorStore:
 
 def _connect(path: Path | str) -> sqlite3.Connection:
     # Not in WAL mode, which can neither be read from a read-only folder nor shared over a network file system.
-    return sqlite3.connect(path, timeout=10, isolation_level=None, check_same_thread=False)
+    return sqlite3.connect(path, timeout=_LOCK_SECONDS, isolation_level=None, check_same_thread=False)

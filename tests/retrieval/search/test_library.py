@@ -107,6 +107,15 @@ def test_a_read_only_store_is_still_read(tmp_path, encoder, monkeypatch, caplog)
     assert caplog.text.count("cannot be used") == 1
 
 
+def test_a_store_that_stays_locked_is_given_up(tmp_path, encoder, monkeypatch, caplog):
+    monkeypatch.setattr(vector_store, "_LOCK_SECONDS", 0)
+    before = searched(tmp_path)
+    with closing(sqlite3.connect(*tmp_path.glob(".rollbook/index/*"))) as frozen:
+        frozen.execute("BEGIN EXCLUSIVE")
+        assert searched(tmp_path) == before
+    assert caplog.text.count("database is locked") == 1
+
+
 def test_a_home_that_cannot_hold_a_store_is_no_crash(tmp_path, encoder):
     (tmp_path / ".rollbook").touch()
     assert searched(tmp_path) == searched(tmp_path / "other") != []

@@ -2,6 +2,7 @@ import functools
 import socket
 from pathlib import Path
 
+import huggingface_hub
 import pytest
 import yaml
 
@@ -78,6 +79,16 @@ def test_a_cached_model_loads_without_the_network_and_a_folder_gives_the_same(li
     from_folder = library_in(tmp_path, model="mine").index(snapshot)
     assert from_folder.search("skipper", 5) == library.index(snapshot).search("skipper", 5) != []
     assert attempts == []
+
+
+def test_offline_the_hub_is_tried_once(library, tmp_path, monkeypatch):
+    attempts = []
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *address, **_: attempts.append(address) or [])
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    huggingface_hub.close_session()
+    with pytest.raises(ConfigurationError, match="cannot be loaded from the Hugging Face hub"):
+        library_in(tmp_path, model="nobody/not-cached").prepare()
+    assert len(attempts) == 1
 
 
 def test_a_folder_that_holds_no_model_is_named(library, tmp_path):
