@@ -3,13 +3,13 @@
 import asyncio
 import json
 from dataclasses import asdict
+from importlib.metadata import version
 from typing import Any, Protocol
 
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, TextContent, ToolAnnotations
 
-from rollbook import __version__
 from rollbook.retrieval.search.decisions import Decisions
 from rollbook.retrieval.search.index import Hit
 from rollbook.retrieval.search.library import Library
@@ -25,7 +25,7 @@ class CaseTools(Protocol):
 
 
 def tool_server(library: Library) -> MCPServer:
-    server = MCPServer("rollbook", version=__version__, log_level=None, subscriptions=False)
+    server = MCPServer("rollbook", version=version("rollbook"), log_level=None, subscriptions=False)
     tool = server.tool(annotations=ToolAnnotations(read_only_hint=True, open_world_hint=False))
 
     def decisions() -> Decisions:
