@@ -20,7 +20,7 @@ _SECTIONS = {
         FROM recorded LEFT JOIN done USING (run, trainer_group) ORDER BY ALL""",
     "held_back": """
         SELECT run, max(holds."at") AS last_seen, cause FROM stored.holds JOIN runs USING (run)
-        WHERE state <> 'finished' GROUP BY ALL ORDER BY ALL""",
+        WHERE episodes > accepted + quarantined GROUP BY ALL ORDER BY ALL""",
     "findings": """
         SELECT run, code, count(DISTINCT episode_id) AS episodes, min(episode_id) AS example
         FROM findings GROUP BY ALL ORDER BY run, episodes DESC, code""",

@@ -7,6 +7,7 @@ often. Steps carry their attempt's number, so they can take the cheaper, unfence
 import asyncio
 import logging
 from collections import defaultdict
+from collections.abc import Hashable
 
 from rollbook.consumers.ownership import share
 from rollbook.consumers.slots import FairSlots
@@ -22,7 +23,7 @@ from rollbook.schemas.topics import Partition, Topic
 logger = logging.getLogger(__name__)
 
 GROUP = "engine"
-RECHECK_SECONDS = 5.0
+_FIRST_RECHECK_SECONDS, _LONGEST_RECHECK_SECONDS = 1.0, 30.0
 
 
 async def work(log: Log, engine: Engine, concurrency: int) -> None:
@@ -56,7 +57,7 @@ class _PartitionWorker:
         self._steps = steps
         self._fenced = GroupCommit(self._commit)
         self._held: set[str] = set()
-        self._turns_to_recheck: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._turns_to_recheck: dict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._earlier_attempts: dict[str, int] = {}
         self._finished_earlier: set[str] = set()
 
@@ -113,9 +114,11 @@ class _PartitionWorker:
             self._held.add(release.run)
             logger.warning("Run %r is held back in partition %d, because %s", release.run, self._number, objection)
             await self._log.append([Entry.of(RunHeld(run=release.run, cause=objection))])
-        async with self._turns_to_recheck[release.run]:
+        task, pause = release.task, _FIRST_RECHECK_SECONDS
+        async with self._turns_to_recheck[release.run, task.agent, task.case_id, task.timestep]:
             while await self._engine.objection(release):
-                await asyncio.sleep(RECHECK_SECONDS)
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, _LONGEST_RECHECK_SECONDS)
 
     async def _write_step(self, step: Step) -> None:
         await self._steps.put(Entry.of(step, self._number))

@@ -53,8 +53,8 @@ def keep_artifacts(files: WorkspaceFiles, home: Path, attempt: Attempt, max_byte
 
 def _content(files: WorkspaceFiles, entry: Entry, room: int) -> bytes | str:
     """Or why it is left out."""
-    if not entry.is_file or entry.path == OUT:
-        return "not a regular file in out/"
+    if entry.fault or entry.path == OUT:
+        return entry.fault or "not a folder"
     path = entry.path.encode(errors="replace")
     if path.decode() != entry.path or len(path) > _MAX_PATH_BYTES:
         return f"its path is not UTF-8 text of at most {_MAX_PATH_BYTES} bytes"

@@ -3,6 +3,7 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
 
 from rollbook.engine.scope import Case
@@ -18,7 +19,7 @@ T = TypeVar("T")
 
 _MOST_KEPT = 256
 _MOST_PAGES_KEPT = 100_000
-_LOADS_AT_ONCE = 4  # leaves threads for the episodes that are under way
+_LOADS_AT_ONCE = 4
 
 
 class CaseChanged(RollbookError):
@@ -28,7 +29,7 @@ class CaseChanged(RollbookError):
 class _Recent(Generic[T]):
     def __init__(self) -> None:
         self._kept: OrderedDict[Hashable, tuple[asyncio.Task[T], int]] = OrderedDict()
-        self._turns = asyncio.Semaphore(_LOADS_AT_ONCE)
+        self._threads = ThreadPoolExecutor(_LOADS_AT_ONCE)  # its own, so that running episodes never wait for one
 
     async def get(self, key: Hashable, pages: int, load: Callable[[], T]) -> T:
         if key not in self._kept:
@@ -45,8 +46,7 @@ class _Recent(Generic[T]):
 
     async def _load(self, key: Hashable, load: Callable[[], T]) -> T:
         try:
-            async with self._turns:
-                return await asyncio.to_thread(load)
+            return await asyncio.wrap_future(self._threads.submit(load))
         except BaseException:
             self._kept.pop(key, None)
             raise

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from rollbook.engine.artifacts import keep_artifacts
@@ -37,18 +37,23 @@ class Stage:
     folders: Sandbox  # for agents that run no command
     sandbox: Sandbox
     mcp: "McpSocket | None" = None
+    _being_edited: set[tuple[str, int | None]] = field(default_factory=set)
 
     async def objection(self, task: Task) -> str | None:
         if task.case_id is None:
             return None
         if self.cases is None:
             return f"{self.config.file.name} names no corpus"
+        key = task.case_id, task.timestep
         try:
             await self.cases.snapshot(task)
         except CaseChanged as change:
+            self._being_edited.add(key)
             return f"{change} than {'the git host' if self.config.git_host else 'the corpus'} has now"
-        except RollbookError:
-            pass  # the episode meets it again, and fails with it
+        except RollbookError as error:
+            # A host comes back and an edit gets done. Pages that are simply gone fail the episode.
+            return str(error) if self.config.git_host or key in self._being_edited else None
+        self._being_edited.discard(key)
         return None
 
     @asynccontextmanager

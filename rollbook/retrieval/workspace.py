@@ -33,7 +33,7 @@ class User(NamedTuple):
 class Entry(NamedTuple):
     path: str
     size: int
-    is_file: bool
+    fault: str | None  # why it is no file that can be read
 
 
 def starting_files(snapshot: Snapshot | None) -> dict[str, bytes]:
@@ -139,12 +139,13 @@ def _parts(path: str) -> list[str]:
 
 def _list(parent: int, path: str, entries: list[Entry], most: int) -> None:
     name = path.rpartition("/")[2]
-    size, is_file = 0, False
+    fault = "not a regular file"
     try:
         status = os.stat(name, dir_fd=parent, follow_symlinks=False)
         if stat.S_ISREG(status.st_mode):
-            size, is_file = status.st_size, True
-        elif stat.S_ISDIR(status.st_mode) and path.count("/") < _MAX_LISTED_DEPTH:
+            entries.append(Entry(path, status.st_size, None))
+            return
+        if stat.S_ISDIR(status.st_mode) and path.count("/") < _MAX_LISTED_DEPTH:
             with ExitStack() as stack:
                 folder = os.open(name, _FOLDER, dir_fd=parent)
                 stack.callback(os.close, folder)
@@ -155,8 +156,8 @@ def _list(parent: int, path: str, entries: list[Entry], most: int) -> None:
     except FileNotFoundError:
         return
     except PermissionError:
-        pass
-    entries.append(Entry(path, size, is_file))
+        fault = "it cannot be read"
+    entries.append(Entry(path, 0, fault))
 
 
 @cache

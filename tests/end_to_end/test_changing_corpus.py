@@ -2,7 +2,10 @@
 
 import json
 
-from tests.support.project import PAGES, wait_until, write_case
+from rollbook.engine.stage import open_stage
+from rollbook.producers.routing import Router
+from tests.support import events
+from tests.support.project import PAGES, finish, wait_until, write_case
 from tests.support.scripted import call, script
 
 READING = {"prompt": script(call("read", path="md/page_0001.md"), "done"), "case_id": "ferry", "timestep": 1}
@@ -57,3 +60,23 @@ def test_a_worker_needs_only_the_git_host(project):
     project.configure(corpus=None)
     project.serve()
     assert wait_until(lambda: pages_read(project, "r")) == [PAGES[0]]
+
+
+def test_a_run_waits_for_a_case_that_has_yet_to_be_pushed(project):
+    (project.folder / "host").mkdir()
+    project.configure(git_host="host")
+    run = project.start("run", project.tasks([READING]), "--run", "r")
+    wait_until(lambda: "`rollbook corpus push` makes it" in project.cli("status").out)
+    project.cli("corpus", "push")
+    assert "1 accepted" in finish(run) and "Held back" not in project.cli("status").out
+
+
+async def test_a_page_that_goes_missing_in_the_middle_of_an_edit_does_not_end_the_hold(project):
+    task = Router(project.config).route(events.task(case_id="ferry", timestep=1))
+    async with open_stage(project.config) as stage:
+        first_page(project).write_text("Edited.")
+        assert "other files" in await stage.objection(task)
+        first_page(project).unlink()
+        assert "page_0001.md" in await stage.objection(task)
+        first_page(project).write_text(PAGES[0])
+        assert await stage.objection(task) is None

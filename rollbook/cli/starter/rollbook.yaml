@@ -1,6 +1,6 @@
 # A Rollbook project. Paths are relative to this file, and unknown keys are errors.
 
-home: .rollbook                # the embedded log, the ledger and the workspaces
+home: .rollbook                # the embedded log, the ledger, artifacts and stored embeddings
 corpus: corpus                 # leave out if no task names a case
 concurrency: 64                # episodes in flight in each engine worker
 
@@ -17,6 +17,9 @@ model:
 sampling:
   temperature: 1.0
   max_tokens: 24               # in each turn
+
+search:
+  mode: hybrid                 # BM25 and all-MiniLM-L6-v2; lexical needs no model
 
 agents:
   reader:

@@ -87,9 +87,8 @@ class Bubblewrap:
             async def find_shell() -> int:
                 return int(json.loads(os.pread(info.fileno(), 4096, 0))["child-pid"])
 
-            # Not the address space, which Node and the JVM reserve by the gigabyte, nor as little as the limit itself:
-            # threads' stacks count here even if they are never touched.
-            setup = ["ulimit -n 4096", f"ulimit -d {(limits.memory_bytes + 8 * 2**20 * limits.processes) // 1024}"]
+            # No limit on memory here: both kinds count what Node, the JVM or a sanitizer only reserves.
+            setup = ["ulimit -n 4096"]
             setup += [f"ulimit -u {limits.processes}"] if _counts_processes_by_namespace() else []
             # bubblewrap's own environment can be read from inside.
             launch = Launch(argv, find_shell, 60, ENVIRONMENT, [info.fileno()], self._user, setup)

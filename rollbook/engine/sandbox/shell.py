@@ -23,7 +23,7 @@ from rollbook.schemas.errors import SandboxError
 
 NOBODY = User(65534, 65534)
 
-_WATCH_SECONDS = 0.05
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 0.25  # seconds between two readings of a running command
 _PATIENCE_SECONDS = 30
 _FLOOD_BYTES = 256 * 2**20
 _KILLED = 137
@@ -96,18 +96,15 @@ class _ShellRoom:
         self._setup = setup
 
     async def run(self, command: str) -> CommandResult:
-        began, ended, output = _new_mark(), _new_mark(), _Output(self._config.max_output_bytes)
+        ended, output = _new_mark(), _Output(self._config.max_output_bytes)
         self._meter.start_command()
-        try:
-            async with asyncio.timeout(self._config.command_timeout + _PATIENCE_SECONDS):
-                await self._shell.send(
-                    f"{_REAP}; (echo {began}; trap - INT QUIT; ({self._setup}; cd {MOUNT_POINT} 2>&1 &&"
-                    f' exec "$shell" -c {shlex.quote(command)} 2>&1); echo {ended}$?) </dev/null &'
-                )
-                await self._shell.read_to(began)
-                status, stopped = await self._watch(ended, output)
-        except (EOFError, TimeoutError):
-            raise SandboxError("the sandbox stopped answering during a command") from None
+        # The output is opened anew, or a program that makes it non-blocking would do so for every later command.
+        start = f'cd {MOUNT_POINT} 2>&1 && exec "$shell" -c {shlex.quote(command)} >/proc/self/fd/1 2>&1'
+        # A subshell reports the exit status, and outlives the usual `kill 0`.
+        reporting = f"trap - INT QUIT; trap : TERM HUP; ({self._setup}; {start}); echo {ended}$?"
+        async with _answering(self._config.command_timeout + _PATIENCE_SECONDS):
+            await self._shell.send(f"{_REAP}; ({reporting}) </dev/null &")
+            status, stopped = await self._watch(ended, output)
         await self.halt()
         stopped = stopped or self._meter.crossed_disk_limit()
         exit_status = int(status) if status.isdecimal() else _KILLED
@@ -115,32 +112,47 @@ class _ShellRoom:
 
     async def _watch(self, ended: str, output: _Output) -> tuple[str, str | None]:
         clock, seconds = asyncio.get_running_loop().time, self._config.command_timeout
-        deadline, flood = clock() + seconds, max(_FLOOD_BYTES, output.limit)
+        deadline, flood, pause = clock() + seconds, max(_FLOOD_BYTES, output.limit), _SHORTEST_PAUSE
         while True:
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(_WATCH_SECONDS, deadline - clock())):
+                async with asyncio.timeout(min(pause, deadline - clock())):
                     return await self._shell.read_to(ended, output.take), None
-            if self._meter.is_idle():  # it has just ended, or has killed the subshell that would have said so
-                stopped = None
-            elif clock() >= deadline:
+            reading = self._meter.read()
+            stopped: str | None
+            if clock() >= deadline:
                 stopped = f"after {seconds:g} seconds"
             elif output.size > flood:
                 stopped = f"at the limit of {in_words(flood)} of output"
-            elif (stopped := self._meter.crossed_limit()) is None:
-                continue
-            await self._shell.send(f"kill -9 -1; echo {ended}{_KILLED}")
-            return await self._shell.read_to(ended, output.take), stopped
+            else:
+                stopped = reading.crossed
+            if stopped:
+                await self._kill_all(then_say=f"{ended}{_KILLED}")
+                return await self._shell.read_to(ended, output.take), stopped
+            if reading.is_idle:  # it may have killed the subshell that would have reported its end
+                await self._shell.send(f"kill -0 $! || echo {ended}{_KILLED}")
+            pause = min(2 * pause, _LONGEST_PAUSE) if reading.is_steady else _SHORTEST_PAUSE
 
     async def halt(self) -> None:
         halted = _new_mark()
-        try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                await self._shell.send(f"kill -9 -1; wait; echo {halted}")
-                await self._shell.read_to(halted)
-                while not self._meter.is_idle():
-                    await asyncio.sleep(0.002)
-        except (EOFError, TimeoutError):
-            raise SandboxError("the sandbox stopped answering after a command") from None
+        async with _answering(_PATIENCE_SECONDS):
+            await self._kill_all(then_say=halted)
+            await self._shell.read_to(halted)
+
+    async def _kill_all(self, then_say: str) -> None:
+        """The mark waits until all are dead, since a process that reads its own output could swallow it."""
+        await self._shell.send("kill -9 -1; wait")
+        while not self._meter.is_idle():
+            await asyncio.sleep(0.001)
+        await self._shell.send(f"echo {then_say}")
+
+
+@asynccontextmanager
+async def _answering(seconds: float) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except (EOFError, TimeoutError):
+        raise SandboxError("the sandbox has stopped answering") from None
 
 
 @asynccontextmanager

@@ -14,6 +14,7 @@ _OUR_PROCESSES = 1  # the subshell that reports a command's exit status
 _SLACK_PROCESSES = 16
 _SLACK_BYTES = 2**20
 _SPARE_FILES = 1000
+_PF_FORKNOEXEC = 0x40
 
 
 class HardLimits(NamedTuple):
@@ -35,6 +36,13 @@ class _Process(NamedTuple):
     pid: str
     threads: int
     resident_bytes: int
+    is_copy: bool = False  # it was forked, and has started no program of its own
+
+
+class Reading(NamedTuple):
+    crossed: str | None  # a limit, in words
+    is_idle: bool
+    is_steady: bool  # the processes and their sizes are as at the last reading
 
 
 class _Stored(NamedTuple):
@@ -49,6 +57,7 @@ class Meter:
         self._proc = proc
         self._disks = disks
         self._furnished = self._before = self._stored()
+        self._last_seen: list[_Process] = []
 
     def start_command(self) -> None:
         self._before = self._stored()
@@ -56,10 +65,19 @@ class Meter:
     def is_idle(self) -> bool:
         return next(self._processes(), None) is None
 
-    def crossed_limit(self) -> str | None:
-        config, processes = self._config, list(self._processes())
+    def read(self) -> Reading:
+        processes = list(self._processes())
+        reading = Reading(self._crossed_limit(processes), not processes, processes == self._last_seen)
+        self._last_seen = processes
+        return reading
+
+    def _crossed_limit(self, processes: list[_Process]) -> str | None:
+        config = self._config
         if sum(process.threads for process in processes) - _OUR_PROCESSES > config.max_processes:
             return f"at the limit of {config.max_processes} processes and threads"
+        # A child of vfork shows all of its parent's memory as its own, for the moment until it starts its program.
+        known = {process.pid for process in self._last_seen}
+        processes = [process for process in processes if process.pid in known or not process.is_copy]
         # Resident sizes count a shared page again and again. The exact figure is slower to get.
         suspect = sum(process.resident_bytes for process in processes) > config.max_memory_bytes
         if suspect and sum(map(self._share_of_memory, processes)) > config.max_memory_bytes:
@@ -87,7 +105,7 @@ class Meter:
             if pid.isdecimal() and pid != "1" and (fields := self._text(f"{pid}/stat").rpartition(b")")[2].split()):
                 state, threads, resident_pages = fields[0], int(fields[17]), int(fields[21])
                 if state not in b"ZX":
-                    yield _Process(pid, threads, resident_pages * _PAGE_BYTES)
+                    yield _Process(pid, threads, resident_pages * _PAGE_BYTES, bool(int(fields[6]) & _PF_FORKNOEXEC))
                 elif threads > 1:  # its first thread has ended, and with it the figures
                     yield self._from_other_threads(pid, threads)
 

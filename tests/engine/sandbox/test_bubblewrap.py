@@ -11,6 +11,7 @@ from rollbook.engine.sandbox.base import Furnishing
 from rollbook.engine.sandbox.bubblewrap import Bubblewrap
 from rollbook.schemas.config import SandboxConfig
 from rollbook.schemas.errors import ConfigurationError
+from tests.support.needs import unavailable
 from tests.support.project import PAGES
 from tests.support.scripted import call
 
@@ -40,6 +41,22 @@ async def test_a_project_among_the_systems_files_is_hidden(bubblewrap):
 
 async def test_commands_never_run_as_root(bubblewrap):
     assert int(await output_of(await Bubblewrap.checked(SandboxConfig()), "id -u")) == (os.geteuid() or 65534)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "held = b'x' * (70 << 20); [subprocess.run(['true']) for _ in range(500)]",
+        "mmap.mmap(-1, 1 << 42, mmap.MAP_PRIVATE | 0x4000)",  # MAP_NORESERVE, as a sanitizer does
+    ],
+)
+async def test_memory_that_is_only_lent_or_reserved_is_not_counted(bubblewrap, program):
+    if not Path("/usr/bin/python3").exists():
+        unavailable("there is no /usr/bin/python3")
+    sandbox = await Bubblewrap.checked(SandboxConfig(max_memory_bytes="120MiB"))
+    async with sandbox.open(Furnishing()) as room:
+        result = await room.run(f'/usr/bin/python3 -c "import mmap, subprocess; {program}"')
+    assert (result.stopped, result.exit_status, result.output) == (None, 0, b"")
 
 
 async def test_a_tasks_image_is_no_concern_of_bubblewraps(project, shell, bubblewrap):

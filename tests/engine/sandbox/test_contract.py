@@ -55,6 +55,9 @@ async def test_the_workspace_holds_pages_up_to_the_timestep_and_keeps_what_is_wr
         {
             "kill -9 -1; exit 4": "[exit status 137]",
             "for signal in $(seq 64); do kill -$signal 1; done 2> /dev/null; echo sent": "sent\n",
+            "trap 'kill 0' EXIT; sleep 99 & echo result": "result\n\n[exit status 143]",
+            "dd if=/dev/null oflag=nonblock status=none": "",
+            "grep flags /proc/self/fdinfo/1 | grep -c '4...$'; true": "0\n",
             "echo alive": "alive\n",
         },
     ],
@@ -166,6 +169,12 @@ async def test_time_and_output_are_bounded_and_no_process_outlives_its_command(c
     assert not processes_with(number)
 
 
+async def test_a_command_that_reads_its_own_output_does_not_end_the_room(confine, shell):
+    confine(command_timeout=1)
+    outputs = await shell(*["cat /dev/stderr > /dev/null"] * 4)
+    assert outputs == ["Error: stopped after 1 seconds"] * 4
+
+
 HOG = "{{ head -c {}M /dev/zero; sleep {}; }} | tail -n 1 > /dev/null"
 
 
@@ -192,7 +201,7 @@ async def test_a_command_is_stopped_at_a_limit_and_the_episode_goes_on(confine, 
 
 
 async def test_the_kernel_holds_the_disk_and_the_processes_even_when_nothing_watches(confine, use, monkeypatch):
-    monkeypatch.setattr("rollbook.engine.sandbox.usage.Meter.crossed_limit", lambda self: None)
+    monkeypatch.setattr("rollbook.engine.sandbox.usage.Meter._crossed_limit", lambda *_: None)
     confine(max_processes=20, max_disk_bytes="1MiB")
     started, _, size, written = await use(
         call(
