@@ -52,6 +52,7 @@ class Bubblewrap:
             "/dev",
         ]
         self._argv += ["--disable-userns"] if "--disable-userns" in known else []
+        self._argv += [word for variable in ENVIRONMENT.items() for word in ("--setenv", *variable)]
         self._argv += _system_files(private)
 
     @classmethod
@@ -91,14 +92,14 @@ class Bubblewrap:
             setup = ["ulimit -n 4096"]
             setup += [f"ulimit -u {limits.processes}"] if _counts_processes_by_namespace() else []
             # bubblewrap's own environment can be read from inside.
-            launch = Launch(argv, find_shell, 60, ENVIRONMENT, [info.fileno()], self._user, setup)
+            launch = Launch(argv, find_shell, 60, {"PATH": ENVIRONMENT["PATH"]}, [info.fileno()], self._user, setup)
             async with shell_room(self._config, launch, furnishing) as room:
                 yield room
 
 
 def _becoming(user: User | None) -> list[str]:
-    """Through a program, since Python would copy the whole worker to do it."""
-    return ["setpriv", f"--reuid={user.uid}", f"--regid={user.gid}", "--clear-groups"] if user else []
+    """Python would copy the whole worker to do this, and `setpriv` takes longer to start. No namespace is made."""
+    return ["unshare", f"--setuid={user.uid}", f"--setgid={user.gid}"] if user else []
 
 
 def _counts_processes_by_namespace() -> bool:
