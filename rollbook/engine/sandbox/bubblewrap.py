@@ -21,6 +21,10 @@ from rollbook.schemas.errors import ConfigurationError, SandboxError
 logger = logging.getLogger(__name__)
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
+_CONFINEMENT = (
+    "--unshare-all", "--unshare-user", "--as-pid-1", "--die-with-parent", "--new-session", "--cap-drop", "ALL",
+    "--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev",
+)  # fmt: skip
 _ADVICE = """
 Install it with `sudo apt-get install bubblewrap` (or dnf, pacman). It needs Linux with unprivileged user namespaces:
 in Docker, add `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt \
@@ -39,18 +43,7 @@ class Bubblewrap:
         self._config = config
         self._user = user
         self._sizes_disks = "--size" in known
-        self._argv = [*_becoming(user), program, "--unshare-all", "--unshare-user", "--as-pid-1", "--die-with-parent"]
-        self._argv += [
-            "--new-session",
-            "--cap-drop",
-            "ALL",
-            "--hostname",
-            "sandbox",
-            "--proc",
-            "/proc",
-            "--dev",
-            "/dev",
-        ]
+        self._argv = [*_becoming(user), program, *_CONFINEMENT]
         self._argv += ["--disable-userns"] if "--disable-userns" in known else []
         self._argv += [word for variable in ENVIRONMENT.items() for word in ("--setenv", *variable)]
         self._argv += _system_files(private)

@@ -18,6 +18,7 @@ from rollbook.retrieval.corpus.survey import Survey
 from rollbook.retrieval.snapshot import Page, Snapshot, page_name
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, InputError, did_you_mean
+from rollbook.schemas.text import decode_text
 
 _MOST_TIMESTEPS_NAMED = 20
 
@@ -44,7 +45,7 @@ class Corpus:
             card for card in self.root.glob(layout.card_path("*")) if not layout.is_system_litter(card.parent.name)
         ]
         files = [*self.root.glob(layout.AGENTS_FILE), *sorted(cards)]
-        instructions = {path.relative_to(self.root).as_posix(): _read(path, 0, self.root) for path in files}
+        instructions = {path.relative_to(self.root).as_posix(): _instruction(path, self.root) for path in files}
         return Snapshot(case_id, timestep, pages, instructions)
 
     def split(self, case_id: str) -> str:
@@ -85,6 +86,16 @@ class Corpus:
 def _read(path: str | Path, last_page: int, folder: Path) -> str:
     layout.refuse_link_past(last_page, path, folder)
     return layout.read_plain_text(path)
+
+
+def _instruction(path: Path, root: Path) -> str:
+    """One in another encoding is a fault for `validate`, but does not stop a run."""
+    layout.refuse_link_past(0, path, root)
+    content = layout.read_plain_bytes(path)
+    try:
+        return decode_text(content, path)
+    except InputError:
+        return content.decode(errors="replace")
 
 
 def _pages_folder(case: Path, timestep: int) -> Path:

@@ -141,3 +141,10 @@ def test_settings_are_optional_and_stay_as_typed(root):
 def test_reading_a_corpus_needs_no_pyarrow():
     program = "import sys, rollbook.cli.corpus; sys.exit('pyarrow' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_instructions_in_another_encoding_are_a_fault_but_stop_no_run(tmp_path):
+    write(tmp_path, {"train/cases/case/timestep-1/pages/page_0001.md": "One."})
+    (tmp_path / "AGENTS.md").write_bytes("Grüße".encode("latin-1"))
+    assert Corpus(tmp_path).snapshot("case", 1).instructions["AGENTS.md"].startswith("Gr\ufffd")
+    assert [fault.path for fault in Corpus(tmp_path).survey().faults] == ["AGENTS.md"]
