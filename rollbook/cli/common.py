@@ -17,6 +17,11 @@ def config_path(arguments: Namespace) -> Path:
     return Path(getattr(arguments, "config", DEFAULT_FILE))
 
 
+def is_configured(arguments: Namespace) -> bool:
+    """For commands that can do without a configuration."""
+    return hasattr(arguments, "config") or config_path(arguments).exists()
+
+
 def config_of(arguments: Namespace) -> Config:
     return load_config(config_path(arguments))
 

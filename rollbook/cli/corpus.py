@@ -7,17 +7,22 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TextIO
 
-from rollbook.cli.common import config_of, config_path
+from rollbook.cli.common import config_of, is_configured
 from rollbook.cli.terminal import as_json, printable
 from rollbook.retrieval.corpus.folder import Corpus
 from rollbook.retrieval.corpus.layout import BANK_FILE, LOCK_FILE
 from rollbook.retrieval.corpus.survey import Survey
 from rollbook.schemas.errors import CheckFailed, ConfigurationError, InputError
 
+_DEFAULT_FOLDER = Path("corpus")
+
 
 def corpus_of(arguments: Namespace) -> Corpus:
-    """The one in the FOLDER argument, which needs no configuration; else the configured one."""
-    if (folder := getattr(arguments, "folder", None)) is not None:
+    """The one in the FOLDER argument, which needs no configuration; else the configured one, or ./corpus."""
+    folder = getattr(arguments, "folder", None)
+    if folder is None and not is_configured(arguments) and _DEFAULT_FOLDER.is_dir():
+        folder = _DEFAULT_FOLDER
+    if folder is not None:
         if not folder.is_dir():
             raise InputError(f"{folder}: {'is not a folder' if folder.exists() else 'no such folder'}")
         return Corpus(folder)
@@ -93,8 +98,7 @@ def import_(arguments: Namespace) -> None:
 
 
 def _default_output(arguments: Namespace) -> Path:
-    is_configured = hasattr(arguments, "config") or config_path(arguments).exists()
-    return (config_of(arguments).corpus if is_configured else None) or Path("corpus")
+    return (config_of(arguments).corpus if is_configured(arguments) else None) or _DEFAULT_FOLDER
 
 
 def _print_lines(lines: Iterable[object], stream: TextIO) -> None:

@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from rollbook.cli.common import config_of, config_path
+from rollbook.cli.common import config_of, is_configured
 from rollbook.cli.corpus import corpus_of
 from rollbook.cli.terminal import printable
 from rollbook.retrieval.corpus.folder import Corpus
@@ -21,6 +21,8 @@ def push(arguments: Namespace) -> None:
         lines = [f"{corpus.root} has faults, so nothing was pushed:", *(f"  {fault}" for fault in faults)]
         raise CheckFailed("\n".join(map(printable, lines)))
     address = _destination(arguments, corpus)
+    if isinstance(address, Path) and address.resolve().is_relative_to(corpus.root.resolve()):
+        raise ConfigurationError(printable(f"{address}: lies inside the corpus, where it would be a stray folder"))
     print(printable(f"Pushing {corpus.root} to {address}"), file=sys.stderr)
     for published in publish(corpus, address):
         print(printable(_summary(published)), flush=True)
@@ -29,7 +31,7 @@ def push(arguments: Namespace) -> None:
 def _destination(arguments: Namespace, corpus: Corpus) -> Address:
     if arguments.to is not None:
         return parse_address(arguments.to, Path())
-    if hasattr(arguments, "config") or config_path(arguments).exists():
+    if is_configured(arguments):
         config = config_of(arguments)
         if config.git_host is not None:
             return parse_address(config.git_host, config.file.parent)

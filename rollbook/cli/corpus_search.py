@@ -6,7 +6,7 @@ from argparse import Namespace
 from contextlib import closing
 from dataclasses import asdict
 
-from rollbook.cli.common import config_of, config_path
+from rollbook.cli.common import config_of, config_path, is_configured
 from rollbook.cli.corpus import corpus_of
 from rollbook.cli.terminal import as_json, printable
 from rollbook.retrieval.search.library import Library
@@ -31,5 +31,4 @@ def search(arguments: Namespace) -> None:
 
 
 def _config(arguments: Namespace) -> Config:
-    path = config_path(arguments)
-    return config_of(arguments) if "config" in arguments or path.exists() else Config().anchored_at(path)
+    return config_of(arguments) if is_configured(arguments) else Config().anchored_at(config_path(arguments))

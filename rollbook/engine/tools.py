@@ -44,7 +44,7 @@ async def decision_stats(
 ) -> object:
     """Count the decisions, by year and by court."""
     assert scope.decisions is not None
-    return await asyncio.to_thread(scope.decisions.stats, from_year, to_year, court)
+    return await asyncio.to_thread(scope.decisions.stats, from_year, to_year, court or None)
 
 
 async def read(scope: Scope, path: str) -> str:

@@ -120,7 +120,7 @@ class SandboxConfig(Section):
     image: Annotated[str, AfterValidator(checked_image)] | None = None
     options: list[str] = []
     command_timeout: Seconds = 30.0
-    max_output_bytes: Count = 8000
+    max_output_bytes: Annotated[Size, Field(ge=1, lt=2**31)] = ByteSize(8000)
     max_memory_bytes: Annotated[Size, Field(ge=16 * 2**20)] = ByteSize(2 * 2**30)
     max_processes: Annotated[Count, Field(le=2**20)] = 256
     max_disk_bytes: Size = ByteSize(512 * 2**20)
@@ -157,6 +157,11 @@ class Config(Section):
     gates: GateConfig = GateConfig()
 
     _file: Path = PrivateAttr(Path("rollbook.yaml"))
+
+    @field_validator("search", "sandbox", mode="before")
+    @classmethod
+    def _blank_is_default(cls, section: object) -> object:
+        return {} if section is None else section
 
     @field_validator("kafka", mode="before")
     @classmethod

@@ -57,3 +57,11 @@ def test_what_a_run_records_holds_no_address(tmp_path):
     config = load(tmp_path, "model: {name: m, backend: vllm, urls: ['http://me:secret@127.0.0.1:1']}")
     assert json.loads(record_of(config))["model"]["name"] == "m"
     assert "secret" not in record_of(config)
+
+
+def test_sizes_take_units_and_a_section_may_be_commented_out(tmp_path):
+    (tmp_path / "r.yaml").write_text(
+        "search:\n  # mode: dense\nsandbox: {max_output_bytes: 8KB, max_disk_bytes: 1 GiB}"
+    )
+    config = load_config(tmp_path / "r.yaml")
+    assert (config.search.mode, config.sandbox.max_output_bytes, config.sandbox.max_disk_bytes) == (None, 8000, 2**30)

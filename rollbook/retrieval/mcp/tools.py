@@ -53,7 +53,7 @@ def tool_server(library: Library) -> MCPServer:
         from_year: int | None = None, to_year: int | None = None, court: str | None = None
     ) -> CallToolResult:
         """Count the decisions, in all, by year and by court. Both years are included."""
-        return _result(await asyncio.to_thread(decisions().stats, from_year, to_year, court))
+        return _result(await asyncio.to_thread(decisions().stats, from_year, to_year, court or None))
 
     return server
 

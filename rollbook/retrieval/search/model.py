@@ -31,6 +31,7 @@ class EmbeddingModel:
         with needs_extra("embeddings", "search with an embedding model"):
             _import_libraries()
         try:
+            _check_device(device)
             self._model = _load(source, device)
             self._query_prompt = self._prompt("query")
             self._document_prompt = self._prompt("document", "passage", "corpus")
@@ -89,6 +90,15 @@ def _import_libraries() -> None:
     from transformers.utils import logging
 
     logging.disable_progress_bar()
+
+
+def _check_device(device: str) -> None:
+    import torch
+
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ConfigurationError(f"search.device: {device!r} cannot be used: {str(error).splitlines()[0]}") from None
 
 
 def _load(source: str, device: str) -> Any:

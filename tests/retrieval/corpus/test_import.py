@@ -57,6 +57,11 @@ def source_of(folder, kind, order):
         ("names", "ch1-p2 | ch1-p10 | ch2-p1", []),
         ("names", "1.9 | 1.10 | 2", []),
         ("names", "only one", []),
+        ("names", "1.1 | 1.2 | 2.1", []),
+        ("names", "week 1 day 5 | week 2 day 1", []),
+        ("names", "01-28 | 02-03", ["--order-by", "number"]),
+        ("order", "1.01 | 1.09 | 1.10 | 2.01", []),
+        ("date", "Tue, 5 Mar 2024 12:00:00 +0000 (UTC) | Tue, 5 Mar 2024 12:00:00 -0500 (EST)", []),
         ("names", "DOC000099 | DOC100101", []),
         ("names", "z 2023-12-31 | a 2024-1-2 + b 2024_01_02 | 20240110 | 2024.02.01", []),
         ("names", "2024-03-05_2 + 2024-03-05_10 | 2024-03-06", []),
@@ -111,6 +116,16 @@ def test_pages_come_in_order_and_share_the_timestep_of_their_date(cli, tmp_path,
         ("names", "Q4 2023 | Q1 2024", "seem to be dated"),
         ("names", "9 March | 2 April", "seem to be dated"),
         ("names", "28.02 | 01.03", "seem to be dated"),
+        ("names", "Q4-23 | Q1-24", "month or year last"),
+        ("names", "report_11_23 | report_12_23 | report_01_24", "month or year last"),
+        ("names", "KW52_23 | KW01_24", "month or year last"),
+        ("names", "28.1 | 3.2", "month or year last"),
+        ("names", "day 5 week 1 | day 1 week 2", "month or year last"),
+        ("date", "28.01 | 03.02", "part of a date"),
+        ("date", "12.23 | 1.24", "part of a date"),
+        ("order", "28.01 | 03.02", "part of a date"),
+        ("order", "1.2 | 1.9 | 1.11", "as section numbers"),
+        ("order", "1.9 | 1.10", "as section numbers"),
         ("order", "1 | 1", "have one number"),
         ("order", "999 | 1.000", "thousands or decimals"),
         ("order", "1 | two", "'two' is not a number"),
@@ -153,6 +168,14 @@ def test_a_table_reads_the_same_however_it_was_saved(cli, tmp_path, content, opt
     assert imported(tmp_path / "corpus") == {"007": [["=1+1"], [LONG]], "b": [[" x\ty "]]}
 
 
+def test_a_table_of_dates_and_texts_is_one_case_and_later_commands_find_it(cli, tmp_path):
+    cli("import", write(tmp_path, {"diary.csv": "date,text\n2024-02-01,b\n2024-01-05,a"}) / "diary.csv")
+    assert imported(tmp_path / "corpus") == {"diary": [["a"], ["b"]]}
+    cli("build")
+    assert "No drift" in cli("verify").out
+    assert "inside the corpus" in cli("push", "--to", "corpus/repositories", status=2).err
+
+
 def test_a_tsv_without_quoting_a_time_column_and_a_split_column(cli, tmp_path):
     rows = "case\tdate\ttime\ttext\tsplit\tby\n"
     rows += 'a\t2024-01-05\t10:00\t"No," she said\ttest\tme\na\t2024-01-05\t9:00\tb\t\tme'
@@ -166,7 +189,7 @@ def test_a_tsv_without_quoting_a_time_column_and_a_split_column(cli, tmp_path):
     [
         ("", [], "is empty"),
         ("case,order,text\n", [], "has no rows"),
-        ("order,text\n1,a", [], "--case NAME"),
+        ("who,order,text\nb,1,a", [], "--case NAME"),
         ("case,text\na,b", [], "--order-column"),
         ("case,date,created,text\n", [], "could both be meant"),
         ("case,order,text\n", ["--text-column", "txt"], "did you mean 'text'"),

@@ -150,9 +150,7 @@ def test_without_the_default_model_search_is_lexical_and_says_so_once(tmp_path, 
         library.index(snapshot_of(PAGES), "hybrid")
 
 
-@pytest.mark.parametrize(
-    "search", [{"mode": "hybrid"}, {"mode": "dense"}, {"model": "other/model"}, {"device": "cuda"}]
-)
+@pytest.mark.parametrize("search", [{"mode": "hybrid"}, {"mode": "dense"}, {"model": "other/model"}, {"device": "cpu"}])
 def test_what_was_asked_for_by_name_fails_closed(tmp_path, cause, search):
     with pytest.raises(ConfigurationError, match=cause):
         library_in(tmp_path, **search).prepare()
@@ -210,3 +208,8 @@ def test_odd_queries_are_bounded(tmp_path, encoder, mode):
     assert all(len(text) <= 4000 for call in encoder.calls for text in call)
     assert index.search("fog", 0) == index.search("fog", -1) == []
     assert library_in(tmp_path, mode=mode).index(snapshot_of([" "])).search("fog", 5) == []
+
+
+def test_a_device_that_does_not_exist_is_named(tmp_path):
+    with pytest.raises(ConfigurationError, match=r"search\.device: 'gpu' cannot be used"):
+        Library(Config(home=tmp_path, search={"device": "gpu"})).prepare()

@@ -47,6 +47,13 @@ def known_names(header: Sequence[str], options: Options) -> int:
     return len(known.intersection(_key(name[:200]) for name in header))
 
 
+def holds_one_case(header: Sequence[str], options: Options) -> bool:
+    """Whether no column is left that could name a case."""
+    others = {*" ".join([*_TEXT, *_NUMBER, *_DATE]).split()}
+    others |= {_key(name) for name in (options.order_column, options.text_column) if name}
+    return options.case_column is None and len(header) == 2 and all(_key(name) in others for name in header)
+
+
 def choose_columns(header: Sequence[str], options: Options) -> Columns:
     """Raises InputError with the cause, but not the place."""
     listed = ", ".join(f"{name!r:.40}" for name in header[:20] if name)

@@ -99,7 +99,7 @@ def plain(text: str) -> str:
 
 
 def date_in_cell(cell: str) -> WrittenDate | None:
-    text = plain(cell)
+    text = re.sub(r"(?<=[-+]\d{4}) \([a-z]+\)$", "", plain(cell))  # mail repeats its zone by name
     text = text[weekday.end() :] if (weekday := _WEEKDAY.match(text)) else text
     for spelling in _SPELLINGS:
         if match := spelling.pattern.fullmatch(text):

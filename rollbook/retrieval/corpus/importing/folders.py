@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from decimal import Decimal
-from itertools import pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
 
 from rollbook.retrieval.corpus import layout
@@ -20,6 +20,7 @@ _DATE_HINTS = (
     re.compile(r"^\D*(?:0[1-9]|[12]\d|3[01])[-.](?P<later>0[1-9]|1[0-2])\D*$"),
     re.compile(MONTH_NAME),
 )
+_UNITS = ("day tag", "week woche wk kw cw", "month monat", "quarter quartal q", "year jahr fy")  # from the shortest
 
 
 def read_folder(root: Path, options: Options) -> Source:
@@ -139,14 +140,34 @@ def _check_numbers_are_an_order(pages: Sequence[SourcePage], stems: Sequence[str
     """Refuses two series in one folder (mail_2, letter_1), and dates in no spelling that is read (Q1 2024, 5 May)."""
     ordered = sorted(zip(pages, map(plain, stems), strict=True), key=lambda pair: pair[0].number or ())
     hint = next((pattern for pattern in _DATE_HINTS if all(pattern.search(stem) for _, stem in ordered)), None)
+    last_may_lead = _last_number_may_lead([stem for _, stem in ordered])
     for (page, stem), (next_page, next_stem) in pairwise(ordered):
         if _in_other_series(stem, next_stem):
             cause = "are not numbered in one series"
         elif hint and _hint_disagrees(hint, stem, next_stem):
             cause = "seem to be dated, but not with day, month and year"
+        elif last_may_lead and _numbers(stem)[-1] > _numbers(next_stem)[-1]:
+            cause = "may be dated with the month or year last"
         else:
             continue
         raise InputError(f"{page.origin} and {next_page.origin}: {cause}, so their order is unclear; {_BY_NUMBER}")
+
+
+def _last_number_may_lead(stems: Sequence[str]) -> bool:
+    """Whether names in their natural order may be like Q1-24, 3.2 or day 1 week 2, and unlike 1.2 or ch1-p2."""
+    names = [[(words, number) for words, number in _natural(stem) if number >= 0][-2:] for stem in stems]
+    if any(len(name) < 2 or name[0][1] > 53 or name[1][1] > 99 for name in names):
+        return False
+    (first_words, _), (last_words, _) = names[0]
+    if re.search(r"[^\W_]", last_words):
+        return 0 <= _unit(first_words) < _unit(last_words)
+    runs = [[last for _, (_, last) in run] for _, run in groupby(names, key=lambda name: name[0][1])]
+    return not all(run[0] <= 1 and run[-1] - run[0] == len(run) - 1 for run in runs)  # else the last is a counter
+
+
+def _unit(words: str) -> int:
+    last_word = re.findall(r"[^\W_]+", words)[-1:]
+    return next((rank for rank, names in enumerate(_UNITS) if set(last_word) & set(names.split())), -1)
 
 
 def _hint_disagrees(hint: re.Pattern[str], stem: str, next_stem: str) -> bool:

@@ -3,10 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Mapping
+from dataclasses import replace
 from decimal import Decimal
+from itertools import pairwise
 from pathlib import Path
 
-from rollbook.retrieval.corpus.importing.columns import Columns, choose_columns
+from rollbook.retrieval.corpus.importing.columns import Columns, choose_columns, holds_one_case
 from rollbook.retrieval.corpus.importing.dates import Span, date_in_cell, plain, settle
 from rollbook.retrieval.corpus.importing.source import Options, Source, SourcePage, refuse
 from rollbook.retrieval.corpus.importing.table_files import read_table_file
@@ -15,11 +17,14 @@ from rollbook.schemas.errors import InputError
 _SPLITS = {"train": "train", "training": "train"} | dict.fromkeys(("eval", "test", "val", "validation", "dev"), "eval")
 _NUMBER = re.compile(r"[-+]?[0-9]{1,30}([.,][0-9]{1,30})?")
 _THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_PART_OF_A_DATE = re.compile(r"[0-9]{1,2}[.,]([0-9]{1,2}|(19|20)[0-9][0-9])")
 _YEAR_LAST = re.compile(r"[0-3]?[0-9][0-3][0-9](19|20)[0-9][0-9]")  # 05032024, once a spreadsheet drops its zero
 
 
 def read_table(path: Path, options: Options) -> Source:
     table = read_table_file(path, options)
+    if options.case is None and holds_one_case(table.header, options):
+        options = replace(options, case=path.stem)
     try:
         columns = choose_columns(table.header, options)
     except InputError as error:
@@ -109,7 +114,22 @@ def _numbers(cells: Mapping[str, str]) -> dict[str, Decimal]:
         else:
             errors.append(f"{place}: {cell!r:.60} is not a number")
     refuse(errors)
+    if any(re.fullmatch(r"0[0-9][.,][0-9]+", plain(cell)) for cell in cells.values()):
+        _refuse_parts_of_dates(cells)
+    sections = {place: [*map(int, re.findall("[0-9]+", plain(cell)))] for place, cell in cells.items()}
+    for place, following in pairwise(sorted((p for p in numbers if numbers[p] >= 0), key=sections.__getitem__)):
+        if numbers[place] > numbers[following]:
+            raise InputError(
+                f"{place} and {following}: {cells[place]} and {cells[following]} have one order as decimals and "
+                "another as section numbers; give them equally many digits after the point"
+            )
     return numbers
+
+
+def _refuse_parts_of_dates(cells: Mapping[str, str]) -> None:
+    if all(_PART_OF_A_DATE.fullmatch(plain(cell)) for cell in cells.values()):
+        place, cell = next(iter(cells.items()))
+        raise InputError(f"{place}: {cell!r} seems to be part of a date; write it whole, as 2024-03-05")
 
 
 def _spans(cells: Mapping[str, str], options: Options) -> dict[str, Span]:
@@ -125,6 +145,7 @@ def _spans(cells: Mapping[str, str], options: Options) -> dict[str, Span]:
 
 def _counted_spans(cells: Mapping[str, str]) -> dict[str, Span]:
     """Time as a count: a timestep, a year, a spreadsheet's day number, seconds since 1970."""
+    _refuse_parts_of_dates(cells)
     numbers = _numbers(cells)
     low, high = min(numbers, key=numbers.__getitem__), max(numbers, key=numbers.__getitem__)
     if numbers[low] > 10**8 and numbers[high] > 100 * numbers[low]:
