@@ -212,4 +212,4 @@ def test_odd_queries_are_bounded(tmp_path, encoder, mode):
 
 def test_a_device_that_does_not_exist_is_named(tmp_path):
     with pytest.raises(ConfigurationError, match=r"search\.device: 'gpu' cannot be used"):
-        Library(Config(home=tmp_path, search={"device": "gpu"})).prepare()
+        library_in(tmp_path, device="gpu").prepare()
