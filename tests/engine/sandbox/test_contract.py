@@ -57,7 +57,7 @@ async def test_the_workspace_holds_pages_up_to_the_timestep_and_keeps_what_is_wr
             "for signal in $(seq 64); do kill -$signal 1; done 2> /dev/null; echo sent": "sent\n",
             "trap 'kill 0' EXIT; sleep 99 & echo result": "result\n\n[exit status 143]",
             "dd if=/dev/null oflag=nonblock status=none": "",
-            "grep flags /proc/self/fdinfo/1 | grep -c '4...$'; true": "0\n",
+            "grep flags /proc/$$/fdinfo/1 | grep -c '4...$'; true": "0\n",
             "echo alive": "alive\n",
         },
     ],
