@@ -21,7 +21,7 @@ from rollbook.retrieval.search.ranking import Mode
 from rollbook.retrieval.snapshot import SnapshotSource
 from rollbook.retrieval.workspace import starting_files
 from rollbook.schemas.config import Config
-from rollbook.schemas.errors import RollbookError, SandboxError
+from rollbook.schemas.errors import SandboxError
 from rollbook.schemas.events import Artifact, Attempt, Release, Task
 from rollbook.schemas.experiment import searches_lexically
 
@@ -50,8 +50,8 @@ class Stage:
         except CaseChanged as change:
             self._being_edited.add(key)
             return f"{change} than {'the git host' if self.config.git_host else 'the corpus'} has now"
-        except RollbookError as error:
-            # A host comes back and an edit gets done. Pages that are simply gone fail the episode.
+        except Exception as error:
+            # A host comes back and an edit gets done. Otherwise the episode meets this again, and fails alone.
             return str(error) if self.config.git_host or key in self._being_edited else None
         self._being_edited.discard(key)
         return None

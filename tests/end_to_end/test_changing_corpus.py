@@ -80,3 +80,12 @@ async def test_a_page_that_goes_missing_in_the_middle_of_an_edit_does_not_end_th
         assert "page_0001.md" in await stage.objection(task)
         first_page(project).write_text(PAGES[0])
         assert await stage.objection(task) is None
+
+
+def test_an_unforeseen_error_in_reading_a_case_fails_its_episode_and_not_the_worker(project, monkeypatch):
+    def broken(*_):
+        raise OSError("the disk is gone")
+
+    monkeypatch.setattr("rollbook.engine.cases.Cases.snapshot", broken)
+    ran = project.cli("run", project.tasks([READING, {"prompt": "?"}]), "--run", "r")
+    assert "1 accepted, 1 quarantined" in ran.out and "engine_error: OSError: the disk is gone" in ran.err
