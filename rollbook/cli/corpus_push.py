@@ -7,7 +7,7 @@ from pathlib import Path
 from rollbook.cli.common import config_of, is_configured
 from rollbook.cli.corpus import corpus_of
 from rollbook.cli.terminal import printable
-from rollbook.retrieval.corpus.folder import Corpus
+from rollbook.retrieval.corpus.survey import Survey
 from rollbook.retrieval.git.address import Address, parse_address
 from rollbook.retrieval.git.publish import Published, publish
 from rollbook.schemas.errors import CheckFailed, ConfigurationError
@@ -16,28 +16,28 @@ _MOST_NAMED = 6
 
 
 def push(arguments: Namespace) -> None:
-    corpus = corpus_of(arguments)
-    if faults := corpus.survey().faults:
-        lines = [f"{corpus.root} has faults, so nothing was pushed:", *(f"  {fault}" for fault in faults)]
+    survey = corpus_of(arguments).survey()
+    if faults := survey.faults:
+        lines = [f"{survey.root} has faults, so nothing was pushed:", *(f"  {fault}" for fault in faults)]
         raise CheckFailed("\n".join(map(printable, lines)))
-    address = _destination(arguments, corpus)
-    if isinstance(address, Path) and address.resolve().is_relative_to(corpus.root.resolve()):
+    address = _destination(arguments, survey)
+    if isinstance(address, Path) and address.resolve().is_relative_to(survey.root.resolve()):
         raise ConfigurationError(printable(f"{address}: lies inside the corpus, where it would be a stray folder"))
-    print(printable(f"Pushing {corpus.root} to {address}"), file=sys.stderr)
-    for published in publish(corpus, address):
+    print(printable(f"Pushing {survey.root} to {address}"), file=sys.stderr)
+    for published in publish(survey, address):
         print(printable(_summary(published)), flush=True)
 
 
-def _destination(arguments: Namespace, corpus: Corpus) -> Address:
+def _destination(arguments: Namespace, survey: Survey) -> Address:
     if arguments.to is not None:
         return parse_address(arguments.to, Path())
     if is_configured(arguments):
         config = config_of(arguments)
         if config.git_host is not None:
             return parse_address(config.git_host, config.file.parent)
-    settings = corpus.settings()
+    settings = survey.settings
     if settings.forgejo.base_url and settings.owner:
-        return parse_address(f"{settings.forgejo.base_url.rstrip('/')}/{settings.owner}", corpus.root)
+        return parse_address(f"{settings.forgejo.base_url.rstrip('/')}/{settings.owner}", survey.root)
     raise ConfigurationError(
         "no git host is named; give --to URL, set `git_host`, or set `forgejo.base_url` and `owner` in corpus.yaml"
     )

@@ -42,11 +42,12 @@ def removed_at_exit(folder: Path) -> Iterator[Path]:
 def worker_folder(root: Path) -> Iterator[Path]:
     """A new folder under `root`, held locked. Unlocked ones, as a power cut leaves them, are swept away."""
     root.mkdir(parents=True, exist_ok=True)
+    root = root.resolve()
     turn = _lock(root, fcntl.LOCK_EX)
     try:
         for other in root.glob("worker-*"):
             _remove_if_abandoned(other)
-        folder = Path(tempfile.mkdtemp(prefix="worker-", dir=root)).resolve()
+        folder = Path(tempfile.mkdtemp(prefix="worker-", dir=root))
         held = _lock(folder, fcntl.LOCK_EX)
     finally:
         os.close(turn)
@@ -58,7 +59,7 @@ def worker_folder(root: Path) -> Iterator[Path]:
 
 
 def _lock(folder: Path, mode: int) -> int:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | (os.O_NOFOLLOW if mode & fcntl.LOCK_NB else 0))
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         fcntl.flock(descriptor, mode)
     except OSError:

@@ -13,7 +13,6 @@ from typing import Self
 from rollbook.retrieval.corpus import layout
 from rollbook.retrieval.corpus.case_files import parse_case_file
 from rollbook.retrieval.corpus.layout import SPLITS, FaultyFile
-from rollbook.retrieval.corpus.settings import CorpusSettings, read_settings
 from rollbook.retrieval.corpus.survey import Survey
 from rollbook.retrieval.snapshot import Page, Snapshot, page_name
 from rollbook.schemas.config import Config
@@ -54,10 +53,6 @@ class Corpus:
     def timesteps(self) -> dict[str, list[int]]:
         """Of every case, in order."""
         return {case.name: list(_timesteps(case)) for case in sorted(self._case_folders(), key=lambda case: case.name)}
-
-    def settings(self) -> CorpusSettings:
-        """`corpus.yaml`. Raises InputError if it is faulty."""
-        return read_settings(self.root)
 
     def survey(self) -> Survey:
         """What the corpus says, and its faults. It reads every file."""

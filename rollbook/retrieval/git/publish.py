@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rollbook.retrieval.corpus.folder import Corpus
-from rollbook.retrieval.corpus.layout import SETTINGS_FILE
+from rollbook.retrieval.corpus.survey import Survey
 from rollbook.retrieval.git.address import Address, Server, branch_name, is_timestep_branch, name_fault
 from rollbook.retrieval.git.api import check_server, create_hosted_repository, set_default_branch
 from rollbook.retrieval.git.commits import write_branches
-from rollbook.retrieval.git.identity import configured_identity
+from rollbook.retrieval.git.identity import Identity
 from rollbook.retrieval.git.program import check_git, create_repository, git, temporary_repository
 from rollbook.retrieval.git.transport import Branches, NoRepository, Remote
 from rollbook.retrieval.snapshot import Snapshot
@@ -34,10 +34,10 @@ class Published:
     foreign: list[str]  # not ours, and left as they are
 
 
-def publish(corpus: Corpus, address: Address) -> Iterator[Published]:
-    """Case by case. The corpus must have no faults."""
-    timesteps = corpus.timesteps()
-    identity = configured_identity(corpus.settings().git, corpus.root / SETTINGS_FILE)
+def publish(survey: Survey, address: Address) -> Iterator[Published]:
+    """Case by case. The survey must have found no faults."""
+    corpus, identity = Corpus(survey.root), survey.identity or Identity()
+    timesteps = {case_id: sorted(case.timesteps) for case_id, case in sorted(survey.contents.cases.items())}
     if faults := [f"  {case_id!r}: {fault}" for case_id in timesteps if (fault := name_fault(case_id))]:
         raise InputError("\n".join([f"{corpus.root}: nothing was pushed; rename these cases first:", *faults]))
     check_git()

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from rollbook.retrieval.corpus.folder import Corpus
+from rollbook.retrieval.corpus.settings import read_settings
 from rollbook.schemas.errors import InputError
 from tests.retrieval.corpus.corpora import FERRY, FREE, PAGES, PAGES_ONCE, PER_TIMESTEP, SKILL, link, write
 
@@ -132,9 +133,10 @@ def test_whatever_an_episode_could_see_changes_the_hash_even_in_a_faulty_corpus(
 
 def test_settings_are_optional_and_stay_as_typed(root):
     corpus = Corpus(root)
-    assert (corpus.settings().name, corpus.settings().git.date, corpus.settings().forgejo.base_url) == (None,) * 3
+    settings = read_settings(corpus.root)
+    assert (settings.name, settings.git.date, settings.forgejo.base_url) == (None,) * 3
     write(root, {"corpus.yaml": "name: 1.10\nowner: no\nmcp:\ngit: {date: 2026-01-01T00:00:00+01:00}\n"})
-    settings = corpus.settings()
+    settings = read_settings(corpus.root)
     assert (settings.name, settings.owner, settings.git.date) == ("1.10", "no", "2026-01-01T00:00:00+01:00")
 
 
