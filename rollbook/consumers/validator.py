@@ -53,5 +53,7 @@ def _verdict_or_dead_letter(record: Record, gates: GateConfig) -> Entry:
         tokens=sum(len(trace.prompt_ids) + len(trace.response_ids) for trace in callback.traces),
         sampled_tokens=sum(int(np.count_nonzero(trace.loss_mask)) for trace in callback.traces),
         fingerprint=episode_fingerprint(callback.traces),
+        traces=len(callback.traces),
+        logprob_mode=callback.logprob_mode,
     )
     return Entry.of(verdict, record.position.partition)

@@ -4,40 +4,20 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ByteSize,
-    ConfigDict,
-    Field,
-    PrivateAttr,
-    StringConstraints,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, ByteSize, Field, PrivateAttr, StringConstraints, field_validator, model_validator
 
-
-def _no_boolean(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError(f"should be a whole number, not {value}")
-    return value
+from rollbook.schemas.agent_config import AgentConfig as AgentConfig
+from rollbook.schemas.model_config import ModelConfig as ModelConfig
+from rollbook.schemas.model_config import Sampling as Sampling
+from rollbook.schemas.section import Count as Count
+from rollbook.schemas.section import Seconds, Size
+from rollbook.schemas.section import Section as Section
 
 
 def checked_image(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._:/@-]{0,999}", name) or ":/" in name:
         raise ValueError(f"should be an image's name, such as python:3.12-slim, not {name!r:.60}")
     return name
-
-
-Count = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_no_boolean)]
-Size = Annotated[ByteSize, Field(ge=0, le=2**50), BeforeValidator(_no_boolean)]
-ToolName = Literal["search_case", "case_status", "search_decisions", "decision_stats", "read", "write", "bash"]
-Seconds = Annotated[float, Field(gt=0)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class KafkaConfig(Section):
@@ -53,66 +33,6 @@ class KafkaConfig(Section):
             if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 65536:
                 raise ValueError(f"expected HOST:PORT, or several with commas between them, not {address!r}")
         return ",".join(addresses)
-
-
-class ModelConfig(Section):
-    name: Annotated[str, StringConstraints(min_length=1)]
-    backend: Literal["torch", "vllm"] = "torch"
-    tokenizer: str | None = None
-    context_window: Count | None = None
-    urls: list[Annotated[str, StringConstraints(pattern=r"^https?://\S+$")]] = []
-    device: str | None = None
-    dtype: Literal["float32", "bfloat16", "float16"] = "float32"
-
-    @model_validator(mode="after")
-    def _urls_fit_the_backend(self) -> Self:
-        if self.backend == "vllm" and not self.urls:
-            raise ValueError("the vllm back end needs `urls`, such as [http://127.0.0.1:8000]")
-        return self
-
-
-class Sampling(Section):
-    temperature: Annotated[float, Field(ge=0)] = 1.0
-    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
-    top_k: Count | None = None
-    max_tokens: Count = 512
-
-
-class AgentConfig(Section):
-    kind: Literal["builtin"] = "builtin"
-    tools: list[ToolName] = []
-    tool_format: Literal["hermes", "tags"] = "hermes"
-    system_prompt: str | None = None
-    max_turns: Count = 8
-    search_hits: Count = 5
-    timeout: Seconds = 3600.0
-    reward: str | None = "contains"
-    mcp: bool = False
-
-    @field_validator("reward")
-    @classmethod
-    def _names_a_reward(cls, reward: str | None) -> str | None:
-        if reward is not None and not re.fullmatch(r"contains|\w[\w.]*:\w+", reward):
-            raise ValueError(f"should be 'contains', module:function or null, not {reward!r:.60}")
-        return reward
-
-    @model_validator(mode="after")
-    def _mcp_has_a_caller(self) -> Self:
-        if self.mcp and not self.runs_commands:
-            raise ValueError("`mcp` serves the agent's commands, so it needs `bash` among the tools")
-        return self
-
-    @property
-    def runs_commands(self) -> bool:
-        return "bash" in self.tools
-
-    @property
-    def searches_case(self) -> bool:
-        return self.mcp or "search_case" in self.tools
-
-    @property
-    def reads_decisions(self) -> bool:
-        return not {"search_decisions", "decision_stats"}.isdisjoint(self.tools)
 
 
 class SandboxConfig(Section):

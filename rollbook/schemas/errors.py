@@ -63,6 +63,14 @@ class SandboxError(EpisodeFailure):
     end_reason = "sandbox_error"
 
 
+class AgentError(EpisodeFailure):
+    end_reason = "agent_error"
+
+
+class ToolCrashed(EpisodeFailure):
+    end_reason = "tool_error"
+
+
 class GraderError(EpisodeFailure):
     end_reason = "grader_error"
 

@@ -66,10 +66,12 @@ class RunOpened(RunEvent):
     """A run begins. If it is opened twice, the first record counts."""
 
     topic = Topic.CONTROL
+    format_version = 2
     seed: int
     samples: Samples
     max_ahead: Positive | None
     config_json: str
+    policy: str | None = None  # None is the policy with the run's own name
 
     @classmethod
     def of(
@@ -139,11 +141,12 @@ class Release(RunEvent):
     """A task, routed and with its defaults filled in, that a worker with the run's settings may now run."""
 
     topic = Topic.RELEASES
-    format_version = 2
+    format_version = 3
     task: Task
     task_index: int
     seed: int
     config_json: str
+    policy: str | None = None  # None is the policy with the run's own name
 
     @property
     def samples(self) -> int:
@@ -159,7 +162,11 @@ class Attempt(RunEvent):
 
 
 class ModelCall(Struct):
-    """`messages_json` has the new messages that no other step records: the prompt, on the first call."""
+    """`messages_json` has the new messages that no other step records: the prompt, on the first call.
+
+    Its prompt is its trace so far, and then `context_ids`. A trace starts empty, or as the first `shared_tokens` of the
+    trace that it was `forked_from`.
+    """
 
     messages_json: str
     context_ids: Int32s
@@ -168,6 +175,11 @@ class ModelCall(Struct):
     text: str
     finish_reason: str
     policy_version: int
+    last_policy_version: int | None = None  # set if the weights may have changed while it was sampled
+    trace: int = 0
+    forked_from: int | None = None
+    shared_tokens: int = 0
+    asked_json: str | None = None  # the sampling settings that the agent sent
 
 
 class ToolCall(Struct):
@@ -181,6 +193,7 @@ class Step(RunEvent):
     """One call, to the model or to a tool. A model call holds only the tokens that are new since the one before."""
 
     topic = Topic.STEPS
+    format_version = 2
     episode_id: str
     attempt: int
     step: int
@@ -190,7 +203,11 @@ class Step(RunEvent):
 
 
 class Trace(Struct):
-    """One unbroken token sequence. Mask and logprobs align with `response_ids`; what was not sampled has 0 in both."""
+    """One unbroken token sequence. Mask and logprobs align with `response_ids`; what was not sampled has 0 in both.
+
+    Each run of ones in the mask is a span. It has one entry in `policy_versions`, the oldest version that may have
+    sampled any of it, and one in `last_policy_versions`, the newest. The second list is empty in older records.
+    """
 
     prompt_ids: Int32s
     response_ids: Int32s
@@ -198,6 +215,7 @@ class Trace(Struct):
     response_logprobs: Float32s
     finish_reason: str
     policy_versions: list[int]
+    last_policy_versions: list[int] = []
 
 
 class Workspace(Struct):
@@ -242,13 +260,18 @@ class Outcome(Struct):
     seconds: float
     search: str | None = None  # the method of its case search
     artifacts: list[Artifact] = []
+    reward_parts: dict[str, float | None] = {}  # before weighting
+    agent_settings_json: str | None = None  # what an outside agent really ran with
+    policy: str | None = None
+    policy_version: int | None = None  # of its oldest token, from which staleness counts
+    last_policy_version: int | None = None
 
 
 class Callback(RunEvent):
     """A finished episode, whole, with the evidence that the gates need."""
 
     topic = Topic.CALLBACKS
-    format_version = 2
+    format_version = 3
     outcome: Outcome
     traces: list[Trace]
     workspace: Workspace | None
@@ -261,13 +284,15 @@ class Verdict(RunEvent):
     """An episode is accepted if it has no findings, and quarantined otherwise."""
 
     topic = Topic.VERDICTS
-    format_version = 2
+    format_version = 3
     outcome: Outcome
     callback: Pointer
     findings: list[str]
     tokens: int
     sampled_tokens: int
     fingerprint: str
+    traces: int | None = None
+    logprob_mode: str | None = None
 
     @property
     def accepted(self) -> bool:

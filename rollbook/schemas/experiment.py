@@ -12,11 +12,10 @@ def record_of(config: Config, corpus_hash: str | None = None) -> str:
     """As JSON, without paths or addresses: they differ between machines, and may hold secrets."""
     record: dict[str, object] = {}
     if config.model is not None:  # else a trainer's or a scheduler's own file, which leaves all this to the workers
-        record = config.model_dump(
-            mode="json",
-            include={"model", "sampling", "agents", "sandbox"},
-            exclude={"model": {"urls", "device"}, "sandbox": {"options"}},
-        )
+        record["model"] = config.model.recorded()
+        record["sampling"] = config.sampling.model_dump(mode="json")
+        record["agents"] = {name: agent.recorded() for name, agent in config.agents.items()}
+        record["sandbox"] = config.sandbox.model_dump(mode="json", exclude={"options"})
         record["search"] = {"mode": config.search.mode or "hybrid", "model": config.search.model}
         record["from_git_host"] = config.git_host is not None
     # The hash is not compared, since a corpus may grow. Each task holds the part that it sees to its own fingerprint.
@@ -30,6 +29,12 @@ def searches_lexically(recorded_json: str) -> bool:
     return "model" in recorded and "search" not in recorded
 
 
+@lru_cache(128)
+def calls_in_hermes(recorded_json: str, agent: str) -> bool:
+    """`hermes` was once the default. A run that recorded it ends as it began, though the agent now says `auto`."""
+    return bool(json.loads(recorded_json).get("agents", {}).get(agent, {}).get("tool_format") == "hermes")
+
+
 def changes_since(recorded_json: str, config: Config, agents: set[str]) -> list[str]:
     """How `config` would run these agents differently from the record."""
     try:
@@ -38,6 +43,9 @@ def changes_since(recorded_json: str, config: Config, agents: set[str]) -> list[
         return ["its recorded settings cannot be read"]
     now = json.loads(record_of(config))
     now["agents"] = {name: agent for name, agent in now.get("agents", {}).items() if name in agents}
+    for name, agent in now["agents"].items():
+        if agent["tool_format"] == "auto" and calls_in_hermes(recorded_json, name):
+            agent["tool_format"] = "hermes"
     return [*differences(recorded, now), *(f"there is no agent {name!r}" for name in sorted(agents - {*config.agents}))]
 
 

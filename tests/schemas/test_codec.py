@@ -11,7 +11,7 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 from rollbook.schemas import codec
 from rollbook.schemas.derive import avro_schema
 from rollbook.schemas.errors import UnreadableRecord
-from rollbook.schemas.events import EVENTS, Attempt
+from rollbook.schemas.events import EVENTS, Attempt, Callback
 from rollbook.schemas.topics import Topic
 from tests.support import events
 
@@ -72,7 +72,7 @@ def test_a_later_version_reads_old_records_only_if_its_new_field_has_a_default(h
 
 def test_any_avro_reader_can_read_a_record_with_the_schema_file_alone():
     record = codec.encode(events.callback())
-    schema = json.loads((codec.SCHEMA_FOLDER / "Callback.v2.avsc").read_text())
+    schema = json.loads((codec.SCHEMA_FOLDER / codec.schema_file(Callback)).read_text())
     assert record[:10].hex() == "c301" + fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO")
     fields = fastavro.schemaless_reader(io.BytesIO(record[10:]), schema)
     assert fields["traces"][0]["prompt_ids"] == b"\1\0\0\0\2\0\0\0\3\0\0\0"

@@ -14,6 +14,17 @@ LogprobMode = Literal["raw", "processed"]
 
 
 @dataclass(frozen=True, slots=True)
+class Weights:
+    """One published version of a policy."""
+
+    policy: str
+    version: int
+    label: str  # never the same for two different weights, and safe in a URL: it names adapters and salts caches
+    folder: str | None  # None if the trainer has put them on the server itself
+    is_adapter: bool = False  # a LoRA adapter over the model as it started
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
     prompt_ids: NDArray[np.int32]
     sampling: Sampling
@@ -22,6 +33,8 @@ class Request:
     stop_ids: frozenset[int]
     stop_strings: tuple[str, ...] = ()
     affinity: int = 0  # requests with the same number share a prefix, so they do best on one server
+    policy: str = ""
+    weights: Weights | None = None  # the policy's version in service; None is the model as it started
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +44,8 @@ class Completion:
     ids: NDArray[np.int32]
     logprobs: NDArray[np.float32]
     finish_reason: Literal["stop", "stop_sequence", "length"]
-    policy_version: int = 0
+    policy_version: int = 0  # the oldest that may have sampled any of it
+    last_policy_version: int | None = None  # the newest, if that is another
 
 
 class Backend(Protocol):
@@ -40,5 +54,11 @@ class Backend(Protocol):
 
     async def sample(self, request: Request) -> Completion:
         """Raises ModelError if no completion can be had. Cancelling frees the request's place."""
+
+    async def load(self, weights: Weights | None) -> None:
+        """Puts them in service while requests are in flight; None brings back the model as it started.
+
+        It may be called again with the same weights. Raises ModelError, and the former weights then stay in service.
+        """
 
     async def close(self) -> None: ...

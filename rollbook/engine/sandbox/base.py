@@ -44,8 +44,8 @@ class Room(Protocol):
     files: WorkspaceFiles
     has_own_disk: bool  # if so, a full disk is the agent's doing
 
-    async def run(self, command: str) -> CommandResult:
-        """One at a time. Raises SandboxError if the room itself has failed."""
+    async def run(self, command: str, seconds: float | None = None) -> CommandResult:
+        """One at a time, for at most `seconds`, or `command_timeout`. Raises SandboxError if the room itself has failed."""
 
     async def halt(self) -> None:
         """End what a cancelled `run` left going, so that the files stand still."""

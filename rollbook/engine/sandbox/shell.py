@@ -95,23 +95,24 @@ class _ShellRoom:
         self._meter = meter
         self._setup = setup
 
-    async def run(self, command: str) -> CommandResult:
+    async def run(self, command: str, seconds: float | None = None) -> CommandResult:
+        seconds = seconds or self._config.command_timeout
         ended, output = _new_mark(), _Output(self._config.max_output_bytes)
         self._meter.start_command()
         # The output is opened anew, or a program that makes it non-blocking would do so for every later command.
         start = f'cd {MOUNT_POINT} 2>&1 && exec "$shell" -c {shlex.quote(command)} >/proc/self/fd/1 2>&1'
         # A subshell reports the exit status, and outlives the usual `kill 0`.
         reporting = f"trap - INT QUIT; trap : TERM HUP; ({self._setup}; {start}); echo {ended}$?"
-        async with _answering(self._config.command_timeout + _PATIENCE_SECONDS):
+        async with _answering(seconds + _PATIENCE_SECONDS):
             await self._shell.send(f"{_REAP}; ({reporting}) </dev/null &")
-            status, stopped = await self._watch(ended, output)
+            status, stopped = await self._watch(ended, output, seconds)
         await self.halt()
         stopped = stopped or self._meter.crossed_disk_limit()
         exit_status = int(status) if status.isdecimal() else _KILLED
         return CommandResult(bytes(output.kept), output.size > output.limit, exit_status, stopped)
 
-    async def _watch(self, ended: str, output: _Output) -> tuple[str, str | None]:
-        clock, seconds = asyncio.get_running_loop().time, self._config.command_timeout
+    async def _watch(self, ended: str, output: _Output, seconds: float) -> tuple[str, str | None]:
+        clock = asyncio.get_running_loop().time
         deadline, flood, pause = clock() + seconds, max(_FLOOD_BYTES, output.limit), _SHORTEST_PAUSE
         while True:
             with suppress(TimeoutError):

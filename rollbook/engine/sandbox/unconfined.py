@@ -47,7 +47,8 @@ class _Folder:
         self._folder = folder
         self._environment = environment
 
-    async def run(self, command: str) -> CommandResult:
+    async def run(self, command: str, seconds: float | None = None) -> CommandResult:
+        seconds = seconds or self._config.command_timeout
         try:
             process = await asyncio.create_subprocess_exec(
                 *("bash", "-c", command),
@@ -63,12 +64,12 @@ class _Folder:
         assert process.stdout is not None
         limit, output, stopped = self._config.max_output_bytes, b"", None
         try:
-            async with asyncio.timeout(self._config.command_timeout):
+            async with asyncio.timeout(seconds):
                 while chunk := await process.stdout.read(2**16):
                     output += chunk[: limit + 1 - len(output)]
                 await process.wait()
         except TimeoutError:
-            stopped = f"after {self._config.command_timeout:g} seconds"
+            stopped = f"after {seconds:g} seconds"
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)

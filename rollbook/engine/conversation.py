@@ -1,0 +1,69 @@
+"""A conversation as the gateway takes it, whichever dialect or agent it came from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+Role = Literal["system", "user", "assistant", "tool"]
+ToolSchema = dict[str, Any]  # {"type": "function", "function": {"name", "description", "parameters"}}
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    name: str
+    arguments: dict[str, Any]
+    id: str = ""
+    fault: str | None = None  # why what the model wrote is no call
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Role
+    content: str = ""
+    reasoning: str = ""
+    calls: tuple[Call, ...] = ()
+    call_id: str = ""  # of the call that a tool message answers
+    failed: bool = False  # whether the agent says that this call failed
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    messages: Sequence[Message]
+    tools: Sequence[ToolSchema] = ()
+    stops: tuple[str, ...] = ()
+    asked: Mapping[str, Any] = field(default_factory=dict)  # sampling settings, as JSON values: recorded, not obeyed
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    id: str  # letters and digits; the same for a retry
+    message: Message  # its calls are the well-formed ones; a malformed call stays in its content, as written
+    attempts: tuple[Call, ...]  # every call, malformed ones too, in order
+    finish_reason: Literal["stop", "stop_sequence", "length"]
+    stop: str | None  # the question's stop string that ended it, which is cut from the content
+    prompt_tokens: int
+    sampled_tokens: int
+
+
+class Refusal(Exception):
+    """A question that gets no answer. Asking it again will not help, unless the cause is `model_error`."""
+
+    def __init__(self, cause: Literal["invalid", "context_full", "max_turns", "model_error"], message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+class Chat(Protocol):
+    """One episode's way to the model."""
+
+    model_name: str
+    context_window: int
+
+    async def chat(self, question: Question) -> Answer:
+        """Raises Refusal. The same question again gets the same answer, and cancelling does not stop its sampling."""
+
+    async def count_tokens(self, question: Question) -> int:
+        """Of the prompt that `chat` would sample from. Raises Refusal."""
+
+    def note_refusal(self, message: str) -> None:
+        """A request for a completion was too malformed to become a question."""

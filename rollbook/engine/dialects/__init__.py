@@ -1,0 +1,1 @@
+"""The gateway over HTTP, in the three chat APIs that agents speak."""

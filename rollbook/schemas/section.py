@@ -1,0 +1,32 @@
+"""What every section of the configuration is made of."""
+
+import re
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field
+
+
+def _no_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"should be a whole number, not {value}")
+    return value
+
+
+Count = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_no_boolean)]
+Size = Annotated[ByteSize, Field(ge=0, le=2**50), BeforeValidator(_no_boolean)]
+Seconds = Annotated[float, Field(gt=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def names_code(text: str) -> bool:
+    """Whether it is `module:name`."""
+    return re.fullmatch(r"\w[\w.]*:\w+", text) is not None
+
+
+def known_or_code(text: str, known: tuple[str, ...], form: str) -> str:
+    if text not in known and not names_code(text):
+        raise ValueError(f"should be {', '.join(map(repr, known))} or {form}, not {text!r:.60}")
+    return text
