@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: install bubblewrap gitea demo test quick lint benchmarks format schemas
+.PHONY: install bubblewrap gitea agents demo test quick lint benchmarks format schemas
 
 install: .venv/installed
 
@@ -14,10 +14,13 @@ bubblewrap:
 gitea: install
 	@sh scripts/install-gitea
 
+agents: install
+	@sh scripts/install-agents
+
 demo: install bubblewrap
 	$(BIN)/rollbook demo
 
-test: install bubblewrap gitea
+test: install bubblewrap gitea agents
 	$(BIN)/pytest
 
 quick: install
