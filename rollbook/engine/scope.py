@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import Any
 
-from rollbook.engine.sandbox.base import Room
+from rollbook.engine.sandbox.base import Furnishing, Room
 from rollbook.retrieval.search.decisions import Decisions
 from rollbook.retrieval.search.index import Hit, SearchIndex, case_status
 from rollbook.retrieval.snapshot import Snapshot
@@ -50,19 +51,20 @@ class Scope:
 
     case: Case | None
     decisions: Decisions | None
-    open_room: Callable[[], Awaitable[Room]]
+    open_room: Callable[[Furnishing], Awaitable[Room]]
     search_hits: int
     limits: SandboxConfig
     opened_room: Room | None = None
     written: dict[str, int] = field(default_factory=dict)  # bytes by path, where no disk of its own counts them
+    agent_settings: dict[str, Any] | None = None  # as an outside agent says that it has them
 
     def require_case(self) -> Case:
         if self.case is None:
             raise ToolError("this task has no case")
         return self.case
 
-    async def room(self) -> Room:
-        """Made on first use, since many episodes only search."""
+    async def room(self, extra: Furnishing | None = None) -> Room:
+        """Made on first use, since many episodes only search. Only that use can ask for something `extra`."""
         if self.opened_room is None:
-            self.opened_room = await self.open_room()
+            self.opened_room = await self.open_room(extra or Furnishing())
         return self.opened_room

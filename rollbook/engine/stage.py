@@ -65,14 +65,14 @@ class Stage:
             case = await self.cases.open(task, mode if agent.searches_case else None)
         async with AsyncExitStack() as stack:
 
-            async def open_room() -> Room:
+            async def open_room(extra: Furnishing) -> Room:
                 furnishing = Furnishing(starting_files(case.snapshot if case else None), task.image)
                 if agent.mcp and self.mcp and case:
                     furnishing = stack.enter_context(
                         self.mcp.admitting(furnishing, case, attempt.episode_id, agent.timeout)
                     )
                 sandbox = self.sandbox if agent.runs_commands else self.folders
-                return await stack.enter_async_context(sandbox.open(furnishing))
+                return await stack.enter_async_context(sandbox.open(furnishing.plus(extra)))
 
             yield Scope(case, self.library.decisions, open_room, agent.search_hits, self.config.sandbox)
 
@@ -89,7 +89,7 @@ class Stage:
 
     async def prepare_search(self) -> None:
         agents = self.config.agents.values()
-        if any((agent.searches_case and self.cases) or agent.reads_decisions or agent.mcp for agent in agents):
+        if any((agent.searches_case and self.cases) or agent.reads_decisions for agent in agents):
             await asyncio.to_thread(self.library.prepare)
 
 
@@ -108,7 +108,7 @@ async def open_stage(config: Config) -> AsyncIterator[Stage]:
         folders = Unconfined(config.sandbox, scratch)
         sandbox = await configured_sandbox(config, scratch) if any(a.runs_commands for a in agents) else folders
         stage = Stage(config, library, Cases(source, library) if source else None, folders, sandbox)
-        if any(agent.mcp for agent in agents):
+        if source and any(agent.mcp for agent in agents):
             from rollbook.engine.mcp_socket import open_mcp_socket  # the MCP package takes a second to import
 
             stage.mcp = await stack.enter_async_context(open_mcp_socket(library))

@@ -1,22 +1,80 @@
 """One entry of the `agents` section."""
 
+import json
+import re
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, JsonValue, model_validator
+from pydantic import AfterValidator, BeforeValidator, JsonValue, ValidationInfo, field_validator, model_validator
 
+from rollbook.schemas.identity import short_hash
 from rollbook.schemas.reward_config import Reward, needs_sandbox, recorded_reward
-from rollbook.schemas.section import Count, Seconds, Section, known_or_code
+from rollbook.schemas.section import Count, Seconds, Section, known_or_code, names_code
 
 PROGRAM_KINDS = ("command", "pi", "mini-swe-agent")
-BUILTIN_TOOLS = ("search_case", "case_status", "search_decisions", "decision_stats", "read", "write", "bash")
+CASE_TOOLS = ("search_case", "case_status")
+MCP_TOOLS = (*CASE_TOOLS, "search_decisions", "decision_stats")
+BUILTIN_TOOLS = (*MCP_TOOLS, "read", "write", "bash")
+PI_TOOLS = ("read", "bash", "edit", "write")
 
-Kind = Annotated[str, AfterValidator(lambda kind: known_or_code(kind, ("builtin", *PROGRAM_KINDS), "module:Class"))]
-ToolName = Annotated[str, AfterValidator(lambda name: known_or_code(name, BUILTIN_TOOLS, "module:function"))]
+_CLASS = "module:Class"
+_KINDS_WITH = {
+    "tools": ("builtin", "pi", _CLASS),
+    "search_hits": ("builtin", _CLASS),
+    "options": ("pi", "mini-swe-agent", _CLASS),
+    "command": ("command",),
+    "program": ("pi", "mini-swe-agent"),
+    "mounts": PROGRAM_KINDS,
+    "environment": PROGRAM_KINDS,
+}
+_MAX_WORD_BYTES = 120_000  # Linux takes 128 KiB for an argument or a variable
+
+
+def _known_tool(name: str, info: ValidationInfo) -> str:
+    if info.data.get("kind") != "pi":
+        return known_or_code(name, BUILTIN_TOOLS, "module:function")
+    if name not in (known := (*PI_TOOLS, *MCP_TOOLS)):
+        raise ValueError(f"should be one of {', '.join(map(repr, known))} for pi, not {name!r:.60}")
+    return name
+
+
+def _word(value: object) -> object:
+    """YAML makes a number of `PORT: 80`. It also makes False of `off` and 3.1 of `3.10`, which cannot be undone."""
+    if isinstance(value, bool | float):
+        raise ValueError("should be text; put it in quotes")
+    if not isinstance(value, str | int):
+        raise ValueError("should be text")
+    if "\0" in (text := str(value)) or len(text.encode()) > _MAX_WORD_BYTES:
+        raise ValueError(f"should have no NUL, and at most {_MAX_WORD_BYTES:,} bytes")
+    return text
+
+
+def _command(value: object) -> object:
+    command = list(map(_word, value)) if isinstance(value, list) else _word(value)
+    if not (value[0] if isinstance(value, list) and value else str(command or "").strip()):
+        raise ValueError("is empty")
+    return command
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or name.startswith("ROLLBOOK_"):
+        raise ValueError("should be a variable's name that does not start with ROLLBOOK_")
+    return name
+
+
+def _path(value: object) -> object:
+    if value == "":
+        raise ValueError("is empty")
+    return value if isinstance(value, Path) else _word(value)
+
+
+Kind = Annotated[str, AfterValidator(lambda kind: known_or_code(kind, ("builtin", *PROGRAM_KINDS), _CLASS))]
+HostPath = Annotated[Path, BeforeValidator(_path)]
 
 
 class AgentConfig(Section):
     kind: Kind = "builtin"
-    tools: list[ToolName] = []
+    tools: list[Annotated[str, AfterValidator(_known_tool)]] = []
     tool_format: Literal["auto", "hermes", "tags"] = "auto"
     system_prompt: str | None = None
     max_turns: Count = 8
@@ -25,11 +83,37 @@ class AgentConfig(Section):
     reward: Reward | None = "contains"
     mcp: bool = False
     options: dict[str, JsonValue] = {}
+    command: Annotated[str | list[str], BeforeValidator(_command)] = ""
+    program: HostPath | None = None
+    mounts: list[HostPath] = []
+    environment: dict[Annotated[str, AfterValidator(_variable)], Annotated[str, BeforeValidator(_word)]] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_its_kind(cls, entry: object) -> object:
+        if isinstance(entry, dict) and entry.get("kind") == "command":
+            return {"mcp": True, **entry}
+        if isinstance(entry, dict) and entry.get("kind") == "pi":
+            tools = entry.get("tools", [*PI_TOOLS, *(CASE_TOOLS if entry.get("mcp", True) else ())])
+            return {"tools": tools, "mcp": isinstance(tools, list) and any(t in MCP_TOOLS for t in tools), **entry}
+        return entry
+
+    @field_validator(*_KINDS_WITH, mode="before")
+    @classmethod
+    def _applies_to_its_kind(cls, value: object, info: ValidationInfo) -> object:
+        kind, kinds = info.data.get("kind"), _KINDS_WITH[info.field_name or ""]
+        if kind is not None and (_CLASS if names_code(kind) else kind) not in kinds:
+            raise ValueError(f"does not apply to an agent of kind {kind}, only to {', '.join(kinds)}")
+        return value
 
     @model_validator(mode="after")
-    def _mcp_has_a_caller(self) -> Self:
+    def _is_complete(self) -> Self:
         if self.mcp and not (self.is_program or "bash" in self.tools):
             raise ValueError("`mcp` serves the agent's commands, so it needs `bash` among the tools")
+        if self.kind == "pi" and not self.mcp and (served := [name for name in self.tools if name in MCP_TOOLS]):
+            raise ValueError(f"pi reaches {served[0]} over MCP, so `mcp` cannot be false")
+        if self.kind == "command" and not self.command:
+            raise ValueError("an agent of kind command needs a `command`: a shell line, or a list of words")
         return self
 
     @property
@@ -49,5 +133,8 @@ class AgentConfig(Section):
         return not {"search_decisions", "decision_stats"}.isdisjoint(self.tools)
 
     def recorded(self) -> dict[str, object]:
-        """What a run keeps of it: no path, address or secret."""
-        return self.model_dump(mode="json", exclude={"reward"}) | {"reward": recorded_reward(self.reward)}
+        """What a run keeps of it: no path, address or secret. Of what may hold one, a hash shows any change."""
+        record = self.model_dump(mode="json", exclude={"reward", "program", "mounts"})
+        for key in ("options", "environment"):
+            record[key] = f"hash {short_hash(json.dumps(record[key], sort_keys=True))}" if record[key] else None
+        return record | {"reward": recorded_reward(self.reward)}

@@ -5,13 +5,14 @@ import logging
 import os
 import re
 import shutil
+import stat
 import subprocess
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Self
 
-from rollbook.engine.sandbox.base import ENVIRONMENT, Furnishing, Room, check, mounted
+from rollbook.engine.sandbox.base import ENVIRONMENT, SYSTEM, Furnishing, Room, check, mounted
 from rollbook.engine.sandbox.shell import NOBODY, Launch, shell_room
 from rollbook.engine.sandbox.usage import SHARED_MEMORY_BYTES, HardLimits
 from rollbook.retrieval.workspace import MOUNT_POINT, User
@@ -20,11 +21,28 @@ from rollbook.schemas.errors import ConfigurationError, SandboxError
 
 logger = logging.getLogger(__name__)
 
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
 _CONFINEMENT = (
     "--unshare-all", "--unshare-user", "--as-pid-1", "--die-with-parent", "--new-session", "--cap-drop", "ALL",
     "--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev",
 )  # fmt: skip
+# Root does this in a mount namespace of its own, for what lies in a folder that `nobody` may not enter, such as /root.
+_RELAY_FOLDER = "/dev/shm"
+_RELAY = f"""
+refuse() {{
+    echo "commands run as nobody, who cannot reach $1, and without CAP_SYS_ADMIN root cannot mount it for them."
+    echo "Move it to a folder that all may enter, such as /opt, or run Rollbook as an ordinary user."
+    exit 1
+}}
+[ "$0" = apart ] || {{ unshare --mount true && exec unshare --mount sh -c "$0" apart "$@"; refuse "$1"; }}
+mount -n -t tmpfs -o mode=755 relay {_RELAY_FOLDER} || refuse "$1"
+while [ "$1" != -- ]; do
+    if [ -d "$1" ]; then mkdir "$2"; else : >"$2"; fi
+    mount -n --rbind "$1" "$2" || refuse "$1"
+    shift 2
+done
+shift
+exec "$@"
+"""
 _ADVICE = """
 Install it with `sudo apt-get install bubblewrap` (or dnf, pacman). It needs Linux with unprivileged user namespaces:
 in Docker, add `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt \
@@ -38,7 +56,7 @@ class Bubblewrap:
         """`private` folders are hidden even if they lie among the system's files, as /usr/src/app does."""
         program = shutil.which("bwrap")
         if program is None:
-            raise ConfigurationError(f"the `bash` tool needs bubblewrap, which is not installed.{_ADVICE}")
+            raise ConfigurationError(f"agents that run commands need bubblewrap, which is not installed.{_ADVICE}")
         known = subprocess.run([program, "--help"], capture_output=True, text=True, check=False).stdout
         self._config = config
         self._user = user
@@ -46,7 +64,8 @@ class Bubblewrap:
         self._argv = [*_becoming(user), program, *_CONFINEMENT]
         self._argv += ["--disable-userns"] if "--disable-userns" in known else []
         self._argv += [word for variable in ENVIRONMENT.items() for word in ("--setenv", *variable)]
-        self._argv += _system_files(private)
+        self._argv += _system_files()
+        self._hidden = _among_the_systems_files(private)
 
     @classmethod
     async def checked(cls, config: SandboxConfig, private: Iterable[Path] = ()) -> Self:
@@ -76,7 +95,10 @@ class Bubblewrap:
                 argv += ["--size", str(size), "--tmpfs", path] if self._sizes_disks else ["--tmpfs", path]
             for socket in furnishing.sockets.values():
                 argv += ["--ro-bind", str(socket), mounted(socket)]
-            argv += ["--remount-ro", "/dev", "--remount-ro", "/", "bash", "--norc"]
+            argv += [word for folder in self._hidden for word in ("--tmpfs", str(folder))]
+            argv = self._with_mounts(argv, furnishing.mounts)
+            argv += [word for folder in (*self._hidden, "/dev", "/") for word in ("--remount-ro", str(folder))]
+            argv += ["bash", "--norc"]
 
             async def find_shell() -> int:
                 return int(json.loads(os.pread(info.fileno(), 4096, 0))["child-pid"])
@@ -89,6 +111,24 @@ class Bubblewrap:
             async with shell_room(self._config, launch, furnishing) as room:
                 yield room
 
+    def _with_mounts(self, argv: list[str], mounts: Mapping[Path, Path]) -> list[str]:
+        relays: dict[Path, str] = {}
+        for place, source in sorted(mounts.items()):
+            if any(map(place.is_relative_to, SYSTEM)) and not any(map(place.is_relative_to, self._hidden)):
+                continue  # it is there already
+            if self._user and not _all_may_reach(source):
+                relays.setdefault(source, f"{_RELAY_FOLDER}/{len(relays)}")
+            argv = [*argv, "--ro-bind", relays.get(source, str(source)), str(place)]
+        pairs = [str(word) for pair in relays.items() for word in pair]
+        return ["sh", "-c", _RELAY, _RELAY, *pairs, "--", *argv] if relays else argv
+
+
+def _all_may_reach(path: Path) -> bool:
+    try:
+        return all(folder.stat().st_mode & stat.S_IXOTH for folder in path.parents)
+    except OSError as error:
+        raise SandboxError(f"a mount has gone: {error}") from None
+
 
 def _becoming(user: User | None) -> list[str]:
     """Python would copy the whole worker to do this, and `setpriv` takes longer to start. No namespace is made."""
@@ -100,14 +140,17 @@ def _counts_processes_by_namespace() -> bool:
     return [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]] >= [5, 14]
 
 
-def _system_files(private: Iterable[Path]) -> list[str]:
+def _system_files() -> list[str]:
     argv: list[str] = []
-    for name in _SYSTEM:
+    for name in SYSTEM:
         path = Path(name)
         argv += ["--symlink", str(path.readlink()), name] if path.is_symlink() else ["--ro-bind-try", name, name]
+    return argv
+
+
+def _among_the_systems_files(private: Iterable[Path]) -> list[Path]:
     hidden: list[Path] = []
     for path in sorted({path.resolve() for path in private if path.is_dir()}):
-        if any(map(path.is_relative_to, _SYSTEM)) and not any(map(path.is_relative_to, hidden)):
+        if any(map(path.is_relative_to, SYSTEM)) and not any(map(path.is_relative_to, hidden)):
             hidden.append(path)
-            argv += ["--tmpfs", str(path), "--remount-ro", str(path)]
-    return argv
+    return hidden

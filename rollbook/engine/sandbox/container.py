@@ -91,6 +91,7 @@ class Containers:
             f"--tmpfs=/tmp:{disk},mode=1777,size={limits.tmp_bytes}",
             f"--env=HOME={ENVIRONMENT['HOME']}",
             *(f"--volume={socket}:{mounted(socket)}:ro" for socket in furnishing.sockets.values()),
+            *(f"--volume={source}:{place}:ro" for place, source in furnishing.mounts.items()),
         ]
 
     async def _find_shell(self, name: str) -> int:

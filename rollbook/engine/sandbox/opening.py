@@ -17,11 +17,17 @@ async def configured_sandbox(config: Config, scratch: Path) -> Sandbox:
     if config.sandbox.kind == "unsandboxed":
         return Unconfined(config.sandbox, scratch)
     if config.sandbox.kind == "bubblewrap":
-        private = [config.file.parent, config.home, config.corpus, Path.cwd(), Path.home()]
-        if config.git_host:  # it may be a folder
-            private.append(config.file.parent / config.git_host.removeprefix("file://"))
-        return await Bubblewrap.checked(config.sandbox, filter(None, private))
+        private = [config.file.parent, Path.cwd(), Path.home(), *private_stores(config).values()]
+        return await Bubblewrap.checked(config.sandbox, private)
     return await Containers.checked(config.sandbox)
+
+
+def private_stores(config: Config) -> dict[str, Path]:
+    """Where later pages and answers lie, by the key that names the place."""
+    stores = {"home": config.home, "corpus": config.corpus, "decisions": config.decisions}
+    if config.git_host:  # it may be a folder
+        stores["git_host"] = config.file.parent / config.git_host.removeprefix("file://")
+    return {key: path for key, path in stores.items() if path}
 
 
 def _allow_many_descriptors() -> None:

@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
-from rollbook.engine.sandbox.base import CommandResult, Furnishing, Room
+from rollbook.engine.sandbox.base import CommandResult, Furnishing, Listener, Room
 from rollbook.engine.sandbox.usage import Meter, in_words
 from rollbook.infra.tasks import in_thread, uninterrupted
 from rollbook.retrieval.workspace import MOUNT_POINT, User, WorkspaceFiles
@@ -52,7 +52,7 @@ class _Shell:
         with suppress(ConnectionError):  # reading tells more
             await asyncio.get_running_loop().sock_sendall(self._commands, f"{script}\n".encode())
 
-    async def read_to(self, mark: str, take: Callable[[bytes], object] = len) -> str:
+    async def read_to(self, mark: str, take: Listener = len) -> str:
         """Passes on what precedes the mark, and gives the rest of its line. It may be cancelled and called again."""
         wanted = mark.encode()
         while True:
@@ -61,9 +61,10 @@ class _Shell:
                 take(before)
                 line, _, self._unread = after.partition(b"\n")
                 return line.decode(errors="replace")
-            if not found:
-                take(self._unread[: -len(wanted)])
-                self._unread = self._unread[-len(wanted) :]
+            if not found:  # what follows the last whole line may be the start of the mark
+                sure = max(len(self._unread) - len(wanted), self._unread.rfind(b"\n") + 1)
+                take(self._unread[:sure])
+                self._unread = self._unread[sure:]
             if not (chunk := await self._output.read(2**18)):
                 take(self._unread)
                 raise EOFError
@@ -75,29 +76,34 @@ def _new_mark() -> str:
 
 
 class _Output:
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, listener: Listener = len) -> None:
         self.limit = limit
+        self._listener = listener
         self.kept = bytearray()
         self.size = 0
 
     def take(self, chunk: bytes) -> None:
         self.kept += chunk[: self.limit - len(self.kept)]
         self.size += len(chunk)
+        self._listener(chunk)
 
 
 class _ShellRoom:
     has_own_disk = True
+    temporary_path = "/tmp"
 
-    def __init__(self, config: SandboxConfig, shell: _Shell, files: WorkspaceFiles, meter: Meter, setup: str) -> None:
-        self.files = files
+    def __init__(
+        self, config: SandboxConfig, shell: _Shell, folders: Sequence[WorkspaceFiles], meter: Meter, setup: str
+    ) -> None:
+        self.files, self.temporary = folders
         self._config = config
         self._shell = shell
         self._meter = meter
         self._setup = setup
 
-    async def run(self, command: str, seconds: float | None = None) -> CommandResult:
+    async def run(self, command: str, seconds: float | None = None, listener: Listener = len) -> CommandResult:
         seconds = seconds or self._config.command_timeout
-        ended, output = _new_mark(), _Output(self._config.max_output_bytes)
+        ended, output = _new_mark(), _Output(self._config.max_output_bytes, listener)
         self._meter.start_command()
         # The output is opened anew, or a program that makes it non-blocking would do so for every later command.
         start = f'cd {MOUNT_POINT} 2>&1 && exec "$shell" -c {shlex.quote(command)} >/proc/self/fd/1 2>&1'
@@ -164,13 +170,14 @@ async def shell_room(config: SandboxConfig, launch: Launch, furnishing: Furnishi
                 await _greet(shell, launch, furnishing)
                 pid = await launch.find_shell()
                 workspace, tmp, proc = (_open_inside(pid, path, opened) for path in (MOUNT_POINT, "/tmp", "/proc"))
-                files = WorkspaceFiles(workspace, _hand_over(workspace, pid))
+                owner = _hand_over(workspace, pid)
+                files, temporary = WorkspaceFiles(workspace, owner), WorkspaceFiles(tmp, owner)
                 await in_thread(files.fill, furnishing.files)
             except OSError as error:
                 raise SandboxError(f"the sandbox cannot be furnished: {error}") from None
             # If the machine runs out of memory, the kernel should end the agent's processes, not the worker.
             setup = "; ".join(["echo 1000 >/proc/self/oom_score_adj", "ulimit -c 0", *launch.setup])
-            yield _ShellRoom(config, shell, files, Meter(config, proc, [workspace, tmp]), setup)
+            yield _ShellRoom(config, shell, (files, temporary), Meter(config, proc, [workspace, tmp]), setup)
 
 
 async def _greet(shell: _Shell, launch: Launch, furnishing: Furnishing) -> None:

@@ -5,16 +5,22 @@ import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from rollbook.engine.sandbox.base import ENVIRONMENT, CommandResult, Furnishing, Room
+from rollbook.engine.sandbox.base import ENVIRONMENT, CommandResult, Furnishing, Listener, Room
 from rollbook.infra.scratch import remove
 from rollbook.infra.tasks import in_thread
-from rollbook.retrieval.workspace import WorkspaceFiles
+from rollbook.retrieval.workspace import MOUNT_POINT, WorkspaceFiles
 from rollbook.schemas.config import SandboxConfig
 from rollbook.schemas.errors import SandboxError
+
+
+class _Folder(NamedTuple):
+    path: Path
+    files: WorkspaceFiles
 
 
 class Unconfined:
@@ -26,34 +32,67 @@ class Unconfined:
     async def open(self, furnishing: Furnishing) -> AsyncIterator[Room]:
         async with AsyncExitStack() as stack:
             try:
-                folder = Path(tempfile.mkdtemp(dir=self._scratch))
-                stack.push_async_callback(in_thread, remove, folder)
-                descriptor = os.open(folder, os.O_RDONLY)
-                stack.callback(os.close, descriptor)
-                files = WorkspaceFiles(descriptor)
-                await in_thread(files.fill, furnishing.files)
+                workspace, temporary = self._new_folder(stack), self._new_folder(stack)
+                await in_thread(workspace.files.fill, furnishing.files)
+                _link(furnishing.mounts, workspace.path)
             except OSError as error:
                 raise SandboxError(f"the workspace cannot be made: {error}") from None
             sockets = {name: str(path) for name, path in furnishing.sockets.items()}
-            yield _Folder(self._config, folder, files, {**ENVIRONMENT, **furnishing.environment, **sockets})
+            yield _PlainRoom(self._config, workspace, temporary, {**ENVIRONMENT, **furnishing.environment, **sockets})
+
+    def _new_folder(self, stack: AsyncExitStack) -> _Folder:
+        path = Path(tempfile.mkdtemp(dir=self._scratch))
+        stack.push_async_callback(in_thread, remove, path)
+        descriptor = os.open(path, os.O_RDONLY)
+        stack.callback(os.close, descriptor)
+        return _Folder(path, WorkspaceFiles(descriptor))
 
 
-class _Folder:
+def _link(mounts: Mapping[Path, Path], workspace: Path) -> None:
+    """Those outside the workspace are seen where they are."""
+    for place, source in mounts.items():
+        if place.is_relative_to(MOUNT_POINT):
+            link = workspace / place.relative_to(MOUNT_POINT)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(source)
+
+
+class _Reader(asyncio.SubprocessProtocol):
+    """Unlike `Process.wait`, it tells a command's end apart from the end of its output, which a child may hold open."""
+
+    def __init__(self, limit: int, listener: Listener) -> None:
+        self.output = b""
+        self.exited, self.drained = asyncio.Event(), asyncio.Event()
+        self._limit = limit
+        self._listener = listener
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self.output += data[: self._limit + 1 - len(self.output)]
+        self._listener(data)
+
+    def process_exited(self) -> None:
+        self.exited.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.drained.set()
+
+
+class _PlainRoom:
     has_own_disk = False
 
-    def __init__(self, config: SandboxConfig, folder: Path, files: WorkspaceFiles, environment: dict[str, str]) -> None:
-        self.files = files
+    def __init__(self, config: SandboxConfig, workspace: _Folder, temporary: _Folder, variables: dict[str, str]):
+        self.files, self.temporary, self.temporary_path = workspace.files, temporary.files, str(temporary.path)
         self._config = config
-        self._folder = folder
-        self._environment = environment
+        self._folder = workspace.path
+        self._environment = variables
 
-    async def run(self, command: str, seconds: float | None = None) -> CommandResult:
-        seconds = seconds or self._config.command_timeout
+    async def run(self, command: str, seconds: float | None = None, listener: Listener = len) -> CommandResult:
+        seconds, limit, stopped = seconds or self._config.command_timeout, self._config.max_output_bytes, None
         try:
-            process = await asyncio.create_subprocess_exec(
+            process, reader = await asyncio.get_running_loop().subprocess_exec(
+                lambda: _Reader(limit, listener),
                 *("bash", "-c", command),
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 cwd=self._folder,
                 env=self._environment,
@@ -61,21 +100,16 @@ class _Folder:
             )
         except OSError as error:
             raise SandboxError(f"the command cannot start: {error}") from None
-        assert process.stdout is not None
-        limit, output, stopped = self._config.max_output_bytes, b"", None
         try:
-            async with asyncio.timeout(seconds):
-                while chunk := await process.stdout.read(2**16):
-                    output += chunk[: limit + 1 - len(output)]
-                await process.wait()
+            await asyncio.wait_for(reader.exited.wait(), seconds)
         except TimeoutError:
             stopped = f"after {seconds:g} seconds"
         finally:
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            with suppress(TimeoutError):  # a process that has left the group may hold the pipe
-                await asyncio.wait_for(process.communicate(), 5)
-        return CommandResult(output[:limit], len(output) > limit, process.returncode or 0, stopped)
+                os.killpg(process.get_pid(), signal.SIGKILL)
+            with closing(process), suppress(TimeoutError):  # a process that has left the group may hold the pipe
+                await asyncio.wait_for(reader.drained.wait(), 5)
+        return CommandResult(reader.output[:limit], len(reader.output) > limit, process.get_returncode() or 0, stopped)
 
     async def halt(self) -> None:
         """`run` has done what can be done."""
