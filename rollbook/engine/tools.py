@@ -8,11 +8,12 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, ValidationError, create_model
 
-from rollbook.engine.chat_template import ToolSchema
+from rollbook.engine.conversation import ToolSchema
 from rollbook.engine.sandbox.base import Room
 from rollbook.engine.sandbox.usage import in_words
 from rollbook.engine.scope import Scope, ToolError
 from rollbook.retrieval.search.index import Hit
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import SandboxError
 from rollbook.schemas.text import explain
 
@@ -125,3 +126,8 @@ class Tool:
 
 _FUNCTIONS: list[ToolFunction] = [search_case, case_status, search_decisions, decision_stats, read, write, bash]
 TOOLS = {tool.name: tool for tool in map(Tool, _FUNCTIONS)}
+
+
+def tools_of(config: Config, agent: str) -> dict[str, Tool]:
+    """By the name that the model calls. Raises ConfigurationError."""
+    return {name: TOOLS[name] for name in config.agents[agent].tools}
