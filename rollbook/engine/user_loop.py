@@ -72,8 +72,7 @@ class _Call(Generic[T]):
 
     def offer(self, place: _Loop, *, borrowed: bool = False) -> None:
         def begin() -> None:
-            place.blocked = False
-            task = place.loop.create_task(self._run(place.loop))
+            task = place.loop.create_task(self._run(place))
             place.tasks.add(task)
             task.add_done_callback(place.tasks.discard)
             if borrowed:
@@ -81,11 +80,13 @@ class _Call(Generic[T]):
 
         place.loop.call_soon_threadsafe(begin)
 
-    async def _run(self, loop: asyncio.AbstractEventLoop) -> None:
+    async def _run(self, place: _Loop) -> None:
+        place.blocked = False
         if not self.taken.acquire(blocking=False) or self.result.cancelled():
             return
         task = asyncio.current_task()
         assert task is not None
+        loop = place.loop
         self.result.add_done_callback(lambda result: result.cancelled() and loop.call_soon_threadsafe(task.cancel))
         value = await self._work()
         if self.result.set_running_or_notify_cancel():

@@ -14,6 +14,10 @@ async def happened(event):
     assert await asyncio.to_thread(event.wait, 60)
 
 
+async def caught_up():
+    await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(asyncio.sleep(0), user_loop._shared().loop))
+
+
 def plain(work):
     return lambda *arguments: work(*arguments)
 
@@ -53,20 +57,19 @@ async def test_coroutines_share_a_loop_again_after_one_has_blocked_it(monkeypatc
             return asyncio.get_running_loop()
 
     await asyncio.gather(UserCode(coroutine(release.wait))(), UserCode(coroutine(release.set))())
-    while user_loop._shared().blocked:
-        await asyncio.sleep(0)
+    await caught_up()
     monkeypatch.setattr(user_loop, "PATIENCE", (0.1,) * 600)
     [loop] = set(await asyncio.gather(*(UserCode(limited)() for _ in range(50))))
     assert loop is not asyncio.get_running_loop()
 
 
-async def test_a_call_that_moved_to_its_own_loop_runs_once(monkeypatch):
+async def test_a_call_that_moved_to_its_own_loop_runs_once():
     release, calls = threading.Event(), []
     blocker = asyncio.create_task(UserCode(coroutine(release.wait))())
     await asyncio.create_task(UserCode(coroutine(calls.append))("moved"))
     release.set()
     await blocker
-    await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(asyncio.sleep(0), user_loop._shared().loop))
+    await caught_up()
     assert calls == ["moved"]
 
 
