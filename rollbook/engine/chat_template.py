@@ -11,10 +11,15 @@ from jinja2.nodes import Node
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from rollbook.engine.conversation import ToolSchema as ToolSchema
 from rollbook.schemas.errors import ConfigurationError
 
-Message = dict[str, str]
-ToolSchema = dict[str, Any]
+TemplateMessage = dict[str, Any]
+
+
+class TemplateRefuses(ConfigurationError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"model: its chat template refuses the conversation: {cause}")
 
 
 class _GenerationBlock(Extension):
@@ -36,21 +41,22 @@ def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
 
 
 class ChatTemplate:
-    def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
+    def __init__(self, source: str, variables: Mapping[str, object]) -> None:
+        """`variables` are the special tokens by name, and options such as `enable_thinking`."""
         self.source = source
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _GenerationBlock]
         )
         environment.filters["tojson"] = _to_json
-        environment.globals.update(special_tokens, raise_exception=_refuse, strftime_now=datetime.now().strftime)
+        environment.globals.update(variables, raise_exception=_refuse, strftime_now=datetime.now().strftime)
         try:
             self._template = environment.from_string(source)
         except jinja2.TemplateError as error:
             raise ConfigurationError(f"model: its chat template cannot be read: {error}") from None
 
-    def render(self, messages: Sequence[Message], tools: Sequence[ToolSchema] = ()) -> str:
-        """The conversation, up to where the assistant's next turn begins."""
+    def render(self, messages: Sequence[TemplateMessage], tools: Sequence[ToolSchema] = (), prompt: bool = True) -> str:
+        """The conversation; with `prompt`, up to where the assistant's next turn begins."""
         try:
-            return self._template.render(messages=messages, tools=tools or None, add_generation_prompt=True)
-        except jinja2.TemplateError as error:
-            raise ConfigurationError(f"model: its chat template refuses the conversation: {error}") from None
+            return self._template.render(messages=messages, tools=tools or None, add_generation_prompt=prompt)
+        except Exception as error:  # a template is a program, and an agent's tool schema can break it in any way
+            raise TemplateRefuses(str(error)[:500] or type(error).__name__) from None

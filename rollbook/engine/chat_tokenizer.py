@@ -1,9 +1,9 @@
-"""Turns messages into ids, a turn at a time. What the model sampled never passes through here to be encoded."""
+"""A model's tokeniser and template, and what its control tokens mean. What the model sampled is never encoded here."""
 
 import json
 import re
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, Self, cast
 
@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from rollbook.engine.chat_template import ChatTemplate, Message, ToolSchema
+from rollbook.engine.chat_template import ChatTemplate
 from rollbook.engine.model_files import ModelFiles
+from rollbook.engine.tool_formats.harmony import is_harmony
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError
 
 Ids = NDArray[np.int32]
@@ -21,9 +23,13 @@ LONG_TEXT = 2**16  # characters
 _TOKENS_ADDED_BY_A_CUT = 64  # at the very most
 
 # Stand-ins that pass through a template unchanged, and that no user's or model's text can hold.
-_SAMPLED = f"sampled{uuid.uuid4().hex}"
+SAMPLED = f"sampled{uuid.uuid4().hex}"
 _BREAK = f"break{uuid.uuid4().hex}"
-_EARLIER = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": _SAMPLED}]
+HELLO = {"role": "user", "content": "Hello."}
+_ONE_TURN = [HELLO, {"role": "assistant", "content": SAMPLED}]
+
+_BARRED = re.compile(r"<[|\uff5c].+[|\uff5c]>")  # some tokenisers do not mark these as special
+_ENDS_OF_TURNS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|observation|>", "<|call|>", "<|return|>")
 
 
 def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
@@ -35,24 +41,31 @@ class ChatTokenizer:
         tokenizer.no_truncation()
         tokenizer.no_padding()
         self._tokenizer = tokenizer
-        self._template = template
+        self.template = template
         added = tokenizer.get_added_tokens_decoder()
         self._added_ids = {token.content: number for number, token in added.items()}
-        special = {token.content for token in added.values() if token.special}
-        markup = {text for text in self._added_ids if text.startswith(("<", "[")) and text in template.source}
+        special = {token.content for token in added.values() if token.special or _BARRED.fullmatch(token.content)}
+        known = f"{template.source}<think></think>"
+        markup = {text for text in self._added_ids if text.startswith(("<", "[")) and text in known}
         self._special = _any_of(special)
         self._control = _any_of(special | markup)
-        self._encode_opening = lru_cache(128)(self._encode)  # a group's episodes share their prompt
-        between_turns = self._after_sampled([{"role": "user", "content": "Go on."}])
-        self._starts_in_thought = between_turns.rstrip().endswith("<think>")
-        closing = self._encode(between_turns)
-        end_of_turn = [int(number) for number in closing[:1] if number in added and added[int(number)].special]
-        # A model that lists several end tokens knows its own. gpt-oss writes the template's in the middle of a turn.
-        declared = frozenset(end_ids)
-        self.stop_ids = declared if len(declared) > 1 else declared.union(end_of_turn)
+        self.encode_opening = lru_cache(128)(self.encode)  # a group's episodes share their prompt
+
+        before_user = after_sampled(template.render([*_ONE_TURN, HELLO]))
+        self.starts_in_thought = before_user.rstrip().endswith("<think>")
+        closing = after_sampled(template.render(_ONE_TURN, prompt=False))
+        self._closing_length = len(self.encode(closing)) if closing.strip() else 0
+        declared, ends = frozenset(end_ids), [end for end in _ENDS_OF_TURNS if end in template.source]
+        # A model that lists several ends knows its own. gpt-oss also writes the template's in the middle of a turn,
+        # and GLM closes no turn: it stops by opening the next.
+        if not closing.strip() or (len(declared) < 2 and not is_harmony(template.source)):
+            ends += self._special.findall(before_user)[:1] if self._special.match(before_user.lstrip()) else []
+        self.stop_ids = declared.union(self._added_ids[end] for end in ends if end in self._added_ids)
+        self._special_ids = frozenset(self._added_ids[text] for text in special) | self.stop_ids
 
     @classmethod
-    def load(cls, source: str) -> Self:
+    def load(cls, source: str, options: Mapping[str, object] | None = None) -> Self:
+        """`options` are variables for the template."""
         files = ModelFiles(source)
         serialised = files.text("tokenizer.json")
         if serialised is None:
@@ -75,57 +88,25 @@ class ChatTokenizer:
         listed = files.settings("generation_config.json").get("eos_token_id")
         end_ids: list[Any] = [*listed] if isinstance(listed, list) else [listed]
         end_ids.append(tokenizer.token_to_id(special_tokens.get("eos_token", "")))
-        return cls(tokenizer, ChatTemplate(template, special_tokens), [end for end in end_ids if end is not None])
+        variables = {**special_tokens, **(options or {})}
+        return cls(tokenizer, ChatTemplate(template, variables), [end for end in end_ids if end is not None])
 
-    @cached_property
-    def speaks_hermes(self) -> bool:
-        """Whether the template itself presents tools and their results in the `<tool_call>` format."""
-        probe = {"type": "function", "function": {"name": _SAMPLED, "description": "", "parameters": {}}}
-        if "<tool_call>" not in self._template.source:
-            return False
-        shown = self._template.render(_EARLIER[:1], [probe])
-        return _SAMPLED in shown and '"arguments"' in shown  # some use the same tag around another syntax
+    @classmethod
+    def configured(cls, config: Config) -> Self:
+        model = config.model
+        assert model is not None
+        switch = {} if model.thinking is None else {"enable_thinking": model.thinking, "thinking": model.thinking}
+        return cls.load(config.locate_model(model.tokenizer or model.name), switch | model.template_options)
 
-    def opening(self, messages: Sequence[Message], tools: Sequence[ToolSchema] = ()) -> Ids:
-        guarded = [{**message, "content": _defuse(self._special, message["content"])} for message in messages]
-        return self._encode_opening(self._template.render(guarded, tools))
-
-    def continuation(self, messages: Sequence[Message], last_sampled: int) -> Ids:
-        """What follows a sampled turn: its closing, `messages`, and the start of the next assistant turn."""
-        ids = self._encode(self._after_sampled(messages))
-        closed_already = last_sampled in self.stop_ids and ids[0] in self.stop_ids
-        return ids[1:] if closed_already else ids
+    def as_prompt(self, text: str) -> str:
+        """Marks text so that no special token comes of it. It may still spell markup, such as `<think>`."""
+        return _defuse(self._special, text)
 
     def as_text(self, text: str) -> str:
         """Marks untrusted text, so that whatever in it spells a control token is encoded as plain characters."""
         return _defuse(self._control, text)
 
-    def decode(self, ids: Ids) -> str:
-        if len(ids) and ids[-1] in self.stop_ids:
-            ids = ids[:-1]
-        return str(self._tokenizer.decode(cast(Sequence[int], ids), skip_special_tokens=False))
-
-    def spoken(self, text: str) -> str:
-        """A sampled turn without the thinking before it. A thought that was cut off says nothing."""
-        thinks = self._starts_in_thought or text.lstrip().startswith("<think>")
-        return text.partition("</think>")[2] if thinks else text
-
-    def surely_exceeds(self, text: str, tokens: int) -> bool:
-        """Stops early, since tokenising takes hundreds of times a text's size in memory."""
-        for start in range(0, len(text), LONG_TEXT):
-            tokens -= len(_ids(self._tokenizer, text[start : start + LONG_TEXT])) - _TOKENS_ADDED_BY_A_CUT
-            if tokens < 0:
-                return True
-        return False
-
-    def _after_sampled(self, messages: Sequence[Message]) -> str:
-        # The real history is left out, so the cost of a turn does not grow with the conversation.
-        _, found, after = self._template.render([*_EARLIER, *messages]).partition(_SAMPLED)
-        if not found:
-            raise ConfigurationError("model: its chat template drops the assistant's earlier turns")
-        return after
-
-    def _encode(self, text: str) -> Ids:
+    def encode(self, text: str) -> Ids:
         if _BREAK not in text:
             return _ids(self._tokenizer, text)
         pieces = [
@@ -134,9 +115,43 @@ class ChatTokenizer:
         ]
         return np.concatenate(pieces)
 
+    def encode_after(self, last_sampled: int, text: str) -> Ids:
+        """`text` starts where a sampled turn ends. What the model wrote of its closing is not written again."""
+        ids = self.encode(text)
+        if last_sampled not in self.stop_ids:
+            return ids
+        closing = ids[: self._closing_length or 1].tolist()
+        if last_sampled in closing:
+            return ids[closing.index(last_sampled) + 1 :]
+        replaced = [
+            place for place, number in enumerate(closing[: self._closing_length]) if number in self._special_ids
+        ]
+        return ids[replaced[0] + 1 :] if replaced else ids
+
+    def decode(self, ids: Ids) -> str:
+        if len(ids) and ids[-1] in self.stop_ids:
+            ids = ids[:-1]
+        return str(self._tokenizer.decode(cast(Sequence[int], ids), skip_special_tokens=False))
+
+    def surely_exceeds(self, text: str, tokens: int) -> bool:
+        """Stops early, since tokenising takes hundreds of times a text's size in memory."""
+        for start in range(0, len(text), LONG_TEXT):
+            piece = text[start : start + LONG_TEXT].replace(_BREAK, "")
+            tokens -= len(_ids(self._tokenizer, piece)) - _TOKENS_ADDED_BY_A_CUT
+            if tokens < 0:
+                return True
+        return False
+
     @cached_property
     def _plain(self) -> Tokenizer:
         return Tokenizer.from_str(json.dumps({**json.loads(self._tokenizer.to_str()), "added_tokens": []}))
+
+
+def after_sampled(rendered: str) -> str:
+    _, found, after = rendered.rpartition(SAMPLED)
+    if not found:
+        raise ConfigurationError("model: its chat template drops the assistant's earlier turns")
+    return after
 
 
 def _defuse(control: re.Pattern[str], text: str) -> str:

@@ -1,5 +1,6 @@
 """A conversation as the gateway takes it, whichever dialect or agent it came from."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
@@ -24,6 +25,16 @@ class Message:
     calls: tuple[Call, ...] = ()
     call_id: str = ""  # of the call that a tool message answers
     failed: bool = False  # whether the agent says that this call failed
+
+
+def as_chat(message: Message) -> dict[str, Any]:
+    """In the shape of OpenAI's Chat Completions."""
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": json.dumps(call.arguments)}}
+        for call in message.calls
+    ]
+    more = {"reasoning_content": message.reasoning, "tool_calls": calls, "tool_call_id": message.call_id}
+    return {"role": message.role, "content": message.content, **{key: value for key, value in more.items() if value}}
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,32 +5,54 @@ import json
 import logging
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from functools import lru_cache
 
-from rollbook.engine.agent import BuiltinAgent
+from rollbook.engine.agents.base import Agent, Ending
+from rollbook.engine.agents.choosing import checked_renderer, open_agents
 from rollbook.engine.artifacts import Artifacts
-from rollbook.engine.gateway import Gateway, Model
+from rollbook.engine.conversation import Message, as_chat
+from rollbook.engine.gateway import Gateway, Model, Terms
 from rollbook.engine.journal import Journal, WriteStep
 from rollbook.engine.model import open_model
-from rollbook.engine.rewards import Grader, Submission
+from rollbook.engine.renderer import Renderer
+from rollbook.engine.rewards import Grade, Grader, GradingFailed, Submission
+from rollbook.engine.scope import Scope
 from rollbook.engine.stage import Stage, open_stage
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import EpisodeFailure, RollbookError, SandboxError
 from rollbook.schemas.events import Artifact, Attempt, Callback, Outcome, Release
-from rollbook.schemas.experiment import changes_since
+from rollbook.schemas.experiment import calls_in_hermes, changes_since
 from rollbook.schemas.identity import episode_seed
 
 logger = logging.getLogger(__name__)
 
 
+class _TimedOut(EpisodeFailure):
+    end_reason = "timeout"
+
+
+@dataclass
+class _SoFar:
+    """What is known of an episode, however it ends."""
+
+    scope: Scope | None = None
+    artifacts: list[Artifact] = field(default_factory=list)
+    grade: Grade = field(default_factory=lambda: Grade(None))
+
+
 class Engine:
-    def __init__(self, config: Config, model: Model, stage: Stage) -> None:
+    def __init__(
+        self, config: Config, model: Model, stage: Stage, agents: dict[str, Agent], graders: dict[str, Grader]
+    ) -> None:
         self._config = config
         self._model = model
         self._stage = stage
-        self._agents = {name: BuiltinAgent(agent, model.tokenizer) for name, agent in config.agents.items()}
-        self._graders = {name: Grader(config, name) for name in config.agents}
+        self._agents = agents
+        self._graders = graders
+        self._renderers = {name: checked_renderer(config, name, model.tokenizer) for name in agents}
+        self._hermes = Renderer(model.tokenizer, "hermes")
         self._changes = lru_cache(128)(lambda recorded, agent: changes_since(recorded, config, {agent}))
 
     async def objection(self, release: Release) -> str | None:
@@ -41,32 +63,15 @@ class Engine:
 
     async def run(self, release: Release, sample: int, attempt: Attempt, write_step: WriteStep) -> Callback:
         task, began = release.task, time.monotonic()
-        journal = Journal(attempt, write_step)
-        gateway = Gateway(self._model, journal, episode_seed(release.seed, task.task_id, sample), release.task_index)
-        case, reward, failure = None, None, None
-        artifacts: list[Artifact] = []
-        deadline = asyncio.timeout(None)
+        journal, so_far, failure = Journal(attempt, write_step), _SoFar(), None
+        gateway = self._gateway(release, sample, journal)
         try:
-            agent, grader = self._agents[task.agent or ""], self._graders[task.agent or ""]
-            async with self._stage.scope(release, attempt) as scope:
-                case = scope.case
-                try:
-                    async with asyncio.timeout(agent.config.timeout) as deadline:
-                        ending = await agent.run(json.loads(task.messages_json), gateway, scope, journal)
-                except Exception:  # but not when the worker stops, since the episode will then run again
-                    with suppress(SandboxError):
-                        artifacts = await self._stage.keep_artifacts(scope, attempt)
-                    raise
-                artifacts = await self._stage.keep_artifacts(scope, attempt)
-            answer, metadata = json.loads(task.answer_json or "null"), json.loads(task.metadata_json)
-            reward = await grader.grade(
-                Submission(ending.answer, answer, metadata, Artifacts(self._config.home, artifacts))
-            )
-            end_reason = ending.reason
+            end_reason = await self._play(release, attempt, gateway, so_far)
         except Exception as error:
-            end_reason, failure = (
-                ("timeout", "it ran past its agent's `timeout`") if deadline.expired() else _cause(error)
-            )
+            end_reason, failure = _cause(error)
+            so_far.grade = Grade(None, error.parts if isinstance(error, GradingFailed) else {})
+        traces, case = gateway.traces(), so_far.scope.case if so_far.scope else None
+        settings = so_far.scope.agent_settings if so_far.scope else None
         outcome = Outcome(
             task_id=task.task_id,
             task_index=release.task_index,
@@ -78,25 +83,81 @@ class Engine:
             case_id=task.case_id,
             timestep=task.timestep,
             split=task.split or "train",
-            status="COMPLETED" if failure is None else "TIMEOUT" if deadline.expired() else "ERROR",
+            status="COMPLETED" if failure is None else "TIMEOUT" if end_reason == _TimedOut.end_reason else "ERROR",
             end_reason=end_reason,
             error=failure,
-            reward=reward,
+            reward=so_far.grade.reward,
             turns=journal.model_calls,
             tool_calls=journal.tool_calls,
             seconds=time.monotonic() - began,
             search=case.index.method if case and case.index else None,
-            artifacts=artifacts,
+            artifacts=so_far.artifacts,
+            reward_parts=so_far.grade.parts,
+            agent_settings_json=None if settings is None else json.dumps(settings, sort_keys=True),
+            policy=release.policy or release.run,
+            policy_version=min((version for trace in traces for version in trace.policy_versions), default=None),
+            last_policy_version=max((v for trace in traces for v in trace.last_policy_versions), default=None),
         )
         return Callback(
             run=release.run,
             outcome=outcome,
-            traces=gateway.traces(),
+            traces=traces,
             workspace=case.evidence() if case else None,
             model=self._model.name,
             sampling_json=self._model.sampling.model_dump_json(),
             logprob_mode=self._model.backend.logprob_mode,
         )
+
+    def _gateway(self, release: Release, sample: int, journal: Journal) -> Gateway:
+        name = release.task.agent or ""
+        agent = self._config.agents[name]
+        terms = Terms(
+            seed=episode_seed(release.seed, release.task.task_id, sample),
+            max_turns=agent.max_turns,
+            affinity=release.task_index,
+            policy=release.policy or release.run,
+            answers_bad_calls=agent.kind == "builtin",
+        )
+        renderer = self._hermes if calls_in_hermes(release.config_json, name) else self._renderers[name]
+        return Gateway(self._model, renderer, journal, terms)
+
+    async def _play(self, release: Release, attempt: Attempt, gateway: Gateway, so_far: _SoFar) -> str:
+        """Gives the end reason."""
+        task = release.task
+        agent, grader = self._agents[task.agent or ""], self._graders[task.agent or ""]
+        prompt = json.loads(task.messages_json)
+        async with AsyncExitStack() as room:
+            so_far.scope = scope = await room.enter_async_context(self._stage.scope(release, attempt))
+            try:
+                ending = await self._act(agent, [Message(**message) for message in prompt], gateway, scope)
+            except Exception:  # but not when the worker stops, since the episode will then run again
+                with suppress(SandboxError):
+                    so_far.artifacts = await self._stage.keep_artifacts(scope, attempt)
+                raise
+            so_far.artifacts = await self._stage.keep_artifacts(scope, attempt)
+            if not grader.needs_room:
+                await room.aclose()
+            submission = Submission(
+                reply=ending.answer,
+                answer=json.loads(task.answer_json or "null"),
+                metadata=json.loads(task.metadata_json),
+                artifacts=Artifacts(self._config.home, so_far.artifacts),
+                messages=[as_chat(message) for message in gateway.conversation],
+                prompt=prompt,
+            )
+            so_far.grade = await grader.grade(submission, scope)
+        return ending.reason
+
+    async def _act(self, agent: Agent, task: list[Message], gateway: Gateway, scope: Scope) -> Ending:
+        try:
+            async with asyncio.timeout(agent.config.timeout) as deadline:
+                return await agent.run(task, gateway, scope)
+        except Exception:
+            if deadline.expired():
+                raise _TimedOut("it ran past its agent's `timeout`") from None
+            raise
+        finally:
+            await gateway.close()
 
 
 def _cause(error: Exception) -> tuple[str, str]:
@@ -113,7 +174,8 @@ def _cause(error: Exception) -> tuple[str, str]:
 @asynccontextmanager
 async def open_engine(config: Config) -> AsyncIterator[Engine]:
     """Checks the sandbox and loads the model, so that a worker that cannot work fails before it takes any."""
-    async with open_stage(config) as stage, open_model(config) as model:
-        engine = Engine(config, model, stage)
+    graders = {name: Grader(config, name) for name in config.agents}
+    async with open_stage(config) as stage, open_agents(config, stage) as agents, open_model(config) as model:
+        engine = Engine(config, model, stage, agents, graders)
         await stage.prepare_search()  # after the model, whose back end tunes torch before it is first imported
         yield engine

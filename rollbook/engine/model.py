@@ -21,9 +21,7 @@ async def open_model(config: Config) -> AsyncIterator[Model]:
         raise ConfigurationError(f"{config.file}: model: is required to run episodes")
     backend: Backend
     try:
-        tokenizer = await asyncio.to_thread(
-            ChatTokenizer.load, config.locate_model(settings.tokenizer or settings.name)
-        )
+        tokenizer = await asyncio.to_thread(ChatTokenizer.configured, config)
         if settings.backend == "vllm":
             from rollbook.engine.backends.vllm import VllmBackend
 

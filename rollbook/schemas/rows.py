@@ -90,16 +90,16 @@ def _no_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _nests_deeper(value: object, levels: int) -> bool:
+def nests_deeper(value: object, levels: int) -> bool:
     if not isinstance(value, dict | list):
         return False
     items = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_nests_deeper(item, levels - 1) for item in items)
+    return levels == 0 or any(nests_deeper(item, levels - 1) for item in items)
 
 
 def _json_field(key: str, value: object) -> str:
     # A fixed limit, or a row might be read at one depth of the call stack and fail at another.
-    if _nests_deeper(value, MAX_NESTING):
+    if nests_deeper(value, MAX_NESTING):
         raise InputError(f"nested too deeply: {key} has more than {MAX_NESTING} levels")
     try:
         text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))

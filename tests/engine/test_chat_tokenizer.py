@@ -2,6 +2,8 @@ import pytest
 
 from rollbook.engine.chat_template import ChatTemplate
 from rollbook.engine.chat_tokenizer import ChatTokenizer
+from rollbook.engine.conversation import Message
+from rollbook.engine.renderer import Renderer
 from rollbook.schemas.errors import ConfigurationError
 from tests.support import tiny_tokenizer
 from tests.support.needs import REAL_MODEL
@@ -19,8 +21,11 @@ def test_turn_by_turn_gives_what_transformers_gives_for_the_whole_conversation(s
     sampled = [*theirs.encode("<search>Fähre</search>"), theirs.eos_token_id]
     whole = [*first, {"role": "assistant", "content": "<search>Fähre</search>"}, *result]
     expected = theirs.apply_chat_template(whole, add_generation_prompt=True)["input_ids"]
-    assert [*ours.opening(first), *sampled, *ours.continuation(result, sampled[-1])] == expected
-    assert not ours.speaks_hermes
+    renderer = Renderer(ours)
+    opening = ours.encode(renderer.opening([Message(**message) for message in first], []))
+    following = ours.encode_after(sampled[-1], renderer.continuation([], [Message(**result[0])]))
+    assert [*opening, *sampled, *following] == expected
+    assert not renderer.template_shows_tools
 
 
 @pytest.mark.parametrize(
@@ -37,10 +42,10 @@ def test_an_unusable_template_is_refused_at_the_start(tmp_path, template, cause)
         ChatTokenizer.load(str(tiny_tokenizer.save(tmp_path, template)))
 
 
-@pytest.mark.parametrize(("declared", "stops"), [([SECOND_END], {SECOND_END, END}), ([SECOND_END, 7], {SECOND_END, 7})])
-def test_the_templates_end_of_turn_stops_a_model_unless_it_lists_its_own(declared, stops):
+@pytest.mark.parametrize("declared", [[], [SECOND_END], [SECOND_END, 7]])
+def test_the_templates_end_of_turn_stops_a_model_as_well_as_those_it_lists(declared):
     template = ChatTemplate(tiny_tokenizer.CHATML, {})
-    assert ChatTokenizer(tiny_tokenizer.build(), template, declared).stop_ids == stops
+    assert ChatTokenizer(tiny_tokenizer.build(), template, declared).stop_ids == {*declared, END}
 
 
 def test_a_template_that_refuses_an_agents_prompt_publishes_nothing(project):

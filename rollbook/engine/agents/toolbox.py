@@ -1,0 +1,36 @@
+"""An agent's tools, run in the worker. Whatever is wrong with a call is the model's to read."""
+
+import dataclasses
+import json
+
+from rollbook.engine.conversation import Call, Message
+from rollbook.engine.gateway import Gateway
+from rollbook.engine.scope import Scope, ToolError
+from rollbook.engine.tools import tools_of
+from rollbook.retrieval.search.index import Hit
+from rollbook.schemas.config import Config
+
+
+class Toolbox:
+    def __init__(self, config: Config, agent: str) -> None:
+        self._tools = tools_of(config, agent)
+        self._in_plain_words = config.agents[agent].tool_format == "tags"
+        self.schemas = [tool.schema for tool in self._tools.values()]
+
+    async def answer(self, call: Call, gateway: Gateway, scope: Scope) -> Message:
+        """Runs the call and records it."""
+        try:
+            if call.fault:
+                raise ToolError(call.fault)
+            if call.name not in self._tools:
+                raise ToolError(f"there is no tool {call.name!r}; there are {', '.join(self._tools) or 'none'}")
+            output, failed = self._as_text(await self._tools[call.name].call(scope, call.arguments)), False
+        except ToolError as error:
+            output, failed = f"Error: {error}", True
+        await gateway.record_result(call, output, failed)
+        return Message("tool", output, call_id=call.id, failed=failed)
+
+    def _as_text(self, result: object) -> str:
+        if self._in_plain_words and isinstance(result, list) and all(isinstance(hit, Hit) for hit in result):
+            return "\n".join(f"Page {hit.page}: {hit.text}" for hit in result) or "Nothing found."
+        return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=dataclasses.asdict)

@@ -1,0 +1,159 @@
+"""Recognises an episode's own turns in what its agent sends back, and finds where a question branches off. No I/O.
+
+Agents re-serialise a turn: they re-space its arguments, drop its thinking, or fill in its empty text. So a turn is
+known by its calls' ids unless its content contradicts them, and otherwise by its content.
+"""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from rollbook.engine.chat_tokenizer import Ids
+from rollbook.engine.conversation import Answer, Call, Message, ToolSchema
+
+Path = tuple[int, ...]  # the tools and then each message, numbered by content
+
+_INLINE_THOUGHT = re.compile(r"\s*<(think|thinking)>.*?</\1>", re.DOTALL)
+
+
+@dataclass(frozen=True, eq=False)
+class Turn:
+    answer: Answer
+    sampled: Ids
+    trace: int
+    end: int  # its trace's length just after it
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The messages between two of the episode's own turns."""
+
+    after: Turn | None  # None at the start of a conversation
+    calls: tuple[Call, ...]  # of that turn, under the ids that the agent knows them by
+    messages: list[Message]
+
+
+@dataclass(frozen=True)
+class Route:
+    """A question is `base`'s whole context and `base` itself, and then the stretches with their turns between them."""
+
+    path: Path
+    base: Turn | None
+    stretches: list[Stretch]
+
+
+class History:
+    def __init__(self) -> None:
+        self._numbers: dict[Hashable, int] = {}
+        self._by_call_id: dict[str, tuple[int, Turn]] = {}
+        self._by_content: dict[int, list[Turn]] = defaultdict(list)
+        self._by_path: dict[Path, list[Turn]] = defaultdict(list)
+        self._with_thought_inline: dict[Hashable, int] = {}
+
+    def route(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> Route:
+        messages = _results_in_order_of_calls(messages)
+        path = (self._number(json.dumps(tools, sort_keys=True)), *map(self._recognise, messages))
+        base, start = None, 0
+        for place in reversed(range(len(messages))):
+            if messages[place].role == "assistant" and (turns := self._by_path.get(path[: place + 2])):
+                base, start = _likeliest(turns, messages[place]), place + 1
+                break
+        stretches = [Stretch(base, _calls_as_known(base, messages[start - 1]) if base else (), [])]
+        for message, number in zip(messages[start:], path[start + 1 :], strict=True):
+            if turns := self._by_content.get(number):
+                turn = _likeliest(turns, message)
+                stretches.append(Stretch(turn, _calls_as_known(turn, message), []))
+            else:
+                stretches[-1].messages.append(message)
+        return Route(path, base, stretches)
+
+    def remember(self, route: Route, turn: Turn) -> None:
+        message = turn.answer.message
+        number = self._number(_content(message))
+        self._by_content[number].append(turn)
+        self._by_path[(*route.path, number)].append(turn)
+        self._by_call_id.update((call.id, (number, turn)) for call in message.calls)
+        if message.reasoning:
+            inline = Message("assistant", message.reasoning + message.content, calls=message.calls)
+            if (key := _content(inline)) not in self._numbers:
+                self._with_thought_inline.setdefault(key, number)
+
+    def _recognise(self, message: Message) -> int:
+        if message.calls and (known := self._by_call_id.get(message.calls[0].id)):
+            number, turn = known
+            if not _contradicts(message, turn.answer.message):
+                return number
+        key = _content(message)
+        return self._numbers.get(key) or self._with_thought_inline.get(key) or self._number(key)
+
+    def _number(self, key: Hashable) -> int:
+        return self._numbers.setdefault(key, len(self._numbers) + 1)
+
+
+def _content(message: Message) -> Hashable:
+    if message.role != "assistant":
+        return message.role, message.content
+    return _bare(message.content), tuple((call.name, _canonical(call.arguments)) for call in message.calls)
+
+
+def _bare(text: str) -> str:
+    thought = _INLINE_THOUGHT.match(text)
+    return "".join(text[thought.end() if thought else 0 :].split())
+
+
+def _canonical(value: Any) -> Hashable:
+    """The same after a trip through JavaScript, which has one kind of number."""
+    if isinstance(value, dict):
+        return frozenset((key, _canonical(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(_canonical, value))
+    return float(value) if type(value) is int and value.bit_length() < 1000 else value
+
+
+def _contradicts(given: Message, issued: Message) -> bool:
+    """What is left out, added or cast to another type is no contradiction."""
+    if given is issued:
+        return False
+    if [(call.id, call.name) for call in given.calls] != [(call.id, call.name) for call in issued.calls]:
+        return True
+    if (text := _bare(given.content)) and _bare(issued.content) not in text:
+        return True
+    pairs = [
+        (_canonical(theirs.arguments[key]), _canonical(ours.arguments[key]))
+        for theirs, ours in zip(given.calls, issued.calls, strict=True)
+        for key in theirs.arguments.keys() & ours.arguments.keys()
+    ]
+    return any(type(theirs) is type(ours) and theirs != ours for theirs, ours in pairs)
+
+
+def _likeliest(turns: Sequence[Turn], message: Message) -> Turn:
+    """Of turns that say the same."""
+
+    def likeness(turn: Turn) -> tuple[bool, bool]:
+        issued = turn.answer.message
+        same_ids = [call.id for call in issued.calls] == [call.id for call in message.calls]
+        return same_ids, issued.reasoning == message.reasoning.strip()
+
+    return max(reversed(turns), key=likeness)
+
+
+def _calls_as_known(turn: Turn, message: Message) -> tuple[Call, ...]:
+    renamed = {ours.id: theirs.id for ours, theirs in zip(turn.answer.message.calls, message.calls, strict=False)}
+    return tuple(Call(c.name, c.arguments, renamed.get(c.id, c.id), c.fault) for c in turn.answer.attempts)
+
+
+def _results_in_order_of_calls(messages: Sequence[Message]) -> list[Message]:
+    """Most templates show no ids, so only its place tells the model which call a result answers."""
+    ordered: list[Message] = []
+    for are_results, group in groupby(messages, lambda message: message.role == "tool"):
+        run = list(group)
+        if are_results and ordered and len(run) > 1:
+            places = {call.id: place for place, call in enumerate(ordered[-1].calls)}
+            if all(result.call_id in places for result in run):
+                run.sort(key=lambda result: places[result.call_id])
+        ordered += run
+    return ordered

@@ -1,0 +1,150 @@
+"""Between messages and a model's own text, a turn at a time: its template one way, its family's parser the other."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby, takewhile
+from typing import Any
+
+from rollbook.engine.chat_template import TemplateMessage
+from rollbook.engine.chat_tokenizer import HELLO, SAMPLED, ChatTokenizer, after_sampled
+from rollbook.engine.conversation import Call, Message, ToolSchema
+from rollbook.engine.template_habits import PARSERS, Habits, with_calls
+from rollbook.engine.tool_formats import harmony
+from rollbook.engine.tool_formats.base import PromptedFormat
+from rollbook.engine.tool_formats.hermes import PromptedHermes
+from rollbook.engine.tool_formats.tags import Tags
+
+_UNKNOWN_CALL = Call("unknown", {})
+
+
+class Renderer:
+    def __init__(self, tokenizer: ChatTokenizer, tool_format: str = "auto") -> None:
+        self.tokenizer = tokenizer
+        self.habits = Habits.of(tokenizer.template)
+        own = self.habits.call_format
+        self.call_format = (own or "hermes") if tool_format == "auto" else tool_format
+        self._prompted: PromptedFormat | None = None
+        if self.call_format != own:
+            self._prompted = Tags() if self.call_format == "tags" else PromptedHermes()
+        self._writer = self._prompted or (None if self.habits.shows_calls else PromptedHermes())
+        self._parse = self._prompted.parse if self._prompted else PARSERS[self.call_format][0]
+
+    @property
+    def template_shows_tools(self) -> bool:
+        """Otherwise the system prompt describes them."""
+        return self._prompted is None
+
+    def framed(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> list[Message]:
+        """With one system message at the start, which teaches the tools where the template will not."""
+        leading = [message.content for message in takewhile(lambda message: message.role == "system", messages)]
+        teaches = self._prompted if tools else None
+        text = "\n\n".join(filter(None, [*leading, teaches.instructions(tools) if teaches else ""]))
+        example = teaches.example(tools) if teaches else ()
+        return [*([Message("system", text)] if text else ()), *example, *messages[len(leading) :]]
+
+    def stops(self, tools: Sequence[ToolSchema]) -> tuple[str, ...]:
+        return self._prompted.stops(tools) if self._prompted else ()
+
+    def opening(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> str:
+        shown = [] if self._prompted else [_guarded(_complete(tool), self.tokenizer.as_prompt) for tool in tools]
+        return self.tokenizer.template.render(list(self._shown(messages, (), is_opening=True)), shown)
+
+    def continuation(self, calls: Sequence[Call], messages: Sequence[Message]) -> str:
+        """What follows a sampled turn that made these calls: its closing, `messages`, and the next turn's start.
+
+        A stand-in takes the place of the real history, so the cost of a turn does not grow with the conversation.
+        """
+        shown, render = list(self._shown(messages, calls, is_opening=False)), self.tokenizer.template.render
+        if not shown or shown[0]["role"] != "tool":
+            return after_sampled(render([HELLO, {"role": "assistant", "content": SAMPLED}, *shown]))
+        call = Call(shown[0]["name"], {"text": SAMPLED}, shown[0]["tool_call_id"])
+        stand_in = self._assistant(Message("assistant", calls=(call,)))
+        return after_sampled(render([HELLO, stand_in, *shown])).partition(PARSERS[self.call_format][1])[2]
+
+    def read(self, text: str, tools: Sequence[ToolSchema]) -> tuple[str, str, list[Call]]:
+        """A sampled turn's thinking, its text without its well-formed calls, and every call."""
+        calls: list[Call] = []
+        if self.habits.is_harmony:
+            reasoning, text, calls = harmony.read(text)
+        elif self.tokenizer.starts_in_thought or text.lstrip().startswith("<think>"):
+            reasoning, _, text = text.lstrip().removeprefix("<think>").partition("</think>")  # cut off, it says nothing
+            text = text.lstrip("\n")
+        else:
+            reasoning = ""
+        if tools:
+            text, more = self._parse(text, tools)
+            calls += more
+        return reasoning.strip(), text.strip() if calls else text, calls
+
+    def _shown(self, messages: Sequence[Message], calls: Sequence[Call], is_opening: bool) -> Iterator[TemplateMessage]:
+        as_prompt, as_text = self.tokenizer.as_prompt, self.tokenizer.as_text
+        if not (self._writer or self.habits.shows_several_calls):
+            messages = list(_one_call_at_a_time(messages))
+        for place, (role, run) in enumerate(groupby(messages, lambda message: message.role)):
+            if role == "tool":
+                yield from self._results(list(run), calls)
+                continue
+            for message in run:
+                if role == "assistant":
+                    calls = message.calls
+                    yield self._assistant(message)
+                    continue
+                is_first = is_opening and place == 0
+                shown_role = role if is_first or self.habits.shows_late_system else "user"
+                # Some agents pass their tools' output on as the user's words.
+                yield {"role": shown_role, "content": (as_prompt if is_opening else as_text)(message.content)}
+
+    def _results(self, results: Sequence[Message], calls: Sequence[Call]) -> list[TemplateMessage]:
+        as_text = self.tokenizer.as_text
+        if self._prompted:
+            outputs = [as_text(result.content) for result in results]
+            return [{"role": "user", "content": text} for text in self._prompted.results(outputs)]
+        by_id, first = {call.id: call for call in calls}, calls[0] if calls else _UNKNOWN_CALL
+        return [
+            {
+                "role": "tool",
+                "content": as_text(result.content),
+                "name": as_text(by_id.get(result.call_id, first).name or _UNKNOWN_CALL.name),
+                "tool_call_id": as_text(result.call_id),
+            }
+            for result in results
+        ]
+
+    def _assistant(self, message: Message) -> TemplateMessage:
+        """A turn that this episode did not sample."""
+        as_text, content = self.tokenizer.as_text, self.tokenizer.as_prompt(message.content)
+        calls = [Call(as_text(c.name), _guarded(c.arguments, as_text), as_text(c.id)) for c in message.calls]
+        if self._writer:
+            content, calls = "\n".join(filter(None, [content, *map(self._writer.write, calls)])), []
+        shown = with_calls(calls, content) if calls else {"role": "assistant", "content": content}
+        if message.reasoning and not (self.habits.is_harmony and content and calls):  # which takes one or the other
+            shown["thinking" if self.habits.is_harmony else "reasoning_content"] = as_text(message.reasoning)
+        return shown
+
+
+def _one_call_at_a_time(messages: Sequence[Message]) -> Iterator[Message]:
+    """For a template that would refuse a turn of several calls, or show only the first."""
+    waiting: list[Call] = []
+    for message in messages:
+        if message.role != "tool":
+            yield from (Message("assistant", calls=(call,)) for call in waiting)
+            waiting = list(message.calls[1:])
+            yield replace(message, calls=message.calls[:1]) if waiting else message
+            continue
+        if answered := next((call for call in waiting if call.id == message.call_id), None):
+            waiting.remove(answered)
+            yield Message("assistant", calls=(answered,))
+        yield message
+
+
+def _complete(tool: ToolSchema) -> ToolSchema:
+    """The APIs let a tool go without a description, and some templates do not."""
+    return {**tool, "function": {**tool["function"], "description": tool["function"].get("description") or ""}}
+
+
+def _guarded(value: Any, guard: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {guard(key): _guarded(item, guard) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_guarded(item, guard) for item in value]
+    return guard(value) if isinstance(value, str) else value

@@ -1,0 +1,1 @@
+"""How each family of models writes a tool call. A bad call is reported, never repaired."""

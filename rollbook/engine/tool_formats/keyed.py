@@ -1,0 +1,79 @@
+"""Calls that put each argument between tags, as bare text: GLM's, and those of Qwen3-Coder and Qwen3.5."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from rollbook.engine.conversation import Call, ToolSchema
+from rollbook.engine.tool_formats.base import (
+    Malformed,
+    Parsed,
+    after,
+    between_tags,
+    parameters_of,
+    unique_keys,
+    whole_json,
+)
+
+_GLM_NAME = re.compile(r"\s*([\w.:/-]+)")
+_GLM_ARGUMENT = re.compile(r"\s*<arg_key>\s*([^<>]*?)\s*</arg_key>\s*<arg_value>(.*?)</arg_value>", re.DOTALL)
+_QWEN_NAME = re.compile(r"\s*<function=([^<>\s]+)>")
+_QWEN_ARGUMENT = re.compile(r"\s*<parameter=([^<>\n]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
+_SWALLOWED = re.compile(r"\n<parameter=|</arg_key>\s*<arg_value>")
+
+_AS_TEMPLATES_WRITE = {"True": "true", "False": "false", "None": "null"}
+_JSON_TYPES = {
+    bool: {"boolean"}, int: {"integer", "number"}, float: {"number"}, list: {"array"}, dict: {"object"},
+    type(None): {"null"},
+}  # fmt: skip
+
+
+def parse_glm(text: str, tools: Sequence[ToolSchema]) -> Parsed:
+    def read(inside: str) -> tuple[Call, str]:
+        call, rest = _call(inside, _GLM_NAME, _GLM_ARGUMENT, tools)
+        return call, after("</tool_call>", rest, "the last </arg_value>")
+
+    return between_tags(text, read)
+
+
+def parse_qwen(text: str, tools: Sequence[ToolSchema]) -> Parsed:
+    def read(inside: str) -> tuple[Call, str]:
+        call, rest = _call(inside, _QWEN_NAME, _QWEN_ARGUMENT, tools)
+        return call, after("</tool_call>", after("</function>", rest, "the last </parameter>"), "</function>")
+
+    return between_tags(text, read)
+
+
+def _call(text: str, name: re.Pattern[str], argument: re.Pattern[str], tools: Sequence[ToolSchema]) -> tuple[Call, str]:
+    if (named := name.match(text)) is None:
+        raise Malformed("it does not start with the tool's name")
+    parameters, pairs, end = parameters_of(tools, named[1]), [], named.end()
+    while found := argument.match(text, end):
+        if _SWALLOWED.search(found[2]):
+            raise Malformed(f"the value of {found[1]} is not closed")
+        pairs.append((found[1], typed_argument(parameters, found[1], found[2])))
+        end = found.end()
+    return Call(named[1], unique_keys(pairs)), text[end:]
+
+
+def typed_argument(parameters: dict[str, Any], key: str, text: str) -> Any:
+    """Only the schema tells 5 from "5". What fits no type stays text, for the tool to complain of."""
+    properties = parameters.get("properties")
+    types = _declared_types(properties.get(key) if isinstance(properties, dict) else None)
+    try:
+        value = whole_json(_AS_TEMPLATES_WRITE.get(text.strip(), text))
+    except Malformed:
+        return text
+    if isinstance(value, str) or ("string" in types and not types & _JSON_TYPES[type(value)]):
+        return text
+    return value
+
+
+def _declared_types(schema: object) -> set[str]:
+    if isinstance(schema, list):
+        return set().union(*map(_declared_types, schema))
+    if isinstance(schema, dict):
+        enum = schema.get("enum")
+        listed = {"string"} if isinstance(enum, list) and any(isinstance(each, str) for each in enum) else set()
+        return listed | _declared_types([schema[key] for key in ("type", "anyOf", "oneOf") if key in schema])
+    return {schema} if isinstance(schema, str) else set()
