@@ -7,11 +7,14 @@ import socket
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
 
 from rollbook.engine.conversation import Chat
+from rollbook.engine.dialects.guest import Guest
+from rollbook.engine.dialects.routes import handle
 from rollbook.infra.scratch import removed_at_exit
 
 _BACKLOG = 1024  # a full backlog on a Unix socket is an error for the client, not a wait
@@ -20,13 +23,17 @@ _BACKLOG = 1024  # a full backlog on a Unix socket is an error for the client, n
 class Door:
     def __init__(self, path: Path) -> None:
         self.socket = path
-        self._chats: dict[str, Chat] = {}
+        self._guests: dict[str, Guest] = {}
         self._listeners: list[asyncio.Server] = []
         self._url: str | None = None
         # aiohttp quotes a malformed header in its log, and a header may hold a key.
         silent = logging.Logger(__name__, logging.CRITICAL + 1)
         self._server = web.Server(
-            self._handle, handler_cancellation=True, auto_decompress=False, access_log=None, logger=silent
+            partial(handle, self._guests),
+            handler_cancellation=True,
+            auto_decompress=False,
+            access_log=None,
+            logger=silent,
         )
 
     async def loopback_url(self) -> str:
@@ -41,14 +48,11 @@ class Door:
     def admitting(self, chat: Chat) -> Iterator[str]:
         """Gives the key to `chat`. Leaving revokes it, and ends the requests that were made with it."""
         key = f"sk-{secrets.token_hex(24)}"
-        self._chats[key] = chat
+        self._guests[key] = Guest(chat)
         try:
             yield key
         finally:
-            del self._chats[key]
-
-    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        return web.Response(status=404)
+            self._guests.pop(key).leave()
 
     async def _listen(self, listener: socket.socket) -> None:
         loop = asyncio.get_running_loop()

@@ -1,0 +1,102 @@
+"""The requests made with one episode's key."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from aiohttp import web
+
+from rollbook.engine.conversation import Answer, Chat, Question, Refusal
+from rollbook.engine.dialects.base import Episode, Exchange
+from rollbook.engine.dialects.errors import ApiError, as_api_error, from_refusal
+from rollbook.engine.dialects.fields import refuse_prefill
+from rollbook.engine.dialects.wire import Json, encode, read_body
+from rollbook.infra.tasks import mark_seen
+
+KEEP_ALIVE_SECONDS = 3.0  # under httpx's default time-out, the shortest that agents are likely to have
+_STREAM_HEADERS = {"Content-Type": "text/event-stream; charset=utf-8", "Cache-Control": "no-cache"}
+
+
+def json_response(value: Json, status: int = 200) -> web.Response:
+    return web.Response(body=encode(value), status=status, content_type="application/json")
+
+
+class Guest:
+    def __init__(self, chat: Chat) -> None:
+        self.episode = Episode(chat)
+        self._chat = chat
+        self._waiting: set[asyncio.Task[Any]] = set()
+        self._left = False
+
+    def leave(self) -> None:
+        self._left = True
+        for task in self._waiting:
+            task.cancel()
+
+    async def complete(self, request: web.BaseRequest, dialect: type[Exchange]) -> web.StreamResponse:
+        try:
+            with self._while_admitted():
+                exchange = dialect(await read_body(request), self.episode)
+            refuse_prefill(exchange.question, exchange.body, dialect.messages_key)
+        except ApiError as error:
+            if not self._left:
+                self._chat.note_refusal(str(error))
+            raise
+        if exchange.streaming:
+            return await self._stream(request, exchange)
+        return json_response(exchange.reply(await self._ask(exchange.question)))
+
+    async def count_tokens(self, request: web.BaseRequest, dialect: type[Exchange]) -> int:
+        with self._while_admitted():
+            return await self._chat.count_tokens(dialect(await read_body(request), self.episode).question)
+
+    async def _ask(self, question: Question) -> Answer:
+        with self._while_admitted():
+            return await self._chat.chat(question)
+
+    async def _stream(self, request: web.BaseRequest, exchange: Exchange) -> web.StreamResponse:
+        """The status is held back for a while, so that an early error is an HTTP error."""
+        asking = asyncio.create_task(self._ask(exchange.question))
+        asking.add_done_callback(mark_seen)
+        try:
+            if await _done_soon(asking):
+                return web.Response(body=exchange.stream(exchange.reply(asking.result())), headers=_STREAM_HEADERS)
+            response = web.StreamResponse(headers=_STREAM_HEADERS)
+            with suppress(ConnectionError):
+                await response.prepare(request)
+                while not asking.done():
+                    await response.write(exchange.keep_alive)
+                    await _done_soon(asking)
+                try:
+                    events = exchange.stream(exchange.reply(asking.result()))
+                except Exception as error:
+                    events = exchange.error_event(as_api_error(error))
+                await response.write_eof(events)
+            return response
+        finally:
+            asking.cancel()
+
+    @contextmanager
+    def _while_admitted(self) -> Iterator[None]:
+        """`leave` interrupts the block with an error for the client."""
+        task = asyncio.current_task()
+        assert task is not None
+        if not self._left:
+            self._waiting.add(task)
+            try:
+                yield
+                return
+            except Refusal as refusal:
+                raise from_refusal(refusal, self._chat.context_window) from None
+            except asyncio.CancelledError:
+                if not self._left or task.uncancel():
+                    raise
+            finally:
+                self._waiting.discard(task)
+        raise ApiError("the episode has ended, and its key with it", status=401, code="invalid_api_key")
+
+
+async def _done_soon(task: asyncio.Task[Answer]) -> bool:
+    await asyncio.wait([task], timeout=KEEP_ALIVE_SECONDS)
+    return task.done()
