@@ -13,6 +13,7 @@ import anthropic
 import httpx2
 import openai
 
+PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
 WAYS = ("object", "dump", "dump_without_nulls")  # in which users put a reply into their history
 
 

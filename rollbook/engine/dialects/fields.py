@@ -82,7 +82,7 @@ def unsupported(name: str, things: str, *place: str | int) -> ApiError:
 
 def refuse_fields(entry: Json, reasons: Mapping[str, str]) -> None:
     for key, reason in reasons.items():
-        if entry.get(key):
+        if entry.get(key) or entry.get(key) == {}:  # an empty object turns a feature on, with its defaults
             raise ApiError(f"is not supported: {reason}", key, code="unsupported_parameter")
 
 

@@ -6,7 +6,7 @@ from rollbook.engine.dialects.wire import Json
 
 
 def events_of(response: Json) -> Iterator[Json]:
-    begun = {**response, "status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
+    begun: Json = {**response, "status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
     yield {"type": "response.created", "response": begun}
     yield {"type": "response.in_progress", "response": begun}
     for index, item in enumerate(response["output"]):

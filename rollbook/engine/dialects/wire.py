@@ -48,7 +48,7 @@ def decode(text: bytes) -> Any:
 
 
 def _too_deep(value: Any) -> bool:
-    level = [[value]]
+    level: list[Any] = [[value]]
     for _ in range(MAX_DEPTH + 1):
         level = [
             inner
