@@ -1,0 +1,110 @@
+"""An agent that is a program: it gets its task and a key to the gateway, and is judged by what the gateway saw."""
+
+import json
+import re
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any
+
+from rollbook.engine.agents.base import Ending, conclude, with_system_prompt
+from rollbook.engine.agents.programs.command import command_program
+from rollbook.engine.agents.programs.launch import Output, Program, folder_in, launch
+from rollbook.engine.agents.programs.mini_swe import mini_swe_program
+from rollbook.engine.agents.programs.pi import pi_program
+from rollbook.engine.conversation import Message
+from rollbook.engine.dialects.door import Door
+from rollbook.engine.gateway import Gateway
+from rollbook.engine.sandbox.base import Furnishing, Room, Sandbox
+from rollbook.engine.scope import Scope
+from rollbook.schemas.config import AgentConfig, Config
+from rollbook.schemas.errors import AgentError, ConfigurationError, EpisodeFailure, InputError
+
+_PROGRAMS = {"command": command_program, "pi": pi_program, "mini-swe-agent": mini_swe_program}
+_KEY_VARIABLES = ("ROLLBOOK_GATEWAY_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY")
+_MODEL_VARIABLES = ("ROLLBOOK_MODEL", "OPENAI_MODEL", "ANTHROPIC_MODEL")
+_MAX_VARIABLE_BYTES = 120_000  # with more than 128 KiB in one, Linux starts no program at all
+_TRIAL_SECONDS = 300
+
+
+class ProgramAgent:
+    def __init__(self, config: AgentConfig, program: Program, door: Door, max_tokens: int) -> None:
+        self.config = config
+        self._program = program
+        self._door = door
+        self._max_tokens = max_tokens
+        self._furnishing = Furnishing(sockets={"ROLLBOOK_GATEWAY_SOCKET": door.socket}, mounts=program.mounts)
+
+    async def run(self, task: list[Message], gateway: Gateway, scope: Scope) -> Ending:
+        if self.config.reads_decisions and scope.case is None:
+            raise InputError(f"{self.config.kind} reaches the decisions over MCP, which serves only a task with a case")
+        room = await scope.room(self._furnishing)
+        reported: dict[str, Any] = {}
+
+        def hear(report: dict[str, Any]) -> None:
+            if self.config.kind != "command":
+                reported.update(report)
+                if gateway.last_answer is None and isinstance(settings := report.get("settings"), dict):
+                    scope.agent_settings = {"format": 1, "kind": self.config.kind, **settings}
+
+        async def work(key: str) -> str | None:
+            variables = self._variables(key, gateway.model_name, gateway.context_window)
+            output = Output(hear, [key, *self.config.environment.values()])
+            await self._launch(room, self._program.line, task, variables, self.config.timeout, output)
+            if error := reported.get("error"):
+                raise AgentError(output.explain(f"{self.config.kind} gave up: {error!r:.500}"))
+            submission = reported.get("submission")
+            return (submission.strip() or _last_words(gateway)) if isinstance(submission, str) else None
+
+        with self._door.admitting(gateway) as key:
+            ending = await conclude(gateway, work(key))
+        return replace(ending, reason="max_turns") if reported.get("ran_out") else ending
+
+    async def try_out(self, sandbox: Sandbox) -> None:
+        """Raises EpisodeFailure if every episode would."""
+        variables = self._variables("none", "trial", 4096) | {"ROLLBOOK_TRIAL": "1"}
+        async with sandbox.open(self._furnishing) as room:
+            task = [Message("user", "Hello.")]
+            await self._launch(room, self._program.trial, task, variables, _TRIAL_SECONDS, Output(len, []))
+
+    def _variables(self, key: str, model: str, context_window: int) -> dict[str, str]:
+        sizes = {"ROLLBOOK_CONTEXT_WINDOW": str(context_window), "ROLLBOOK_MAX_TOKENS": str(self._max_tokens)}
+        return dict.fromkeys(_KEY_VARIABLES, key) | dict.fromkeys(_MODEL_VARIABLES, model) | sizes
+
+    async def _launch(
+        self, room: Room, line: str, task: list[Message], variables: dict[str, str], seconds: float, output: Output
+    ) -> None:
+        messages = with_system_prompt(self.config, task)
+        opening = list(takewhile(lambda message: message.role == "system", messages))
+        system, rest = "\n\n".join(message.content for message in opening), messages[len(opening) :]
+        prompt = rest[0].content if len(rest) == 1 else "\n\n".join(f"{m.role}: {m.content}" for m in rest)
+        chat = [{"role": m.role, "content": m.content} for m in ([Message("system", system)] if system else []) + rest]
+        files = {"messages.json": json.dumps(chat), "prompt.txt": prompt, "system.txt": system, **self._program.files}
+        variables = variables | {
+            "ROLLBOOK_MESSAGES_FILE": f"{folder_in(room)}/messages.json",
+            "ROLLBOOK_PROMPT_FILE": f"{folder_in(room)}/prompt.txt",
+        }
+        for name, text in {"ROLLBOOK_PROMPT": prompt, "ROLLBOOK_SYSTEM_PROMPT": system}.items():
+            if "\0" not in text and len(text.encode(errors="replace")) <= _MAX_VARIABLE_BYTES:
+                variables[name] = text
+            elif re.search(rf"\b{name}\b", line):
+                raise InputError(f"the task is too long for ${name}, or has a NUL; read $ROLLBOOK_MESSAGES_FILE")
+        await launch(
+            room, line, files, variables | self._program.environment | self.config.environment, seconds, output
+        )
+
+
+def _last_words(gateway: Gateway) -> str:
+    """mini-swe-agent is told to submit nothing but its signal, so its answer stands beside that call."""
+    return gateway.last_answer.message.content.strip() if gateway.last_answer else ""
+
+
+async def program_agent(config: Config, name: str, sandbox: Sandbox, door: Door) -> ProgramAgent:
+    """Raises ConfigurationError unless the program starts in the sandbox."""
+    settings = config.agents[name]
+    try:
+        agent = ProgramAgent(settings, _PROGRAMS[settings.kind](config, settings), door, config.sampling.max_tokens)
+        if config.sandbox.image or not config.sandbox.is_container:  # else only the tasks name images
+            await agent.try_out(sandbox)
+    except (ConfigurationError, EpisodeFailure, InputError) as error:
+        raise ConfigurationError(f"{config.file}: agents.{name}: {error}") from None
+    return agent

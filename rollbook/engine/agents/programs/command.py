@@ -1,0 +1,73 @@
+"""`kind: command`: any program, given as a shell line or a list of words."""
+
+import os
+import re
+import shlex
+from itertools import dropwhile
+from pathlib import Path
+
+from rollbook.engine.agents.programs.launch import Program
+from rollbook.engine.agents.programs.mounts import Mounts, environment_of, is_systems
+from rollbook.schemas.config import AgentConfig, Config
+
+_SCRIPTS = (".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".pl", ".rb", ".jar")
+_ADVICE = "Give its path, and list the folders that it needs in `mounts`"
+
+
+def command_program(config: Config, agent: AgentConfig) -> Program:
+    command, mounts = agent.command, Mounts(config, agent)
+    words = command if isinstance(command, list) else _plain_words(command)
+    for position, word in enumerate(words):
+        if not (config.sandbox.is_container and word.startswith("/")):  # which is the image's
+            _mount_if_code(word, position == 0, mounts)
+    if isinstance(command, list):
+        return Program(f"exec {shlex.join(command)}", _trial(words), mounts.places())
+    line = shlex.quote(command)
+    trial = f'"$shell" -n -c {line} || exit; {_trial(words if _is_simple(command) else [])}'
+    return Program(f'exec "$shell" -c {line}', trial, mounts.places())
+
+
+def _plain_words(line: str) -> list[str]:
+    """From the program on. It is a guess, since only the shell can read a shell line."""
+    reader = shlex.shlex(line, posix=True, punctuation_chars=True)
+    reader.whitespace_split = True
+    try:
+        return list(dropwhile(re.compile(r"\w+=").match, reader))
+    except ValueError:
+        return []
+
+
+def _is_simple(line: str) -> bool:
+    """Whether its first word is a program that is there before the line runs."""
+    return re.match(r"\s*[\w./-]+(\s+[^\s(]|\s*$)", line) is not None
+
+
+def _mount_if_code(word: str, is_first: bool, mounts: Mounts) -> None:
+    """Never data, which may hold answers."""
+    named = Path(word)
+    path = mounts.locate(named)
+    if not os.path.isfile(path) or (named.is_absolute() and is_systems(path)):  # noqa: PTH113  It never raises.
+        return
+    if environment_of(path) and len(named.parts) > 2:
+        mounts.add(named.parent.parent, in_workspace=True)
+    elif path.suffix in _SCRIPTS:
+        mounts.add(named, in_workspace=True)
+    elif is_first and "/" in word:
+        mounts.add(named, in_workspace=True)
+        if re.fullmatch(r"python[\d.]*|node", path.name):
+            mounts.add_interpreter(path)
+
+
+def _trial(words: list[str]) -> str:
+    """Looks for the program, and for the script that an interpreter is given."""
+    if not words:
+        return "true"
+    program = shlex.quote(words[0])
+    found = f"[ -f {program} ] && [ -x {program} ]" if "/" in words[0] else f"command -v {program} >/dev/null"
+    checks = {found: f"the sandbox has no program {words[0]}. {_ADVICE}"}
+    if re.fullmatch(r"python[\d.]*|node|(ba)?sh|perl|ruby", Path(words[0]).name):
+        for script in (word for word in words[1:2] if word.endswith(_SCRIPTS) and re.fullmatch(r"\w[\w./-]*", word)):
+            checks[f"[ -r {script} ]"] = f"the sandbox has no {script} that it can read"
+    return "; ".join(
+        f"{check} || {{ printf '%s\\n' {shlex.quote(fault)}; exit 1; }}" for check, fault in checks.items()
+    )
