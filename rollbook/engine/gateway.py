@@ -98,7 +98,8 @@ class Gateway:
         self._refuse(Refusal("invalid", message))
 
     async def record_result(self, call: Call, output: str, failed: bool) -> None:
-        if call.id not in self._results:
+        """Once for each call that has an id."""
+        if not call.id or call.id not in self._results:
             self._results[call.id] = output
             arguments = json.dumps(call.arguments, ensure_ascii=False)
             await self._journal.record(ToolCall(name=call.name, arguments_json=arguments, output=output, failed=failed))

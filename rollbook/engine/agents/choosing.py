@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from rollbook.engine.agents.base import Agent
 from rollbook.engine.agents.builtin import BuiltinAgent
+from rollbook.engine.agents.custom import CustomAgent
 from rollbook.engine.agents.programs.agent import program_agent
 from rollbook.engine.agents.toolbox import Toolbox
 from rollbook.engine.chat_tokenizer import ChatTokenizer
@@ -28,6 +29,8 @@ async def open_agents(config: Config, stage: Stage) -> AsyncIterator[dict[str, A
                 agents[name] = BuiltinAgent(agent, Toolbox(config, name))
             elif agent.is_program:
                 agents[name] = await program_agent(config, name, stage.sandbox, door)
+            elif not agent.is_program:
+                agents[name] = CustomAgent(config, name, door)
             else:
                 raise ConfigurationError(f"{config.file}: agents.{name}.kind: {agent.kind} at {door.socket}")
         yield agents
