@@ -12,6 +12,7 @@ from rollbook.schemas.errors import (
     Fenced,
     InputError,
     LogError,
+    PublishFailed,
     RollbookError,
     WaitTimeout,
 )
@@ -34,6 +35,7 @@ __all__ = [
     "Fenced",
     "InputError",
     "LogError",
+    "PublishFailed",
     "RollbookError",
     "Subscription",
     "WaitTimeout",

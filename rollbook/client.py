@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 from typing import Any, Self, TypeVar
 
 from rollbook.consumers.episodes import Batch
+from rollbook.consumers.policies.publisher import Publisher, checked_timeout
 from rollbook.consumers.subscription import AsyncSubscription
 from rollbook.infra.log.base import Log
 from rollbook.infra.log.opening import open_log
@@ -20,6 +21,8 @@ from rollbook.schemas.identity import checked_name, checked_number
 
 T = TypeVar("T")
 
+_TIMEOUT = 600.0
+
 
 class AsyncBook:
     """Use it as `async with rollbook.connect_async(...) as book`."""
@@ -28,12 +31,20 @@ class AsyncBook:
         self._config = load_config(config)
         self._open = AsyncExitStack()
         self._connected: Log | None = None
+        self._own_publisher: Publisher | None = None
 
     @property
     def _log(self) -> Log:
         if self._connected is None:
             raise InputError("this connection is not open; use it inside `async with`")
         return self._connected
+
+    @property
+    def _publisher(self) -> Publisher:
+        if self._own_publisher is None:
+            self._own_publisher = Publisher(self._log, self._config.home)
+            self._open.push_async_callback(self._own_publisher.aclose)
+        return self._own_publisher
 
     async def __aenter__(self) -> Self:
         self._connected = await self._open.enter_async_context(open_log(self._config))
@@ -43,7 +54,7 @@ class AsyncBook:
         await self.close()
 
     async def close(self) -> None:
-        self._connected = None
+        self._connected = self._own_publisher = None
         await self._open.aclose()
 
     async def submit(
@@ -56,15 +67,36 @@ class AsyncBook:
         agent: str | None = None,
         max_ahead: int | None = None,
         keep_open: bool = False,
+        policy: str | None = None,
     ) -> Submitted:
         """Publish a task file or a list of rows, and seal the run. Nothing is published unless all of it is sound."""
         checked = await asyncio.to_thread(read_tasks, self._config, tasks, run, agent=agent, samples=samples)
-        plan = await plan_submission(self._log, self._config, checked, samples=samples, seed=seed, max_ahead=max_ahead)
+        plan = await plan_submission(
+            self._log, self._config, checked, samples=samples, seed=seed, max_ahead=max_ahead, policy=policy
+        )
         return await plan.publish(self._log, keep_open=keep_open)
 
     async def seal(self, run: str) -> None:
         """Say that a run will get no more tasks, so that its subscriptions can end."""
         await seal(self._log, self._config, run)
+
+    async def publish_policy(
+        self,
+        policy: str,
+        version: int,
+        weights: str | os.PathLike[str] | None = None,
+        *,
+        timeout: float | None = _TIMEOUT,
+    ) -> None:
+        """Returns once every later sample comes from this version. Without weights, the trainer has synced them."""
+        await self._publisher.publish(policy, version, weights, timeout)
+
+    async def pause_sampling(self, *, timeout: float | None = _TIMEOUT) -> None:
+        """Returns once no request is at the model server. None is sent until sampling is resumed."""
+        await self._publisher.pause(timeout)
+
+    async def resume_sampling(self) -> None:
+        await self._publisher.resume()
 
     async def subscribe(
         self,
@@ -77,8 +109,7 @@ class AsyncBook:
         timeout: float | None = None,
     ) -> AsyncSubscription:
         """The run's batches, from after the last one that `group` committed. `timeout` bounds the wait for each."""
-        if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
-            raise InputError(f"timeout must be a number of seconds, or None, not {timeout!r}")
+        checked_timeout(timeout)
         world_size = checked_number("world_size", world_size, 1)
         shard = slice(checked_number("rank", rank, 0, world_size - 1), None, world_size)
         asked = TrainerSubscribed(
@@ -183,15 +214,38 @@ class Book:
         agent: str | None = None,
         max_ahead: int | None = None,
         keep_open: bool = False,
+        policy: str | None = None,
     ) -> Submitted:
-        return self._background.run(
-            self._inner.submit(
-                tasks, run=run, samples=samples, seed=seed, agent=agent, max_ahead=max_ahead, keep_open=keep_open
-            )
+        submitting = self._inner.submit(
+            tasks,
+            run=run,
+            samples=samples,
+            seed=seed,
+            agent=agent,
+            max_ahead=max_ahead,
+            keep_open=keep_open,
+            policy=policy,
         )
+        return self._background.run(submitting)
 
     def seal(self, run: str) -> None:
         self._background.run(self._inner.seal(run))
+
+    def publish_policy(
+        self,
+        policy: str,
+        version: int,
+        weights: str | os.PathLike[str] | None = None,
+        *,
+        timeout: float | None = _TIMEOUT,
+    ) -> None:
+        self._background.run(self._inner.publish_policy(policy, version, weights, timeout=timeout))
+
+    def pause_sampling(self, *, timeout: float | None = _TIMEOUT) -> None:
+        self._background.run(self._inner.pause_sampling(timeout=timeout))
+
+    def resume_sampling(self) -> None:
+        self._background.run(self._inner.resume_sampling())
 
     def subscribe(
         self,

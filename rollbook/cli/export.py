@@ -1,5 +1,6 @@
 """`export`. The ledger says which episodes there are, and the log has their tokens."""
 
+import json
 import os
 import sys
 from argparse import Namespace
@@ -35,6 +36,7 @@ _TRACE = pa.struct(
         "response_logprobs": pa.list_(pa.float32()),
         "finish_reason": pa.string(),
         "policy_versions": pa.list_(pa.int64()),
+        "last_policy_versions": pa.list_(pa.int64()),
     }
 )
 _SCHEMA = pa.schema(
@@ -53,8 +55,16 @@ _SCHEMA = pa.schema(
         "end_reason": pa.string(),
         "traces": pa.list_(_TRACE),
         "format": pa.int64(),
+        "policy": pa.string(),
+        "policy_version": pa.int64(),
+        "last_policy_version": pa.int64(),
+        "reward_parts": pa.map_(pa.string(), pa.float64()),
+        "logprob_mode": pa.string(),
+        "sampling": pa.string(),
+        "agent_settings": pa.string(),
     }
 )
+_OF_ANY_SHAPE = ("sampling", "agent_settings")  # so Parquet has them as JSON text
 
 WriteRows = Callable[[list[dict[str, Any]]], None]
 
@@ -88,8 +98,9 @@ async def _export(config: Config, run: str, quarantined_too: bool, output: Path,
 
 def _row(callback: object, findings: list[str]) -> dict[str, Any]:
     assert isinstance(callback, Callback)
-    traces = [vars(trace) for trace in callback.traces]
-    return {**vars(Episode.of(callback, findings)), "traces": traces, "format": FORMAT_VERSION}
+    episode = Episode.of(callback, findings)
+    fields = {**vars(episode), "traces": [vars(trace) for trace in episode.traces], "format": FORMAT_VERSION}
+    return {name: fields[name] for name in _SCHEMA.names}
 
 
 @contextmanager
@@ -123,5 +134,8 @@ def _json_lines(file: BinaryIO) -> Iterator[WriteRows]:
 
 @contextmanager
 def _parquet(file: BinaryIO) -> Iterator[WriteRows]:
+    def flat(row: dict[str, Any]) -> dict[str, Any]:
+        return row | {name: json.dumps(row[name]) for name in _OF_ANY_SHAPE if row[name] is not None}
+
     with pq.ParquetWriter(file, _SCHEMA, compression="zstd") as writer:
-        yield lambda rows: writer.write_table(pa.Table.from_pylist(rows, _SCHEMA))
+        yield lambda rows: writer.write_table(pa.Table.from_pylist(list(map(flat, rows)), _SCHEMA))

@@ -31,6 +31,7 @@ def _add_submission(command: argparse.ArgumentParser) -> None:
     command.add_argument("--seed", type=int, metavar="S", help="the sampling seed (default 0)")
     command.add_argument("--agent", metavar="A", help="the agent for every row")
     command.add_argument("--max-ahead", type=int, metavar="N", help="stay at most N tasks ahead of the trainer")
+    command.add_argument("--policy", metavar="NAME", help="the policy to sample from (default: the run's name)")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -72,6 +73,13 @@ def build_parser() -> argparse.ArgumentParser:
     _add_submission(add("run", "serving", "Submit and serve until every episode has a verdict. Run again, it resumes"))
 
     add("seal", "submitting", "Say that a run will get no more tasks").add_argument("run", metavar="RUN")
+
+    sampling = add("sampling", "sampling", "Pause or resume sampling, or free the model server for another policy")
+    actions = sampling.add_subparsers(required=True, metavar="ACTION")
+    add("pause", "sampling", "Wait until no request is at the model server, and send no more", actions)
+    add("resume", "sampling", "Lift a pause", actions)
+    command = add("release", "sampling", "Let other policies take the model server from this one", actions)
+    command.add_argument("policy", metavar="POLICY")
 
     command = add("status", "status", "Show each run's progress, and the dead letters")
     command.add_argument("--json", action="store_true", help="print one JSON document")

@@ -9,7 +9,7 @@ from rollbook.cli.terminal import as_json, as_table
 _SECTIONS = {
     "runs": """
         SELECT run, state, tasks, released, episodes, episodes - accepted - quarantined AS pending,
-            accepted, quarantined, mean_reward, max_ahead
+            accepted, quarantined, mean_reward, max_ahead, policy
         FROM runs ORDER BY opened_at, run""",
     "trainers": """
         WITH recorded AS (SELECT run, trainer_group, count(*) AS batches FROM batches GROUP BY ALL),
@@ -18,6 +18,14 @@ _SECTIONS = {
         )
         SELECT run, trainer_group, batches, coalesce(committed, 0) AS committed, batches - coalesce(committed, 0) AS lag
         FROM recorded LEFT JOIN done USING (run, trainer_group) ORDER BY ALL""",
+    "policies": """
+        SELECT policy, version, kind, state, "at" AS published_at, error FROM policies
+        QUALIFY state IN ('current', 'pending') OR "at" = max("at") OVER (PARTITION BY policy) AND state = 'failed'
+        ORDER BY policy, published_at""",
+    "sampling_paused": """
+        SELECT "at" AS since, "by", 'rollbook sampling resume' AS to_lift FROM stored.pauses
+        WHERE log_offset > (SELECT coalesce(max(log_offset), -1) FROM stored.pauses WHERE NOT paused)
+        ORDER BY log_offset LIMIT 1""",
     "held_back": """
         SELECT run, max(holds."at") AS last_seen, cause FROM stored.holds JOIN runs USING (run)
         WHERE episodes > accepted + quarantined GROUP BY ALL ORDER BY ALL""",

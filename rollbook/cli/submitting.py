@@ -18,9 +18,8 @@ def tasks_of(config: Config, arguments: Namespace) -> list[Task]:
 
 
 async def plan_of(log: Log, config: Config, tasks: list[Task], arguments: Namespace) -> runs.Plan:
-    return await runs.plan_submission(
-        log, config, tasks, samples=arguments.samples, seed=arguments.seed, max_ahead=arguments.max_ahead
-    )
+    settings = {name: getattr(arguments, name) for name in ("samples", "seed", "max_ahead", "policy")}
+    return await runs.plan_submission(log, config, tasks, **settings)
 
 
 def submit(arguments: Namespace) -> None:

@@ -1,5 +1,6 @@
 """Episodes and batches as a trainer holds them."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
@@ -31,10 +32,18 @@ class Episode:
     reward: float | None
     end_reason: str
     traces: list[Trace] = field(repr=False)
+    policy: str | None = None
+    policy_version: int | None = None  # of its oldest token; None if nothing was sampled
+    last_policy_version: int | None = None
+    reward_parts: dict[str, float | None] = field(default_factory=dict)
+    logprob_mode: str | None = None
+    sampling: dict[str, Any] = field(default_factory=dict)
+    agent_settings: dict[str, Any] | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, callback: Callback, findings: list[str]) -> Self:
-        outcome = callback.outcome
+        outcome, traces = callback.outcome, [_with_ranges(trace) for trace in callback.traces]
+        versions = [version for trace in traces for version in (*trace.policy_versions, *trace.last_policy_versions)]
         return cls(
             run=callback.run,
             task_id=outcome.task_id,
@@ -48,8 +57,39 @@ class Episode:
             findings=findings,
             reward=outcome.reward,
             end_reason=outcome.end_reason,
-            traces=callback.traces,
+            traces=traces,
+            policy=outcome.policy or callback.run,
+            policy_version=min(versions, default=None),
+            last_policy_version=max(versions, default=None),
+            reward_parts=outcome.reward_parts,
+            logprob_mode=callback.logprob_mode,
+            sampling=_object_in(callback.sampling_json) or {},
+            agent_settings=_object_in(outcome.agent_settings_json),
         )
+
+
+def _with_ranges(trace: Trace) -> Trace:
+    """Older records have one version for each span."""
+    if trace.last_policy_versions:
+        return trace
+    return trace.model_copy(update={"last_policy_versions": trace.policy_versions})
+
+
+def _object_in(text: str | None) -> dict[str, Any] | None:
+    try:
+        value = json.loads(text or "null")
+    except (ValueError, RecursionError):  # any program may write a callback
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _by_token(trace: Trace, versions: list[int]) -> NDArray[np.int64]:
+    """Each span's version on its tokens, and -1 on the others. It is all -1 if they do not match one to one."""
+    sampled = trace.loss_mask != 0
+    starts = np.diff(sampled, prepend=False) & sampled
+    if np.count_nonzero(starts) != len(versions):
+        return np.full(len(sampled), -1, np.int64)
+    return np.array([-1, *versions], np.int64)[np.cumsum(starts) * sampled]
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +127,8 @@ class Batch:
             "rewards": np.full(height, np.nan, np.float32),
             "group_index": np.full(height, -1, np.int64),
             "episode_index": np.full(height, -1, np.int64),
+            "policy_versions": np.full((height, width), -1, np.int64),
+            "last_policy_versions": np.full((height, width), -1, np.int64),
         }
         for row, (group, index, reward, trace) in enumerate(rows):
             start, end = len(trace.prompt_ids), len(trace.prompt_ids) + len(trace.response_ids)
@@ -95,6 +137,8 @@ class Batch:
             arrays["attention_mask"][row, end:] = 0
             arrays["loss_mask"][row, start:end] = trace.loss_mask
             arrays["logprobs"][row, start:end] = trace.response_logprobs
+            arrays["policy_versions"][row, start:end] = _by_token(trace, trace.policy_versions)
+            arrays["last_policy_versions"][row, start:end] = _by_token(trace, trace.last_policy_versions)
             arrays["rewards"][row] = np.nan if reward is None else reward
             arrays["group_index"][row], arrays["episode_index"][row] = group, index
         return arrays

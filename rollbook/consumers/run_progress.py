@@ -6,7 +6,10 @@ from collections.abc import Callable
 from rollbook.infra.log.base import Log, Record
 from rollbook.infra.log.events import event_or_none
 from rollbook.schemas.events import RunHeld, RunOpened, RunReleased, Verdict
+from rollbook.schemas.policy_events import SamplingPaused, SamplingResumed
 from rollbook.schemas.topics import Topic
+
+_PAUSED = "Sampling is paused. If no trainer is going to resume it, `rollbook sampling resume` does."
 
 
 class RunProgress:
@@ -38,11 +41,16 @@ class RunProgress:
                 on_poll()
 
     def _note(self, record: Record) -> None:
-        match event_or_none(record, self._run):
+        is_for_all_runs = record.key is None and record.position.topic == Topic.CONTROL
+        match event_or_none(record, None if is_for_all_runs else self._run):
+            case SamplingPaused():
+                self.notices.add(_PAUSED)
+            case SamplingResumed():
+                self.notices.discard(_PAUSED)
             case RunOpened(max_ahead=int(tasks)):
                 self.notices.add(f"It goes at most {tasks} tasks ahead of its trainer, and waits for one to commit.")
             case RunHeld(cause=cause):
-                self.notices.add(f"A worker has held it back, because {cause}. If that one still runs, correct it.")
+                self.notices.add(f"A worker has held it back, because {cause}. It goes on once that has changed.")
             case RunReleased(episodes=total):
                 self._total = total
             case Verdict(outcome=outcome, findings=findings) if outcome.episode_id not in self.judged:

@@ -81,8 +81,8 @@ class RunQueue:
 
     def release(self, task: Task) -> Release:
         task = task.model_copy(update={"samples": task.samples or self.opened.samples})
-        seed, settings = self.opened.seed, self.opened.config_json
-        release = Release(run=task.run, task=task, task_index=self.released_tasks, seed=seed, config_json=settings)
+        of_the_run = self.opened.model_dump(include={"run", "seed", "config_json", "policy"})
+        release = Release(task=task, task_index=self.released_tasks, **of_the_run)
         self._count(release)
         return release
 

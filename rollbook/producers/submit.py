@@ -54,6 +54,7 @@ async def plan_submission(
     samples: int | None = None,
     seed: int | None = None,
     max_ahead: int | None = None,
+    policy: str | None = None,
 ) -> Plan:
     """Settings that are left out are the run's own, or for a new run the defaults."""
     run = tasks[0].run
@@ -65,11 +66,14 @@ async def plan_submission(
         seed=checked_number("the seed", seed or 0, 0),
         samples=samples or 1,
         max_ahead=None if max_ahead is None else checked_number("max_ahead", max_ahead, 1),
+        policy=None if policy is None else checked_name("policy", policy),
     )
     if opened is not None:
-        given = {name: value for name, value in (("seed", seed), ("max_ahead", max_ahead)) if value is not None}
+        settings = {"seed": seed, "max_ahead": max_ahead, "policy": policy}
+        given = {name: value for name, value in settings.items() if value is not None}
+        recorded = dict(opened) | {"policy": opened.policy or run}
         changes = changes_since(opened.config_json, config, {task.agent for task in tasks if task.agent})
-        _refuse_changes(f"run {run!r} was opened with other settings", [*differences(dict(opened), given), *changes])
+        _refuse_changes(f"run {run!r} was opened with other settings", [*differences(recorded, given), *changes])
     default_samples = (opened or asked).samples
     published = await _published(log, run)
     for task in tasks:

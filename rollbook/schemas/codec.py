@@ -12,8 +12,10 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 from pydantic import ValidationError
 
 from rollbook.schemas.errors import UnreadableRecord
-from rollbook.schemas.events import EVENTS, Event
+from rollbook.schemas.events import RUN_EVENTS, Event
+from rollbook.schemas.policy_events import POLICY_EVENTS
 
+EVENTS = (*RUN_EVENTS, *POLICY_EVENTS)
 SCHEMA_FOLDER = Path(__file__).parent / "avro"
 MAGIC = b"\xc3\x01"
 _HEADER_SIZE = 10

@@ -45,6 +45,10 @@ class CheckFailed(RollbookError):
     exit_status = 1
 
 
+class PublishFailed(RollbookError):
+    """A policy's new version was refused or could not be loaded. The one before it is still in service."""
+
+
 class WaitTimeout(RollbookError, TimeoutError):
     """A wait ran out. The message says what it was for."""
 

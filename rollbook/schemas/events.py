@@ -1,4 +1,4 @@
-"""Every record that Rollbook writes.
+"""Every record that Rollbook writes, but for those in `policy_events.py`.
 
 Tokens are stored twice and no more: as they are sampled, in `Step`s, and whole, in the episode's `Callback`, so that a
 trainer reads an episode with one fetch. Everything downstream points at the callback.
@@ -83,8 +83,10 @@ class RunOpened(RunEvent):
         seed: int = 0,
         samples: int = 1,
         max_ahead: int | None = None,
+        policy: str | None = None,
     ) -> Self:
-        return cls(run=run, seed=seed, samples=samples, max_ahead=max_ahead, config_json=record_of(config, corpus_hash))
+        settings = record_of(config, corpus_hash)
+        return cls(run=run, seed=seed, samples=samples, max_ahead=max_ahead, config_json=settings, policy=policy)
 
 
 class RunSealed(RunEvent):
@@ -366,7 +368,7 @@ class DeadLetter(Event):
     cause: str
 
 
-EVENTS: tuple[type[Event], ...] = (
+RUN_EVENTS: tuple[type[Event], ...] = (
     RunOpened,
     RunSealed,
     RunReleased,

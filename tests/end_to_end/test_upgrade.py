@@ -1,4 +1,4 @@
-"""A home that the first release wrote, with one finished and one waiting run, and what that release read from it."""
+"""Homes that earlier releases wrote, each with a finished and an unfinished run, and what they read from them."""
 
 import json
 import sqlite3
@@ -8,14 +8,13 @@ from pathlib import Path
 
 import pytest
 
+import rollbook
 from rollbook.consumers.ledger import segments
 
 
-@pytest.fixture
-def as_read(project):
-    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
+def unpack(project, log_version):
+    with tarfile.open(Path(__file__).with_name(f"format-{log_version}.tar.xz")) as archive:
         archive.extractall(project.folder, filter="data")
-    project.configure(search={})
     return json.loads((project.folder / "as-read.json").read_text())
 
 
@@ -24,19 +23,49 @@ def log_format(project):
         return db.execute("PRAGMA user_version").fetchone()[0]
 
 
-def test_its_views_and_exports_read_as_they_did(project, as_read):
+def begins_as(now, then):
+    """Whether the old keys come first, in their order and with their values."""
+    if isinstance(then, dict):
+        return list(now)[: len(then)] == list(then) and all(begins_as(now[key], then[key]) for key in then)
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(begins_as, now, then))
+    return now == then
+
+
+@pytest.mark.parametrize("log_version", [1, 2])
+def test_its_views_and_exports_read_as_they_did(project, log_version):
+    as_read = unpack(project, log_version)
     for view, rows in as_read["views"].items():
-        now = project.sql(f"FROM {view} ORDER BY ALL")
-        assert [list(row.items())[: len(old)] for row, old in zip(now, rows, strict=True)] == [
-            list(row.items()) for row in rows
-        ]
-    assert project.exported("finished") == as_read["export"]
-    assert log_format(project) == 1
+        assert begins_as(project.sql(f"FROM {view} ORDER BY ALL"), rows), view
+    exported = project.exported("finished")
+    assert begins_as(exported, as_read["export"])
+    assert {(row["policy"], row["policy_version"], row["last_policy_version"]) for row in exported} == {
+        ("finished", 0, 0)
+    }
+    assert log_format(project) == log_version
+
+
+def test_a_run_that_was_killed_before_there_were_policies_ends_under_the_version_that_is_published(
+    project, monkeypatch
+):
+    unpack(project, 2)
+    monkeypatch.setattr(segments, "MERGE_FROM", 2)  # old segments meet new ones
+    with rollbook.connect(project.file) as book:
+        book.publish_policy("unfinished", 1)
+    assert "2 accepted" in project.cli("run", project.folder / "tasks.jsonl", "--run", "unfinished").out
+    assert [(row["reward"], row["policy_version"]) for row in project.exported("unfinished")] == [(1, 0), (1, 1)]
+    assert project.sql("SELECT attempt, policy, policy_version FROM episodes WHERE run = 'unfinished' ORDER BY 1") == [
+        {"attempt": 1, "policy": "unfinished", "policy_version": None},
+        {"attempt": 2, "policy": "unfinished", "policy_version": 1},
+    ]
+    assert log_format(project) == 3
 
 
 @pytest.mark.model
-def test_its_waiting_run_ends_with_the_search_that_it_began_with(project, as_read, monkeypatch):
-    monkeypatch.setattr(segments, "MERGE_FROM", 2)  # old segments meet new ones
+def test_its_waiting_run_ends_with_the_search_that_it_began_with(project, monkeypatch):
+    unpack(project, 1)
+    project.configure(search={})
+    monkeypatch.setattr(segments, "MERGE_FROM", 2)
     for run in ("waiting", "new"):
         assert "1 accepted" in project.cli("run", project.folder / "tasks.jsonl", "--run", run).out
     assert project.sql("SELECT DISTINCT run, search, reward FROM episodes ORDER BY run") == [
@@ -44,4 +73,4 @@ def test_its_waiting_run_ends_with_the_search_that_it_began_with(project, as_rea
         {"run": "new", "search": "hybrid:sentence-transformers/all-MiniLM-L6-v2", "reward": 1},
         {"run": "waiting", "search": "lexical", "reward": 1},
     ]
-    assert log_format(project) == 2
+    assert log_format(project) == 3

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rollbook.schemas import events
+from rollbook.schemas import events, policy_events
 from rollbook.schemas.rows import task_fingerprint
 
 TEXT, INTEGER, REAL, BOOLEAN = pa.string(), pa.int64(), pa.float64(), pa.bool_()
@@ -24,7 +24,7 @@ def _table(**columns: pa.DataType) -> pa.Schema:
 
 
 TABLES = {
-    "openings": _table(seed=INTEGER, samples=INTEGER, max_ahead=INTEGER, config_json=TEXT),
+    "openings": _table(seed=INTEGER, samples=INTEGER, max_ahead=INTEGER, config_json=TEXT, policy=TEXT),
     "seals": _table(),
     "holds": _table(cause=TEXT),
     "totals": _table(tasks=INTEGER, episodes=INTEGER),
@@ -37,13 +37,15 @@ TABLES = {
         episode_id=TEXT, attempt=INTEGER, step=INTEGER, kind=TEXT, seconds=REAL, text=TEXT, messages_json=TEXT,
         context_tokens=INTEGER, sampled_tokens=INTEGER, finish_reason=TEXT, policy_version=INTEGER,
         tool=TEXT, arguments_json=TEXT, failed=BOOLEAN,
+        last_policy_version=INTEGER, trace=INTEGER, forked_from=INTEGER, shared_tokens=INTEGER, asked_json=TEXT,
     ),
     "verdicts": _table(
         task_id=TEXT, episode_id=TEXT, sample=INTEGER, agent=TEXT, case_id=TEXT, timestep=INTEGER, split=TEXT,
         accepted=BOOLEAN, findings=pa.list_(TEXT), reward=REAL, end_reason=TEXT, status=TEXT, error=TEXT,
         task_index=INTEGER, attempt=INTEGER, turns=INTEGER, tool_calls=INTEGER, tokens=INTEGER,
         sampled_tokens=INTEGER, seconds=REAL, fingerprint=TEXT, callback_partition=INTEGER, callback_offset=INTEGER,
-        search=TEXT,
+        search=TEXT, policy=TEXT, policy_version=INTEGER, last_policy_version=INTEGER,
+        reward_parts=pa.map_(TEXT, REAL), logprob_mode=TEXT, traces=INTEGER, agent_settings_json=TEXT,
     ),
     "artifacts": _table(task_id=TEXT, episode_id=TEXT, path=TEXT, size=INTEGER, sha256=TEXT, file=TEXT, left_out=TEXT),
     "batches": _table(trainer_group=TEXT, batch=INTEGER, groups=INTEGER, episodes=INTEGER, fingerprint=TEXT),
@@ -53,6 +55,11 @@ TABLES = {
         trainer_group=TEXT, update=INTEGER, batch=INTEGER, next_batch=INTEGER, fingerprint=TEXT,
         metrics=pa.map_(TEXT, REAL),
     ),
+    "publications": _table(
+        policy=TEXT, version=INTEGER, label=TEXT, parent=TEXT, weights_hash=TEXT, is_adapter=BOOLEAN,
+    ),
+    "settlements": _table(label=TEXT, error=TEXT),
+    "pauses": _table(paused=BOOLEAN, by=TEXT),
     "dead_letters": _table(
         topic=TEXT, source_partition=INTEGER, source_offset=INTEGER, cause=TEXT, key=pa.binary(), value=pa.binary(),
     ),
@@ -79,13 +86,20 @@ def rows_of(event: events.Event) -> Iterator[tuple[str, Row]]:
             yield "steps", fields | {"model": None, "tool": None} | _call(event)
         case events.Verdict():
             place = {"callback_partition": event.callback.partition, "callback_offset": event.callback.offset}
-            yield "verdicts", fields | vars(event.outcome) | place | {"accepted": event.accepted}
+            derived = {"accepted": event.accepted, "reward_parts": list(event.outcome.reward_parts.items())}
+            yield "verdicts", fields | vars(event.outcome) | place | derived
             episode = {"run": event.run, "task_id": event.outcome.task_id, "episode_id": event.outcome.episode_id}
             yield from (("artifacts", episode | vars(artifact)) for artifact in event.outcome.artifacts)
         case events.Batch() | events.DataEnded():
             yield from _batch_rows(event)
         case events.Update():
             yield "updates", fields | {"trainer_group": event.group, "metrics": list(event.metrics.items())}
+        case policy_events.PolicyPublished():
+            yield "publications", fields
+        case policy_events.PolicySettled():
+            yield "settlements", fields
+        case policy_events.SamplingPaused() | policy_events.SamplingResumed():
+            yield "pauses", fields | {"paused": isinstance(event, policy_events.SamplingPaused)}
         case events.DeadLetter():
             place = {"source_partition": event.source.partition, "source_offset": event.source.offset}
             yield "dead_letters", fields | place | {"topic": event.source_topic, "key": event.source_key}
@@ -107,6 +121,11 @@ def _call(step: events.Step) -> Row:
             "sampled_tokens": len(model.sampled_ids),
             "finish_reason": model.finish_reason,
             "policy_version": model.policy_version,
+            "last_policy_version": model.last_policy_version,
+            "trace": model.trace,
+            "forked_from": model.forked_from,
+            "shared_tokens": model.shared_tokens,
+            "asked_json": model.asked_json,
         }
     if tool := step.tool:
         return vars(tool) | {"kind": "tool", "tool": tool.name, "text": tool.output}

@@ -29,7 +29,12 @@ LEFT JOIN released r ON r.run = t.run AND r.task_id = t.task_id
 LEFT JOIN stored.first_openings o ON o.run = t.run;
 
 CREATE VIEW episodes AS
-SELECT * EXCLUDE (log_partition, log_offset, search), search FROM stored.verdicts
+SELECT run, task_id, episode_id, sample, agent, case_id, timestep, split, accepted, findings, reward, end_reason, status,
+    error, task_index, attempt, turns, tool_calls, tokens, sampled_tokens, seconds, fingerprint, callback_partition,
+    callback_offset, "at", search, coalesce(policy, run) AS policy, policy_version,
+    coalesce(last_policy_version, policy_version) AS last_policy_version, coalesce(reward_parts, MAP {}) AS reward_parts,
+    logprob_mode, traces, try_cast(agent_settings_json AS JSON) AS agent_settings
+FROM stored.verdicts
 QUALIFY row_number() OVER (PARTITION BY run, episode_id ORDER BY log_partition, log_offset) = 1;
 
 CREATE VIEW artifacts AS
@@ -46,6 +51,9 @@ CREATE VIEW stored.attempted_steps AS
 SELECT s.run, s.episode_id, s.attempt, s.step, s.kind, s.text, try_cast(s.messages_json AS JSON) AS messages,
     s.context_tokens, s.sampled_tokens, s.finish_reason, s.policy_version,
     s.tool, try_cast(s.arguments_json AS JSON) AS arguments, s.failed, s.seconds, s."at",
+    coalesce(s.last_policy_version, s.policy_version) AS last_policy_version,
+    if(s.kind = 'model', coalesce(s.trace, 0), NULL) AS trace, s.forked_from,
+    if(s.kind = 'model', coalesce(s.shared_tokens, 0), NULL) AS shared_tokens, try_cast(s.asked_json AS JSON) AS asked,
     s.attempt <> coalesce(e.attempt, max(s.attempt) OVER (PARTITION BY s.run, s.episode_id)) AS abandoned
 FROM stored.steps s LEFT JOIN episodes e ON e.run = s.run AND e.episode_id = s.episode_id
 QUALIFY row_number() OVER (PARTITION BY s.run, s.episode_id, s.attempt, s.step ORDER BY s.log_offset) = 1;
@@ -63,6 +71,16 @@ SELECT DISTINCT run, trainer_group, batch, group_index, task_id, episode_id FROM
 CREATE VIEW left_out AS SELECT DISTINCT run, trainer_group, task_id, episode_id, reason FROM stored.left_out;
 
 CREATE VIEW updates AS SELECT * EXCLUDE (log_partition, log_offset) FROM stored.updates ORDER BY log_offset;
+
+CREATE VIEW policies AS
+SELECT p.policy, p.version, p.label, p.parent, p.weights_hash,
+    CASE WHEN p.is_adapter THEN 'adapter' WHEN p.weights_hash IS NULL THEN 'synced' ELSE 'full' END AS kind,
+    CASE WHEN s.label IS NULL THEN 'pending' WHEN s.error IS NOT NULL THEN 'failed'
+         WHEN p.log_offset = max(p.log_offset) FILTER (s.label IS NOT NULL AND s.error IS NULL) OVER (PARTITION BY p.policy)
+         THEN 'current' ELSE 'superseded' END AS state,
+    s.error, p."at"
+FROM stored.publications p LEFT JOIN (SELECT DISTINCT label, error FROM stored.settlements) s ON s.label = p.label
+ORDER BY p.log_offset;
 
 CREATE VIEW data_orders AS
 SELECT t.run, o.seed, count(*) AS tasks, left(sha256(string_agg(t.fingerprint, '' ORDER BY task_index)), 16) AS fingerprint
@@ -86,7 +104,7 @@ SELECT o.run,
     coalesce(a.tasks, 0) AS tasks, coalesce(a.released, 0) AS released, coalesce(a.episodes, 0) AS episodes,
     coalesce(j.accepted, 0) AS accepted, coalesce(j.quarantined, 0) AS quarantined, j.mean_reward,
     o.seed, o.samples, o.max_ahead, try_cast(o.config_json AS JSON) AS config, o."at" AS opened_at,
-    try_cast(o.config_json AS JSON) ->> 'corpus_hash' AS corpus_hash
+    try_cast(o.config_json AS JSON) ->> 'corpus_hash' AS corpus_hash, coalesce(o.policy, o.run) AS policy
 FROM stored.first_openings o
 LEFT JOIN asked a ON a.run = o.run
 LEFT JOIN judged j ON j.run = o.run

@@ -45,6 +45,12 @@ class PrefixCache:
         self.capacity = capacity
         self.stores: list[KVStore] = []
 
+    def resize(self, capacity: int) -> None:
+        if capacity < self.capacity:
+            while sum(store.capacity for store in self.stores) > capacity:
+                self.stores.pop(0)
+        self.capacity = capacity
+
     def touch(self, store: KVStore) -> None:
         if store in self.stores:
             self.stores.remove(store)

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import psutil
 import torch
-from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers import AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
 from transformers.utils import logging
 
 from rollbook.engine.backends.torch.probe import adopt
@@ -32,7 +32,7 @@ def load(source: str, config: ModelConfig) -> tuple[PreTrainedModel, Limits]:
         device = torch.device(name)
         torch.ones(1, device=device).item()
     with _refusing(f"cannot load the model {source!r}"):
-        model = _read(source, getattr(torch, config.dtype))
+        model = read_model(source, getattr(torch, config.dtype))
         torch.nn.Module.to(model, device)
     with _refusing(f"the torch back end cannot run {source!r}", ". Try `backend: vllm`"):
         token_bytes = adopt(model)
@@ -55,7 +55,8 @@ def _refusing(problem: str, advice: str = "") -> Iterator[None]:
         raise ConfigurationError(f"{problem}: {one_line(error)}{advice}") from error
 
 
-def _read(source: str, dtype: torch.dtype) -> PreTrainedModel:
+def read_model(source: str, dtype: torch.dtype, shape: PreTrainedConfig | None = None) -> PreTrainedModel:
+    """With a `shape`, the source is a checkpoint of that very model, whatever its own config says."""
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     read: Callable[..., Any] = partial(
@@ -65,6 +66,7 @@ def _read(source: str, dtype: torch.dtype) -> PreTrainedModel:
         trust_remote_code=False,
         output_loading_info=True,
         ignore_mismatched_sizes=True,  # refused below, since transformers' error only points to a silenced report
+        **({} if shape is None else {"config": shape, "use_safetensors": True}),
     )
     try:
         model, report = read(local_files_only=True)  # a cached model needs no network
@@ -77,6 +79,8 @@ def _read(source: str, dtype: torch.dtype) -> PreTrainedModel:
         raise ValueError(f"its files lack {len(missing)} of its weights, such as {min(missing)}")
     if misfits := report["mismatched_keys"]:
         raise ValueError(f"the weight {min(misfits)[0]} does not have the shape that its config implies")
+    if shape is not None and (extra := report["unexpected_keys"]):
+        raise ValueError(f"the model has no place for {len(extra)} of its weights, such as {min(extra)}")
     return cast(PreTrainedModel, model)
 
 

@@ -24,6 +24,15 @@ class Scheduler:
         self.waiting: list[Sequence] = []
         self.running: list[Sequence] = []
         self.cache = PrefixCache(limits.kv_tokens)
+        self._kv_tokens = limits.kv_tokens
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.running or self.waiting)
+
+    def share_memory_with(self, others: int) -> None:
+        self._kv_tokens = self.limits.kv_tokens // (others + 1)
+        self.cache.resize(self._kv_tokens)
 
     def step(self) -> None:
         self._retire()
@@ -87,7 +96,7 @@ class Scheduler:
         return not self.running or (
             len(self.running) < self.limits.sequences
             and sum(len(other.unread) - 1 for other in self.running) < self.limits.prefill_tokens
-            and sum(other.store.capacity for other in [*self.running, sequence]) <= self.limits.kv_tokens
+            and sum(other.store.capacity for other in [*self.running, sequence]) <= self._kv_tokens
         )
 
 

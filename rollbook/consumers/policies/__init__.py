@@ -1,0 +1,1 @@
+"""Weight versions and pauses, agreed on `control` between trainers and engine workers."""

@@ -1,0 +1,149 @@
+"""A trainer's side of policies: it publishes versions, and pauses and resumes sampling."""
+
+import asyncio
+import logging
+import os
+import secrets
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from rollbook.consumers.policies.control import ENGINE_GROUP, Control
+from rollbook.consumers.policies.store import WeightStore
+from rollbook.infra.log.base import Log
+from rollbook.infra.tasks import alongside, in_thread, mark_seen
+from rollbook.schemas.errors import InputError, ModelError, PublishFailed, WaitTimeout, did_you_mean
+from rollbook.schemas.identity import checked_name, checked_number
+from rollbook.schemas.policy_events import (
+    PolicyPublished,
+    PolicyReleased,
+    SamplingPaused,
+    SamplingResumed,
+    WorkersGone,
+)
+
+logger = logging.getLogger(__name__)
+
+_ROLL_CALL_SECONDS = 0.5
+
+
+def checked_timeout(timeout: object) -> None:
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
+        raise InputError(f"timeout must be a number of seconds, or None, not {timeout!r}")
+
+
+class Publisher:
+    def __init__(self, log: Log, home: Path) -> None:
+        self._log = log
+        self._home = home
+        self._control = Control(log)
+        self._state = self._control.state
+        self._follower: asyncio.Task[None] | None = None
+
+    async def publish(
+        self, policy: str, version: int, weights: str | os.PathLike[str] | None, timeout: float | None
+    ) -> None:
+        policy, version = checked_name("policy", policy), checked_number("version", version, 0)
+        checked_timeout(timeout)
+        if weights is not None and not (isinstance(weights, str | os.PathLike) and os.fspath(weights)):
+            raise InputError(f"weights must be a folder's path, or None, not {weights!r:.60}")
+        state, store = self._state, WeightStore(self._home, self._log.identity, policy)
+        subject, label = f"version {version} of policy {policy!r}", f"v{version}-{secrets.token_hex(8)}"
+        late = f"{subject} was not yet in service. It may still come: the same call again waits for it"
+        async with self._following(timeout, late), store.locked():
+            await self._control.catch_up()
+            await self._wait(lambda: not state.pending(policy))
+            former = state.current(policy)
+            await in_thread(store.keep_only, former.label if former else None)
+            source = None if weights is None else Path(weights).expanduser()
+            weights_hash, is_adapter = await in_thread(store.add, source, label) if source else (None, False)
+            new = PolicyPublished(
+                policy=policy,
+                version=version,
+                label=label,
+                parent=state.parent_of(policy, version),
+                weights_hash=weights_hash,
+                folder=str(store.folder / label) if source else None,
+                is_adapter=is_adapter,
+            )
+            if not (await _is_same(former, new, store) and state.is_served(policy)):
+                await self._control.refusal(new)
+                await self._control.say(new)
+                await self._wait(lambda: label in state.outcomes)
+            await self._control.record_outcomes()
+            if (error := state.outcomes.get(label)) or label not in state.outcomes:
+                await in_thread(store.remove, label)
+        if error is not None:
+            raise PublishFailed(f"{subject} was not put in service: {error}")
+        if not self._state.workers:
+            logger.info("No engine worker is running. The next one loads %s before it samples", subject)
+
+    async def pause(self, timeout: float | None) -> None:
+        checked_timeout(timeout)
+        late = "requests were still at the model server. Sampling stays paused until it is resumed"
+        async with self._following(timeout, late):
+            await self._control.say(SamplingPaused(label=secrets.token_hex(8), by=_this_process()))
+            await self._wait(lambda: self._state.is_idle or self._state.pause is None)
+            if self._state.pause is None:
+                raise InputError("another process resumed sampling before it had stopped")
+
+    async def resume(self) -> bool:
+        """Whether it was paused."""
+        async with self._following():
+            await self._control.catch_up()
+            if was_paused := self._state.pause is not None:
+                await self._control.say(SamplingResumed(by=_this_process()))
+        return was_paused
+
+    async def release(self, policy: str) -> None:
+        async with self._following():
+            await self._control.catch_up()
+            if checked_name("policy", policy) not in self._state.policies:
+                raise InputError(f"there is no policy {policy!r}{did_you_mean(policy, self._state.policies)}")
+            await self._control.say(PolicyReleased(policy=policy))
+
+    async def aclose(self) -> None:
+        if self._follower is not None:
+            self._follower.cancel()
+            await asyncio.wait([self._follower])
+
+    @asynccontextmanager
+    async def _following(self, timeout: float | None = None, late: str = "") -> AsyncIterator[None]:
+        """One reader serves all calls. If it fails, so do those under way, and the next starts another."""
+        if self._follower is None or self._follower.done():
+            self._follower = asyncio.create_task(self._control.follow())
+            self._follower.add_done_callback(mark_seen)
+
+        async def watch(follower: asyncio.Task[None]) -> None:
+            await asyncio.shield(follower)
+
+        try:
+            async with asyncio.timeout(timeout), alongside(watch(self._follower)):
+                yield
+        except TimeoutError:
+            raise WaitTimeout(f"after {timeout:g} seconds, {late}") from None
+
+    async def _wait(self, condition: Callable[[], object]) -> None:
+        """Workers that have stopped are not waited for. Those that are just starting are."""
+        while True:
+            known = list(self._state.workers)
+            running = await self._log.has_members(ENGINE_GROUP)
+            if known and not running:
+                await self._control.say(WorkersGone(workers=known))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_ROLL_CALL_SECONDS):
+                    return await self._control.until(lambda: condition() and (self._state.workers or not running))  # noqa: B023
+
+
+async def _is_same(current: PolicyPublished | None, new: PolicyPublished, store: WeightStore) -> bool:
+    """Weights that their trainer syncs cannot be compared, so they always count as new."""
+    if current is None or not new.folder or (current.version, current.weights_hash) != (new.version, new.weights_hash):
+        return False
+    with suppress(ModelError):
+        return bool(await asyncio.to_thread(store.find, current, verify=True))
+    return False
+
+
+def _this_process() -> str:
+    return f"process {os.getpid()} on {socket.gethostname()}"

@@ -1,0 +1,212 @@
+"""An engine worker's side of policies: it does what `PolicyState` asks of it, and tells the engine what to sample."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from rollbook.consumers.policies.control import Control
+from rollbook.consumers.policies.state import Change
+from rollbook.consumers.policies.store import WeightStore
+from rollbook.engine.backends.base import Weights
+from rollbook.engine.policies import PolicyBackend
+from rollbook.infra.log.base import Entry, Log, Writer
+from rollbook.infra.tasks import alongside
+from rollbook.schemas.errors import Fenced, ModelError
+from rollbook.schemas.policy_events import PolicyPublished, PolicyWanted, Stage, WorkerAnswered, WorkerJoined
+
+logger = logging.getLogger(__name__)
+
+_RECHECK_SECONDS = 0.5
+_RELOAD_SECONDS = 15.0
+
+
+class Steward:
+    def __init__(self, log: Log, home: Path, backend: PolicyBackend) -> None:
+        self._log = log
+        self._home = home
+        self._backend = backend
+        self._name = secrets.token_hex(8)
+        self._control = Control(log, self._react)
+        self._state = self._control.state
+        self._loading = asyncio.Lock()
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._turns_to_recheck: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._episodes: dict[str, set[asyncio.Timeout]] = defaultdict(set)
+        self._failures: dict[str, tuple[PolicyPublished | None, float, str]] = {}  # version, time of retry, cause
+        self._was_working = False
+        backend.directed_by(self)
+
+    async def run(self) -> None:
+        async with alongside(self._take_part_in_changes(), self._take_part_in_pauses()):
+            await self._control.follow()
+
+    @asynccontextmanager
+    async def owning(self, partition: int, writer: Writer) -> AsyncIterator[None]:
+        """The block begins with `control` read to its end, and from then on no change goes ahead without us."""
+
+        async def stop_if_given_up() -> None:
+            await self._control.until(lambda: self._state.owners.get(partition) != self._name)
+            raise Fenced(f"this worker is no longer counted as the owner of partition {partition}")
+
+        joined = WorkerJoined(worker=self._name, partition=partition, adapters_coexist=self._backend.adapters_coexist)
+        [position] = await writer.commit([Entry.of(joined)])
+        await self._control.pass_over(position)
+        async with alongside(stop_if_given_up()):
+            yield
+
+    def may_sample(self, policy: str) -> bool:
+        return self._is_steady(policy) and self._has(policy)
+
+    async def objection(self, policy: str) -> str | None:
+        """Why its episodes cannot begin. This waits out pauses and changes, and loads its weights if it may."""
+        async with self._turns[policy]:
+            while not self.may_sample(policy):
+                await self._control.until(lambda: self._is_steady(policy))
+                if (cause := await self._bring_in(policy)) and self._is_steady(policy):
+                    return cause
+        return None
+
+    async def until_no_objection(self, policy: str) -> None:
+        async with self._turns_to_recheck[policy]:
+            while await self.objection(policy):
+                await asyncio.sleep(_RECHECK_SECONDS)
+
+    @asynccontextmanager
+    async def unless_displaced(self, policy: str) -> AsyncIterator[None]:
+        """Ends the block early if the policy loses the server, since its episodes would keep the new one's slots."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as episode:
+                self._episodes[policy].add(episode)
+                try:
+                    self._end_if_displaced(policy)
+                    yield
+                finally:
+                    self._episodes[policy].discard(episode)
+
+    def _is_steady(self, policy: str) -> bool:
+        state = self._state
+        return self._name in state.workers and state.pause is None and not state.is_changing(policy)
+
+    def _has(self, policy: str) -> bool:
+        state = self._state
+        return state.is_served(policy) and self._backend.has(_label(state.occupant), _label(state.current(policy)))
+
+    def _react(self) -> None:
+        working = self._name in self._state.workers
+        if working and not self._was_working:
+            if self._state.ever_occupied:
+                self._backend.forget()  # a shared server may have anything on it by now
+            if pause := self._state.pause:
+                logger.warning("Sampling is paused, by %r. `rollbook sampling resume` lifts that", pause.by)
+        self._was_working = working
+        self._backend.reconsider()
+        for policy in self._episodes:
+            self._end_if_displaced(policy)
+
+    def _end_if_displaced(self, policy: str) -> None:
+        if not self._state.is_changing(policy) and not self._has(policy):
+            while self._episodes[policy]:
+                self._episodes[policy].pop().reschedule(0)
+
+    def weights_of(self, policy: str) -> Weights | None:
+        return self._backend.loaded(_label(self._state.current(policy)))
+
+    async def _bring_in(self, policy: str) -> str | None:
+        state = self._state
+        version = state.current(policy)
+        failed, retry_at, cause = self._failures.get(policy, (None, 0.0, ""))
+        if failed == version and time.monotonic() < retry_at and not self._has(policy):
+            return cause
+        try:
+            if state.is_served(policy):
+                async with self._loading:
+                    if self._is_steady(policy) and state.is_served(policy):
+                        await self._load(state.current(policy))
+                return None
+            wanted = PolicyWanted(policy=policy, label=secrets.token_hex(8))
+            if refusal := await self._control.refusal(wanted):
+                return refusal
+            await self._control.say(wanted)
+            await self._control.until(lambda: wanted.label in state.outcomes)
+            if (error := state.outcomes[wanted.label]) and not state.refusal(wanted):
+                raise ModelError(error)
+            return None
+        except ModelError as error:
+            cause = f"version {version.version if version else 0} of policy {policy!r} cannot be loaded: {error}"
+            self._failures[policy] = version, time.monotonic() + _RELOAD_SECONDS, cause
+            return cause
+
+    async def _load(self, version: PolicyPublished | None, *, verify: bool = True, again: bool = False) -> None:
+        """First what has the whole server, and then any adapter over it."""
+        footing = self._state.footing(version)
+        try:
+            if again or not self._backend.has(_label(footing)):
+                await self._backend.load(await self._weights(footing, verify))
+            if version != footing and not self._backend.has(None, _label(version)):
+                await self._backend.load(await self._weights(version, verify))
+        finally:
+            self._control.announce()
+
+    async def _weights(self, version: PolicyPublished | None, verify: bool) -> Weights | None:
+        if version is None:
+            return None
+        store = WeightStore(self._home, self._log.identity, version.policy)
+        folder = version.folder and str(await asyncio.to_thread(store.find, version, verify=verify))
+        return Weights(version.policy, version.version, version.label, folder, version.is_adapter)
+
+    async def _take_part_in_changes(self) -> None:
+        state = self._state
+        while True:
+            await self._control.until(
+                lambda: state.duty(self._name) or (state.unrecorded and state.workers[:1] == [self._name])
+            )
+            answer = None
+            async with self._loading:
+                if (change := state.change) and (duty := state.duty(self._name)):
+                    stage, cause = await self._do(duty, change)
+                    answer = WorkerAnswered(worker=self._name, label=change.asked.label, stage=stage, cause=cause)
+            await (self._control.say(answer) if answer else self._control.record_outcomes())
+
+    async def _do(self, duty: Stage, change: Change) -> tuple[Stage, str | None]:
+        policy, target = change.asked.policy, change.target
+        if duty == "ready":
+            self._backend.expect(policy, target.version if target else 0, self._state.is_changing)
+        elif duty == "restored":
+            await self._restore(policy, again=self._state.footing(target) != self._state.occupant)
+        else:
+            had = self._backend.has(_label(self._state.occupant))
+            try:
+                await self._load(target, verify=isinstance(change.asked, PolicyWanted))
+            except ModelError as error:
+                if had:
+                    await self._restore(policy, again=False)
+                return "failed", str(error).encode(errors="replace").decode()
+            logger.info("Loaded version %d of policy %r", target.version if target else 0, policy)
+        return duty, None
+
+    async def _restore(self, policy: str, *, again: bool) -> None:
+        state = self._state
+        try:
+            await self._load(state.current(policy) if state.is_served(policy) else state.occupant, again=again)
+        except ModelError as error:
+            self._backend.forget()
+            logger.warning("The former weights could not be put back: %s", error)
+
+    async def _take_part_in_pauses(self) -> None:
+        while True:
+            await self._control.until(lambda: self._state.owes_idle(self._name))
+            pause = self._state.pause
+            assert pause is not None
+            await self._backend.until_idle_or(lambda: self._state.pause is not pause)  # noqa: B023
+            async with self._loading:
+                answer = WorkerAnswered(worker=self._name, label=pause.label, stage="idle")
+            await self._control.say(answer)
+
+
+def _label(version: PolicyPublished | None) -> str | None:
+    return version.label if version else None

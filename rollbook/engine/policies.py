@@ -1,0 +1,151 @@
+"""Stands between the gateway and the back end, and says of every completion which versions may have sampled it.
+
+A `Director` decides when a policy may be sampled, and from which weights. Without one, all share the starting model.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from rollbook.engine.backends.base import Backend, Completion, Request, Weights
+from rollbook.schemas.errors import ModelError
+
+
+class Director(Protocol):
+    def may_sample(self, policy: str) -> bool: ...
+
+    def weights_of(self, policy: str) -> Weights | None: ...
+
+
+@dataclass(eq=False)
+class _Flight:
+    policy: str
+    versions: set[int]
+    spoiled: bool = False  # another policy's weights may have sampled it
+
+
+@dataclass(eq=False)
+class _Clock:
+    policy: str
+    deadline: asyncio.Timeout
+    left: float | None = None  # while it is stopped
+
+
+class PolicyBackend:
+    def __init__(self, backend: Backend) -> None:
+        self.inner = backend
+        self.context_window = backend.context_window
+        self.logprob_mode = backend.logprob_mode
+        # Whether a request goes to the adapter that it names, and one that names none to the model as it started.
+        self.adapters_coexist: bool = getattr(backend, "adapters_coexist", False)
+        # Whether a request ends on the weights that it began with.
+        self._never_straddles: bool = getattr(backend, "never_straddles", False)
+        self._director: Director | None = None
+        self._flights: set[_Flight] = set()
+        self._clocks: set[_Clock] = set()
+        self._news = asyncio.Event()
+        self._known = True  # whether the next two say what the server has
+        self._occupant: Weights | None = None
+        self._adapters: dict[str, Weights] = {}  # by policy
+
+    def directed_by(self, director: Director) -> None:
+        self._director = director
+
+    async def sample(self, request: Request) -> Completion:
+        while True:
+            while not self._may_sample(request.policy):
+                await self._news.wait()
+            weights = self._director.weights_of(request.policy) if self._director else None
+            flight = _Flight(request.policy, {weights.version if weights else 0})
+            self._flights.add(flight)
+            try:
+                completion = await self.inner.sample(replace(request, weights=weights))
+            except ModelError:
+                if flight.spoiled:
+                    continue
+                raise
+            finally:
+                self._flights.remove(flight)
+                if not self._flights:
+                    self._wake()
+            if not flight.spoiled:
+                oldest, newest = min(flight.versions), max(flight.versions)
+                return replace(
+                    completion, policy_version=oldest, last_policy_version=newest if newest > oldest else None
+                )
+
+    def expect(self, policy: str, version: int, affects: Callable[[str], bool]) -> None:
+        """That version may come into service under the requests that are in flight."""
+        for flight in () if self._never_straddles else self._flights:
+            if flight.policy == policy:
+                flight.versions.add(version)
+            elif affects(flight.policy):
+                flight.spoiled = True
+
+    async def load(self, weights: Weights | None) -> None:
+        is_beside = weights is not None and weights.is_adapter and self.adapters_coexist
+        try:
+            await self.inner.load(weights)
+        except ModelError:
+            raise
+        except BaseException:  # only a ModelError promises that the former weights are whole
+            self.forget()
+            raise
+        if weights is not None and is_beside:
+            self._adapters[weights.policy] = weights
+        else:
+            self._known, self._occupant, self._adapters = True, weights, {}
+
+    def forget(self) -> None:
+        self._known, self._occupant, self._adapters = False, None, {}
+
+    def has(self, occupant: str | None, version: str | None = None) -> bool:
+        """By label. An occupant of None is the model as it started."""
+        has_occupant = self._known and occupant == (self._occupant.label if self._occupant else None)
+        return has_occupant and (version is None or self.loaded(version) is not None)
+
+    def loaded(self, label: str | None) -> Weights | None:
+        return next((each for each in (self._occupant, *self._adapters.values()) if each and each.label == label), None)
+
+    async def until_idle_or(self, condition: Callable[[], bool]) -> None:
+        while self._flights and not condition():
+            await self._news.wait()
+
+    @asynccontextmanager
+    async def timeout(self, policy: str, seconds: float | None) -> AsyncIterator[asyncio.Timeout]:
+        """As `asyncio.timeout`, but its clock stands still while the policy may not be sampled."""
+        async with asyncio.timeout(seconds) as deadline:
+            clock = _Clock(policy, deadline)
+            self._clocks.add(clock)
+            try:
+                self._set(clock)
+                yield deadline
+            finally:
+                self._clocks.remove(clock)
+
+    def reconsider(self) -> None:
+        """For the director, whenever its answers may have changed."""
+        for clock in self._clocks:
+            self._set(clock)
+        self._wake()
+
+    def _set(self, clock: _Clock) -> None:
+        now, when, runs = asyncio.get_running_loop().time(), clock.deadline.when(), self._may_sample(clock.policy)
+        if runs and clock.left is not None:
+            clock.deadline.reschedule(now + clock.left)
+            clock.left = None
+        elif not runs and when is not None and not clock.deadline.expired():
+            clock.deadline.reschedule(None)
+            clock.left = when - now
+
+    def _may_sample(self, policy: str) -> bool:
+        return self._director is None or self._director.may_sample(policy)
+
+    def _wake(self) -> None:
+        self._news.set()
+        self._news = asyncio.Event()
+
+    async def close(self) -> None:
+        await self.inner.close()
