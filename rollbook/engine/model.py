@@ -3,12 +3,14 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from rollbook.engine.backends.base import Backend
+from rollbook.engine.backends.checks import Check as Check
+from rollbook.engine.backends.examining import examine_model as examine_model
 from rollbook.engine.chat_tokenizer import ChatTokenizer
 from rollbook.engine.gateway import Model
-from rollbook.schemas.config import Config
+from rollbook.schemas.config import Config, ModelConfig
 from rollbook.schemas.errors import ConfigurationError, needs_extra
 
 logger = logging.getLogger(__name__)
@@ -19,23 +21,33 @@ async def open_model(config: Config) -> AsyncIterator[Model]:
     settings = config.model
     if settings is None:
         raise ConfigurationError(f"{config.file}: model: is required to run episodes")
-    backend: Backend
-    try:
-        tokenizer = await asyncio.to_thread(ChatTokenizer.configured, config)
-        if settings.backend == "vllm":
-            from rollbook.engine.backends.vllm import VllmBackend
-
-            backend = await VllmBackend.start(settings, config.sampling)
-        else:
-            logger.info("Loading %s", settings.name)
-            with needs_extra("torch", "the torch back end"):
-                from rollbook.engine.backends.torch.backend import TorchBackend
-
-                backend = await TorchBackend.start(config.locate_model(settings.name), settings, tokenizer.decode)
-    except ConfigurationError as error:
-        raise ConfigurationError(f"{config.file}: {error}") from None
-    try:
+    async with AsyncExitStack() as stack:
+        try:
+            tokenizer = await asyncio.to_thread(ChatTokenizer.configured, config)
+            backend = await _start_backend(config, settings, tokenizer, stack)
+        except ConfigurationError as error:
+            raise ConfigurationError(f"{config.file}: {str(error).removeprefix(f'{config.file}: ')}") from None
+        stack.push_async_callback(backend.close)
         window = min(backend.context_window, settings.context_window or backend.context_window)
         yield Model(settings.name, tokenizer, backend, config.sampling, window)
-    finally:
-        await backend.close()
+
+
+async def _start_backend(
+    config: Config, settings: ModelConfig, tokenizer: ChatTokenizer, stack: AsyncExitStack
+) -> Backend:
+    if settings.backend == "vllm":
+        from rollbook.engine.backends.vllm import VllmBackend
+        from rollbook.engine.backends.vllm.launch import open_servers
+        from rollbook.engine.backends.vllm.marks import deployment_of
+
+        servers = await stack.enter_async_context(open_servers(config, settings))
+        return await VllmBackend.start(settings, servers, tokenizer, deployment_of(config))
+    if settings.backend != "torch":
+        from rollbook.engine.backends.custom import CustomBackend
+
+        return await CustomBackend.start(config, settings)
+    logger.info("Loading %s", settings.name)
+    with needs_extra("torch", "the torch back end"):
+        from rollbook.engine.backends.torch.backend import TorchBackend
+
+        return await TorchBackend.start(config.locate_model(settings.name), settings, tokenizer.decode)

@@ -35,6 +35,7 @@ class Request:
     affinity: int = 0  # requests with the same number share a prefix, so they do best on one server
     policy: str = ""
     weights: Weights | None = None  # the policy's version in service; None is the model as it started
+    episode: str = ""  # the same for all of an episode's requests, which stay with one server
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,211 @@
+"""vLLM, by token ids over `/v1/completions`, on one server or several. Tested with vLLM 0.32."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Coroutine, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, Self
+
+from rollbook.engine.backends.base import Completion, LogprobMode, Request, Weights
+from rollbook.engine.backends.checks import Vocabulary, require
+from rollbook.engine.backends.vllm import adapters, liveness, wire
+from rollbook.engine.backends.vllm import server as limits
+from rollbook.engine.backends.vllm.liveness import Health
+from rollbook.engine.backends.vllm.marks import Mark
+from rollbook.engine.backends.vllm.pool import Pool
+from rollbook.engine.backends.vllm.preflight import Preflight, agreement
+from rollbook.engine.backends.vllm.server import Server
+from rollbook.engine.backends.vllm.weights import Keeper
+from rollbook.engine.backends.vllm.wire import Interrupted, Refused, Transient, Unfit
+from rollbook.infra.sharing import SharedCall
+from rollbook.schemas.config import ModelConfig
+from rollbook.schemas.errors import ConfigurationError, ModelError
+
+logger = logging.getLogger(__name__)
+
+RETRY_DELAYS = (0.1, 0.5, 2.0, 5.0, 10.0)
+WATCH_SECONDS = 1.0
+LONGEST_BACK_OFF = 10.0
+
+
+class VllmBackend:
+    context_window: int
+    logprob_mode: LogprobMode
+    adapters_coexist = True
+
+    def __init__(
+        self, config: ModelConfig, servers: Sequence[Server], vocabulary: Vocabulary | None, deployment: str
+    ) -> None:
+        self._config = config
+        self._servers = servers
+        self._vocabulary = vocabulary
+        self._deployment = deployment
+        self._pool = Pool(len(servers))
+        self._keeper = Keeper(servers, deployment)
+        self._confirm = [SharedCall(partial(self._keeper.confirm, server), fresh=True) for server in servers]
+        self._readmit = [SharedCall(partial(self._admit, index)) for index in range(len(servers))]
+        self._background: set[asyncio.Task[None]] = set()
+        self._quiet_until = 0.0
+
+    @classmethod
+    async def start(
+        cls, config: ModelConfig, servers: Sequence[Server], vocabulary: Vocabulary | None = None, deployment: str = ""
+    ) -> Self:
+        backend = cls(config, servers, vocabulary, deployment)
+        try:
+            await backend._check_all()
+        except BaseException:
+            await backend.close()
+            raise
+        for index in range(len(servers)):
+            backend._spawn(backend._watch(index))
+        return backend
+
+    async def _check_all(self) -> None:
+        key = "model.launch" if self._config.launch else "model.urls"
+        try:
+            found = await asyncio.gather(*map(self._check_first, self._servers))
+        except ModelError as error:
+            raise ConfigurationError(f"{key}: {error}") from None
+        present = [each for each in found if not each.is_absent] or found
+        require([*(check for each in present for check in each.checks), *agreement(present)], key)
+        for index, each in enumerate(found):
+            if each.is_absent:
+                self._take_out(index, each.failure)
+            for check in each.checks:
+                # What a server merely does not offer is for the doctor to mention.
+                if check.ok is None and check.fix and (check.name != "weights" or each.held):
+                    logger.warning("%s", check)
+        self.context_window = min(each.window for each in present)
+        self.logprob_mode = present[0].mode or "raw"
+
+    async def _check_first(self, server: Server) -> Preflight:
+        preflight, seconds = Preflight(server, self._config, self._vocabulary), 4 * limits.PROBE_SECONDS
+        await preflight.look(self._deployment)
+        if preflight.failure is None and preflight.held is not None:
+            if (mark := Mark.read(preflight.held)) and mark.state != "ready":  # a worker may have died in a reload
+                await self._keeper.outwait_reload(server)
+            elif await server.is_paused():
+                logger.warning("%s is paused; waiting for it to be resumed", server.name)
+                seconds = self._config.request_timeout
+        await preflight.sample(seconds)
+        return preflight
+
+    async def sample(self, request: Request) -> Completion:
+        failed_at: set[int] = set()
+        delays = iter(RETRY_DELAYS)
+        while True:
+            await self._outwait_restarts()
+            index = self._pool.take(request.affinity, request.episode, failed_at)
+            try:
+                completion = await self._sample_at(index, request)
+                self._pool.succeeded(index)
+                return completion
+            except Transient as error:
+                if isinstance(error, Unfit):
+                    self._take_out(index, error)
+                if not isinstance(error, Interrupted):
+                    self._pool.failed(index)
+                    failed_at.add(index)
+                if (delay := next(delays, None)) is None:
+                    raise
+                if time.monotonic() > self._quiet_until:
+                    self._quiet_until = time.monotonic() + sum(RETRY_DELAYS)
+                    logger.warning("Trying again: %s", error)
+            finally:
+                self._pool.release(index)
+                self._unload_unneeded()
+            await asyncio.sleep(delay)
+
+    async def _sample_at(self, index: int, request: Request) -> Completion:
+        server = self._servers[index]
+        if index in self._pool.down:
+            await self._readmit[index]()
+        weights, era = self._keeper.serving(request.weights), server.era
+        adapter = weights if weights is not None and weights.is_adapter else None
+        fields = wire.completion_fields(request, adapter.label if adapter else server.model)
+        if weights is not None:
+            fields["cache_salt"] = weights.label
+        with self._keeper.adapters.using(adapter):
+            try:
+                choice = await server.complete(fields)
+            except Refused as error:
+                if adapter is None or error.status != 404:
+                    raise
+                try:  # it was restarted, or another worker has unloaded the adapter
+                    await adapters.add(server, adapter)
+                except ModelError as cause:
+                    raise Transient(str(cause)) from None
+                choice = await server.complete(fields)
+            completion = wire.completion_of(server.name, choice, request.max_tokens)
+            if server.tells_version:
+                await self._confirm[index]()
+        if server.era != era:
+            raise Interrupted(f"{server.name} sampled under other weights than those in service")
+        return completion
+
+    async def load(self, weights: Weights | None) -> None:
+        await self._outwait_restarts()
+        await self._keeper.load(weights, [self._servers[index] for index in self._pool.up()] or self._servers)
+        self._unload_unneeded()
+
+    def _unload_unneeded(self) -> None:
+        for label in self._keeper.adapters.take_unneeded():
+            self._spawn(adapters.remove(self._servers, label))
+
+    async def _outwait_restarts(self) -> None:
+        """A launched server takes minutes to come back, which is more than the retries allow for."""
+        while not self._pool.up() and any(server.is_starting() for server in self._servers):
+            await asyncio.sleep(WATCH_SECONDS / 10)
+
+    def _take_out(self, index: int, cause: object) -> None:
+        if index not in self._pool.down and len(self._servers) > 1:
+            logger.warning("Going on without a server until it recovers: %s", cause)
+        self._pool.down.add(index)
+
+    async def _admit(self, index: int) -> None:
+        """It may be a new process, with other options and the weights that it started with."""
+        server = self._servers[index]
+        preflight = Preflight(server, self._config, self._vocabulary)
+        await preflight.look(self._deployment)
+        if preflight.failure is None:
+            await self._keeper.confirm(server)
+            await preflight.sample(limits.PROBE_SECONDS)
+        if preflight.failure is not None:
+            raise Unfit(str(preflight.failure))
+        if preflight.mode != self.logprob_mode:
+            raise Unfit(f"{server.name} now gives {preflight.mode} logprobs, not {self.logprob_mode} ones")
+        if preflight.window < min(self.context_window, self._config.context_window or self.context_window):
+            raise Unfit(f"{server.name} now has a window of only {preflight.window} tokens")
+        if index in self._pool.down:
+            logger.info("%s is in service again", server.name)
+        self._pool.down.discard(index)
+
+    async def _watch(self, index: int) -> None:
+        server, pause = self._servers[index], WATCH_SECONDS
+        while True:
+            await asyncio.sleep(pause)
+            if server.silent_for() > liveness.QUIET_SECONDS:
+                health = await liveness.health_of(server)
+                # A stall may be a mere queue, so work is given up for it only if it has somewhere else to go.
+                if health is Health.DEAD or (health is Health.STALLED and set(self._pool.up()) - {index}):
+                    self._take_out(index, f"{server.name} hangs")
+                    server.abandon()
+            if index in self._pool.down and not server.is_starting():
+                with suppress(ModelError, TimeoutError):
+                    async with asyncio.timeout(LONGEST_BACK_OFF):  # it goes on, while the watch is kept
+                        await self._readmit[index]()
+            pause = min(2 * pause, LONGEST_BACK_OFF) if index in self._pool.down else WATCH_SECONDS
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+
+    async def close(self) -> None:
+        for task in self._background:
+            task.cancel()
+        calls = (call.close() for call in (*self._confirm, *self._readmit))
+        await asyncio.gather(*self._background, *calls, return_exceptions=True)

@@ -1,0 +1,74 @@
+"""The vllm back end on scripted servers, with its waits cut short."""
+
+import asyncio
+import time
+from contextlib import asynccontextmanager
+
+import numpy as np
+import pytest
+
+from rollbook.engine.backends import vllm
+from rollbook.engine.backends.base import Request, Weights
+from rollbook.engine.backends.vllm import weights
+from rollbook.engine.backends.vllm.launch import open_servers
+from rollbook.schemas.config import Config, ModelConfig, Sampling
+from tests.support.scripted import MODEL, ScriptedModel
+from tests.support.tiny_tokenizer import END
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(vllm, "RETRY_DELAYS", (0, 0))
+    monkeypatch.setattr(vllm, "WATCH_SECONDS", 0.02)
+    monkeypatch.setattr(weights, "POLL_SECONDS", 0.02)
+
+
+@pytest.fixture
+def pair():
+    made = ScriptedModel(), ScriptedModel()
+    yield made
+    for each in made:
+        each.close()
+
+
+@asynccontextmanager
+async def serving(*servers, deployment="ours", name=MODEL, **settings):
+    urls = [getattr(server, "url", server) for server in servers]
+    model = ModelConfig(name=name, backend="vllm", urls=urls, **settings)
+    async with open_servers(Config(), model) as connected:
+        backend = await vllm.VllmBackend.start(model, connected, deployment=deployment)
+        try:
+            yield backend
+        finally:
+            await backend.close()
+
+
+def request(weights=None, **fields):
+    return Request(np.array([1, 2, 3], np.int32), Sampling(), 16, 0, frozenset([END]), weights=weights, **fields)
+
+
+def folder(version, policy="p"):
+    return Weights(policy, version, f"{policy}-{version}", f"/weights/{version}")
+
+
+def adapter(version, policy="p"):
+    return Weights(policy, version, f"{policy}-{version}", f"/adapters/{version}", is_adapter=True)
+
+
+def synced(version, policy="p"):
+    return Weights(policy, version, f"{policy}-{version}", None)
+
+
+async def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition did not come true in time"
+        await asyncio.sleep(0.005)
+
+
+async def in_flight(backend, server, asked):
+    """A request that `server` holds until it is released. Later ones pass."""
+    server.holds = lambda request: not server.held
+    task = asyncio.create_task(backend.sample(asked))
+    await until(lambda: server.held)
+    return task
