@@ -13,7 +13,6 @@ from rollbook.engine.backends.checks import Vocabulary, require
 from rollbook.engine.backends.vllm import adapters, liveness, wire
 from rollbook.engine.backends.vllm import server as limits
 from rollbook.engine.backends.vllm.liveness import Health
-from rollbook.engine.backends.vllm.marks import Mark
 from rollbook.engine.backends.vllm.pool import Pool
 from rollbook.engine.backends.vllm.preflight import Preflight, agreement
 from rollbook.engine.backends.vllm.server import Server
@@ -85,9 +84,8 @@ class VllmBackend:
         preflight, seconds = Preflight(server, self._config, self._vocabulary), 4 * limits.PROBE_SECONDS
         await preflight.look(self._deployment)
         if preflight.failure is None and preflight.held is not None:
-            if (mark := Mark.read(preflight.held)) and mark.state != "ready":  # a worker may have died in a reload
-                await self._keeper.outwait_reload(server)
-            elif await server.is_paused():
+            await self._keeper.meet(server, preflight.held)
+            if await server.is_paused():
                 logger.warning("%s is paused; waiting for it to be resumed", server.name)
                 seconds = self._config.request_timeout
         await preflight.sample(seconds)
@@ -171,7 +169,7 @@ class VllmBackend:
         preflight = Preflight(server, self._config, self._vocabulary)
         await preflight.look(self._deployment)
         if preflight.failure is None:
-            await self._keeper.confirm(server)
+            await self._keeper.confirm(server, for_a_reply=False)
             await preflight.sample(limits.PROBE_SECONDS)
         if preflight.failure is not None:
             raise Unfit(str(preflight.failure))

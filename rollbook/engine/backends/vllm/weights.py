@@ -43,6 +43,7 @@ class Keeper:
         self._loading = Mark(deployment, "loading", secrets.token_hex(8))
         self._known = {self._loading.label}
         self._deaths_at_sync: dict[Server, int] = {}
+        self._found_at_start: dict[Server, str | None] = {}
         self._changing = asyncio.Lock()
 
     def serving(self, asked: Weights | None) -> Weights | None:
@@ -60,14 +61,19 @@ class Keeper:
             raise ModelError(f"version {asked.version} of the policy {asked.policy!r} is not in service")
         return self._current
 
-    async def confirm(self, server: Server) -> None:
-        """Returns once it holds the weights in service. If they had to be put back, its `era` has grown."""
+    async def confirm(self, server: Server, for_a_reply: bool = True) -> None:
+        """Returns once it holds the weights in service. If they had to be put back, its `era` has grown.
+
+        A worker that is not sampling may be far behind, so it leaves weights that it has not heard of alone.
+        """
         polls = 0
         while True:
             held, base = await server.weight_version(), _base_of(self._current)
             found = self._standing(held, base)
             lost = _is_synced(base) and server.deaths != self._deaths_at_sync[server]
-            if found is Standing.RIGHT and not lost:
+            if found is Standing.AHEAD and for_a_reply and held == self._found_at_start.get(server):
+                found = Standing.WRONG  # left by an earlier log at the same place
+            if (found is Standing.RIGHT and not lost) or (found is Standing.AHEAD and not for_a_reply):
                 return
             if self._changing.locked():
                 async with self._changing:
@@ -85,13 +91,14 @@ class Keeper:
                 async with self._changing:
                     await uninterrupted(self._repair(server, held))
 
-    async def outwait_reload(self, server: Server) -> None:
-        """For a new worker that finds a reload under way. The worker that began it may have died."""
+    async def meet(self, server: Server, held: str | None) -> None:
+        """At start-up, which may find a reload under way. The worker that began it may have died."""
+        self._found_at_start[server] = held
         for _ in range(PATIENCE):
-            held = await server.weight_version()
             if self._standing(held, None) is not Standing.BUSY:
                 break
             await asyncio.sleep(POLL_SECONDS)
+            held = await server.weight_version()
         if (mark := Mark.read(held)) and mark.state != "ready":
             await uninterrupted(self._repair(server, held))
 
@@ -203,7 +210,7 @@ class Keeper:
             found, mark = self._standing(held, base), Mark.read(held)
             if synced and mark is None and held != AS_STARTED:  # the trainer's doing, so ours to replace
                 found = Standing.WRONG
-            if found is Standing.RIGHT or (found is Standing.AHEAD and self._is_later(mark, base)):
+            if found is Standing.RIGHT:
                 return None
             if held is None:
                 raise ModelError(f"{server.name} cannot reload weights. {DEV_MODE_ADVICE}")
@@ -217,18 +224,12 @@ class Keeper:
             if await server.weight_version() == str(self._loading):
                 return held
 
-    def _is_later(self, mark: Mark | None, base: Weights | None) -> bool:
-        """Whether this worker is merely catching up, and would undo another's work."""
-        if mark is None or base is None or self._current is None:
-            return False
-        return mark.policy == base.policy and mark.version > base.version > self._current.version
-
     def _put_in_service(self, weights: Weights | None, strayed: Iterable[Server]) -> None:
         # An adapter over a changed model is no version at all, and nor is the bare model between two versions.
         mixes = self.adapters.in_use or (weights is not None and weights.is_adapter)
         for server in self._servers if mixes and _base_of(weights) != _base_of(self._current) else strayed:
             server.era += 1
-        self._current = weights
+        self._current, self._found_at_start = weights, {}
         self._known.update([weights.label] if weights else [])
         self.adapters.put_in_service(weights)
 
