@@ -19,6 +19,7 @@ from rollbook.consumers.batcher import batch
 from rollbook.consumers.ledger.manifest import ledger_folder
 from rollbook.consumers.ledger.writer import keep_ledger
 from rollbook.consumers.ownership import persist
+from rollbook.consumers.policies.control import ENGINE_GROUP
 from rollbook.consumers.run_progress import RunProgress
 from rollbook.consumers.scheduler import schedule
 from rollbook.consumers.validator import validate
@@ -44,7 +45,7 @@ async def serving(log: Log, config: Config, roles: Collection[str] = ROLES) -> A
             engine = await stack.enter_async_context(open_engine(config))
         starters = {
             "scheduler": lambda: schedule(log, config, router),
-            "engine": lambda: work(log, engine, config.concurrency),
+            "engine": lambda: work(log, engine, config.concurrency, config.home),
             "validator": lambda: validate(log, config.gates),
             "batcher": lambda: batch(log),
             "ledger": lambda: keep_ledger(log, ledger_folder(config)),
@@ -58,6 +59,8 @@ def serve(arguments: Namespace) -> None:
 
     async def until_stopped() -> None:
         async with open_log(config) as log, serving(log, config, roles):
+            while "engine" in roles and not await log.has_members(ENGINE_GROUP):
+                await asyncio.sleep(0.05)  # from then on, a trainer that publishes waits for this worker
             where = f"Kafka at {config.kafka.bootstrap}" if config.kafka else "the embedded log"
             logger.info("Serving %s on %s", ", ".join(roles), where)
             await asyncio.Event().wait()

@@ -8,8 +8,11 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Hashable
+from pathlib import Path
 
 from rollbook.consumers.ownership import share
+from rollbook.consumers.policies.control import ENGINE_GROUP
+from rollbook.consumers.policies.steward import Steward
 from rollbook.consumers.slots import FairSlots
 from rollbook.consumers.watermark import Watermark, bookmark_in
 from rollbook.engine.engine import Engine
@@ -22,19 +25,20 @@ from rollbook.schemas.topics import Partition, Topic
 
 logger = logging.getLogger(__name__)
 
-GROUP = "engine"
+GROUP = ENGINE_GROUP
 _FIRST_RECHECK_SECONDS, _LONGEST_RECHECK_SECONDS = 1.0, 30.0
 
 
-async def work(log: Log, engine: Engine, concurrency: int) -> None:
+async def work(log: Log, engine: Engine, concurrency: int, home: Path) -> None:
     slots = FairSlots(concurrency)
     steps = GroupCommit[Entry](log.append)
-    async with alongside(steps.run()):
+    steward = Steward(log, home, engine.backend)
+    async with alongside(steps.run(), steward.run()):
         await share(
             log,
             GROUP,
             Topic.RELEASES,
-            lambda number, writer: _PartitionWorker(log, writer, number, engine, slots, steps).run(),
+            lambda number, writer: _PartitionWorker(log, writer, number, engine, steward, slots, steps).run(),
         )
 
 
@@ -46,13 +50,21 @@ class _PartitionWorker:
     _watermark: Watermark
 
     def __init__(
-        self, log: Log, writer: Writer, number: int, engine: Engine, slots: FairSlots, steps: GroupCommit[Entry]
+        self,
+        log: Log,
+        writer: Writer,
+        number: int,
+        engine: Engine,
+        steward: Steward,
+        slots: FairSlots,
+        steps: GroupCommit[Entry],
     ) -> None:
         self._log = log
         self._writer = writer
         self._number = number
         self._releases = Partition(Topic.RELEASES, number)
         self._engine = engine
+        self._steward = steward
         self._slots = slots
         self._steps = steps
         self._fenced = GroupCommit(self._commit)
@@ -64,7 +76,11 @@ class _PartitionWorker:
     async def run(self) -> None:
         await self._take_over()
         starts = {self._releases: self._watermark.read_up_to}
-        async with self._log.read(starts) as reader, task_group() as tasks:
+        async with (
+            self._steward.owning(self._number, self._writer),
+            self._log.read(starts) as reader,
+            task_group() as tasks,
+        ):
             tasks.create_task(self._fenced.run())
             while True:
                 for record in await reader.poll():
@@ -97,19 +113,22 @@ class _PartitionWorker:
         await self._fenced.put()
 
     async def _run_episode(self, release: Release, sample: int, episode: str) -> None:
-        while True:
+        policy, number, callback = release.policy or release.run, self._earlier_attempts.pop(episode, 0), None
+        while callback is None:
             async with self._slots.taken(release.run, release.task_index):
-                if (objection := await self._engine.objection(release)) is None:
-                    number = self._earlier_attempts.pop(episode, 0) + 1
+                objection = await self._engine.objection(release) or await self._steward.objection(policy)
+                if objection is None:
+                    number += 1
                     attempt = Attempt(run=release.run, episode_id=episode, attempt=number)
                     await self._fenced.put(Entry.of(attempt, self._number))
-                    callback = await self._engine.run(release, sample, attempt, self._write_step)
-                    break
-            await self._hold(release, objection)
+                    async with self._steward.unless_displaced(policy):
+                        callback = await self._engine.run(release, sample, attempt, self._write_step)
+            if objection is not None:
+                await self._hold(release, objection)
         await self._fenced.put(Entry.of(callback, self._number))
 
     async def _hold(self, release: Release, objection: str) -> None:
-        """The task stays unfinished, until its pages are back or a worker with its run's settings finds it."""
+        """The task stays unfinished, until its pages or weights are back, or a worker with its settings finds it."""
         if release.run not in self._held:
             self._held.add(release.run)
             logger.warning("Run %r is held back in partition %d, because %s", release.run, self._number, objection)
@@ -119,6 +138,7 @@ class _PartitionWorker:
             while await self._engine.objection(release):
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, _LONGEST_RECHECK_SECONDS)
+        await self._steward.until_no_objection(release.policy or release.run)
 
     async def _write_step(self, step: Step) -> None:
         await self._steps.put(Entry.of(step, self._number))

@@ -1,12 +1,11 @@
 """Runs episodes. Whatever goes wrong inside one ends that one alone, with a typed cause and no reward."""
 
-import asyncio
 import json
 import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from rollbook.engine.agents.base import Agent, Ending
@@ -16,6 +15,7 @@ from rollbook.engine.conversation import Message, as_chat
 from rollbook.engine.gateway import Gateway, Model, Terms
 from rollbook.engine.journal import Journal, WriteStep
 from rollbook.engine.model import open_model
+from rollbook.engine.policies import Deadline, PolicyBackend
 from rollbook.engine.renderer import Renderer
 from rollbook.engine.rewards import Grade, Grader, GradingFailed, Submission
 from rollbook.engine.scope import Scope
@@ -47,7 +47,8 @@ class Engine:
         self, config: Config, model: Model, stage: Stage, agents: dict[str, Agent], graders: dict[str, Grader]
     ) -> None:
         self._config = config
-        self._model = model
+        self.backend = PolicyBackend(model.backend)
+        self._model = replace(model, backend=self.backend)
         self._stage = stage
         self._agents = agents
         self._graders = graders
@@ -129,7 +130,8 @@ class Engine:
         async with AsyncExitStack() as room:
             so_far.scope = scope = await room.enter_async_context(self._stage.scope(release, attempt))
             try:
-                ending = await self._act(agent, [Message(**message) for message in prompt], gateway, scope)
+                clock = self.backend.timeout(release.policy or release.run, agent.config.timeout)
+                ending = await self._act(agent, [Message(**message) for message in prompt], gateway, scope, clock)
             except Exception:  # but not when the worker stops, since the episode will then run again
                 with suppress(SandboxError):
                     so_far.artifacts = await self._stage.keep_artifacts(scope, attempt)
@@ -148,9 +150,9 @@ class Engine:
             so_far.grade = await grader.grade(submission, scope)
         return ending.reason
 
-    async def _act(self, agent: Agent, task: list[Message], gateway: Gateway, scope: Scope) -> Ending:
+    async def _act(self, agent: Agent, task: list[Message], gateway: Gateway, scope: Scope, clock: Deadline) -> Ending:
         try:
-            async with asyncio.timeout(agent.config.timeout) as deadline:
+            async with clock as deadline:
                 return await agent.run(task, gateway, scope)
         except Exception:
             if deadline.expired():

@@ -5,12 +5,14 @@ A `Director` decides when a policy may be sampled, and from which weights. Witho
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 from rollbook.engine.backends.base import Backend, Completion, Request, Weights
 from rollbook.schemas.errors import ModelError
+
+Deadline = AbstractAsyncContextManager[asyncio.Timeout]
 
 
 class Director(Protocol):
@@ -85,7 +87,6 @@ class PolicyBackend:
                 flight.spoiled = True
 
     async def load(self, weights: Weights | None) -> None:
-        is_beside = weights is not None and weights.is_adapter and self.adapters_coexist
         try:
             await self.inner.load(weights)
         except ModelError:
@@ -93,18 +94,17 @@ class PolicyBackend:
         except BaseException:  # only a ModelError promises that the former weights are whole
             self.forget()
             raise
-        if weights is not None and is_beside:
-            self._adapters[weights.policy] = weights
+        if weights is not None and weights.is_adapter and self.adapters_coexist:
+            self._known, self._occupant, self._adapters = True, None, self._adapters | {weights.policy: weights}
         else:
             self._known, self._occupant, self._adapters = True, weights, {}
 
     def forget(self) -> None:
         self._known, self._occupant, self._adapters = False, None, {}
 
-    def has(self, occupant: str | None, version: str | None = None) -> bool:
-        """By label. An occupant of None is the model as it started."""
-        has_occupant = self._known and occupant == (self._occupant.label if self._occupant else None)
-        return has_occupant and (version is None or self.loaded(version) is not None)
+    def has(self, label: str | None) -> bool:
+        """None is the model as it started."""
+        return self._known and self._occupant is None if label is None else self.loaded(label) is not None
 
     def loaded(self, label: str | None) -> Weights | None:
         return next((each for each in (self._occupant, *self._adapters.values()) if each and each.label == label), None)

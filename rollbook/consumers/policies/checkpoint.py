@@ -70,7 +70,7 @@ def check_tensors(path: Path, shown_as: Path) -> None:
     with path.open("rb") as file:
         try:
             tensors = _tensors_in(file, path.stat().st_size)
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
             raise InputError(f"{shown_as}: is not a whole safetensors file: {error}") from None
         for start, end, name, dtype in tensors:
             if dtype not in _EXPONENTS:

@@ -94,7 +94,7 @@ class Steward:
 
     def _has(self, policy: str) -> bool:
         state = self._state
-        return state.is_served(policy) and self._backend.has(_label(state.occupant), _label(state.current(policy)))
+        return state.is_served(policy) and self._backend.has(_label(state.current(policy)))
 
     def _react(self) -> None:
         working = self._name in self._state.workers
@@ -125,7 +125,7 @@ class Steward:
         try:
             if state.is_served(policy):
                 async with self._loading:
-                    if self._is_steady(policy) and state.is_served(policy):
+                    if self._is_steady(policy) and state.is_served(policy) and not self._has(policy):
                         await self._load(state.current(policy))
                 return None
             wanted = PolicyWanted(policy=policy, label=secrets.token_hex(8))
@@ -141,14 +141,9 @@ class Steward:
             self._failures[policy] = version, time.monotonic() + _RELOAD_SECONDS, cause
             return cause
 
-    async def _load(self, version: PolicyPublished | None, *, verify: bool = True, again: bool = False) -> None:
-        """First what has the whole server, and then any adapter over it."""
-        footing = self._state.footing(version)
+    async def _load(self, version: PolicyPublished | None, *, verify: bool = True) -> None:
         try:
-            if again or not self._backend.has(_label(footing)):
-                await self._backend.load(await self._weights(footing, verify))
-            if version != footing and not self._backend.has(None, _label(version)):
-                await self._backend.load(await self._weights(version, verify))
+            await self._backend.load(await self._weights(version, verify))
         finally:
             self._control.announce()
 
@@ -177,22 +172,19 @@ class Steward:
         if duty == "ready":
             self._backend.expect(policy, target.version if target else 0, self._state.is_changing)
         elif duty == "restored":
-            await self._restore(policy, again=self._state.footing(target) != self._state.occupant)
+            await self._restore(policy)
         else:
-            had = self._backend.has(_label(self._state.occupant))
             try:
                 await self._load(target, verify=isinstance(change.asked, PolicyWanted))
             except ModelError as error:
-                if had:
-                    await self._restore(policy, again=False)
                 return "failed", str(error).encode(errors="replace").decode()
             logger.info("Loaded version %d of policy %r", target.version if target else 0, policy)
         return duty, None
 
-    async def _restore(self, policy: str, *, again: bool) -> None:
+    async def _restore(self, policy: str) -> None:
         state = self._state
         try:
-            await self._load(state.current(policy) if state.is_served(policy) else state.occupant, again=again)
+            await self._load(state.current(policy) if state.is_served(policy) else state.occupant)
         except ModelError as error:
             self._backend.forget()
             logger.warning("The former weights could not be put back: %s", error)

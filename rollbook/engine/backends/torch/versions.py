@@ -12,7 +12,7 @@ from transformers import PreTrainedModel
 from rollbook.engine.backends.base import Weights
 from rollbook.engine.backends.torch.attention import IMPLEMENTATION, Batch, forward
 from rollbook.engine.backends.torch.kv import KVStore
-from rollbook.engine.backends.torch.loading import one_line, read_model
+from rollbook.engine.backends.torch.loading import read_model
 from rollbook.schemas.errors import ModelError
 
 _START = ""  # in place of a label, for the model as it started
@@ -47,7 +47,8 @@ class Shelf:
             with torch.no_grad():
                 self._replace(weights)
         except Exception as error:
-            raise ModelError(f"the torch back end cannot load it: {one_line(error)}") from None
+            cause = " ".join(str(error).split())[:400] or type(error).__name__
+            raise ModelError(f"the torch back end cannot load it: {cause}") from None
 
     def _replace(self, weights: Weights | None) -> None:
         if weights is None or not weights.is_adapter:
@@ -84,9 +85,7 @@ def _adapted(start: PreTrainedModel, folder: Path) -> PreTrainedModel:
         if getattr(settings, name, None):
             raise ValueError(f"adapters with {name} cannot be served")
     if settings.init_lora_weights not in (True, False, "gaussian", "eva", "orthogonal"):
-        raise ValueError(
-            f"init_lora_weights={settings.init_lora_weights!r} changes the model under it"
-        )
+        raise ValueError(f"init_lora_weights={settings.init_lora_weights!r} changes the model under it")
     settings.inference_mode, settings.init_lora_weights, settings.task_type = True, True, None
 
     # An adapter may bring some of the model's own weights, such as biases, and peft writes those in place.
