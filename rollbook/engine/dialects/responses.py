@@ -135,6 +135,9 @@ class _Input:
         issued, origin = self._store.item(item_id)
         if kind == "message":
             message = _message(item)
+            open_turn = self._transcript.origin
+            if open_turn and self._store.item(open_turn.replace("resp_", "msg_", 1))[0] == message:  # it lost its id
+                origin = open_turn
         elif kind == "function_call":
             call_id = required(item, "call_id", str)
             message = Message("assistant", calls=(fields.call_of(item, "arguments", call_id),))

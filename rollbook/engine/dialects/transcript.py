@@ -36,6 +36,11 @@ class Transcript:
         turn.thoughts.append(message.reasoning)
         turn.calls += message.calls
 
+    @property
+    def origin(self) -> str:
+        """Of the turn that may yet get more pieces."""
+        return self._turn.origin if self._turn else ""
+
     def finish(self) -> list[Message]:
         self._end_turn()
         return self._messages
@@ -45,7 +50,9 @@ class Transcript:
             return False
         if origin and turn.origin:  # also across results, since many agents put each one right after its call
             return origin == turn.origin
-        return turn.index == len(self._messages) - 1 and not (piece.reasoning and (turn.content or turn.calls))
+        # A turn is reasoning, text and calls, in that order. What breaks the order begins another.
+        out_of_order = (piece.reasoning and (turn.content or turn.calls)) or (piece.content and turn.calls)
+        return turn.index == len(self._messages) - 1 and not out_of_order
 
     def _end_turn(self) -> None:
         turn, self._turn = self._turn, None

@@ -1,5 +1,6 @@
 """Bytes to JSON values and back, within limits."""
 
+import asyncio
 import re
 import zlib
 from typing import Any
@@ -13,9 +14,11 @@ from rollbook.engine.dialects.errors import ApiError
 Json = dict[str, Any]
 
 MAX_BODY_BYTES = 16 << 20
+MAX_BODY_SECONDS = 60
 MAX_DEPTH = 128
+MAX_BRACKETS = 500_000  # millions of empty lists fit in a body, and would hold up every episode for seconds
 
-_LONE_SURROGATE = re.compile(rb"(?i)\\ud[89ab][0-9a-f]{2}(?!\\ud[c-f])|(?<!\\ud[89ab]..)\\ud[c-f][0-9a-f]{2}")
+_LONE_SURROGATE = re.compile(rb"\\u(?i:d[89ab][0-9a-f]{2}(?!\\ud[c-f])|(?<!\\ud[89ab]..\\u)d[c-f][0-9a-f]{2})")
 
 encode = msgspec.json.encode
 
@@ -29,15 +32,17 @@ def event(data: Json) -> bytes:
 
 def decode(text: bytes) -> Any:
     """Raises ValueError. Half a surrogate pair, as JavaScript leaves when it cuts a string, becomes U+FFFD."""
+    if len(text) > MAX_BRACKETS and text.count(b"[") + text.count(b"{") > MAX_BRACKETS:
+        raise ValueError(f"it has more than {MAX_BRACKETS} opening brackets")
     try:
         try:
             value = msgspec.json.decode(text)
         except msgspec.DecodeError:
-            # With escaped backslashes out of the way, each one that is left begins an escape.
-            mended, count = _LONE_SURROGATE.subn(rb"\\ufffd", text.replace(rb"\\", rb"\u005c"))
-            if not count:
+            # With escaped backslashes hidden as NULs, which no JSON has, each one that is left begins an escape.
+            mended, count = _LONE_SURROGATE.subn(rb"\\ufffd", text.replace(rb"\\", b"\0\0"))
+            if not count or b"\0" in text:
                 raise
-            value = msgspec.json.decode(mended)
+            value = msgspec.json.decode(mended.replace(b"\0\0", rb"\\"))
         if not _too_deep(value):
             return value
     except msgspec.DecodeError as error:
@@ -48,6 +53,7 @@ def decode(text: bytes) -> Any:
 
 
 def _too_deep(value: Any) -> bool:
+    """Level by level, which is several times as fast as recursion, since this sees every request whole."""
     level: list[Any] = [[value]]
     for _ in range(MAX_DEPTH + 1):
         level = [
@@ -67,12 +73,13 @@ async def read_body(request: web.BaseRequest) -> Json:
         await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     chunks, size = [], 0
     try:
-        while chunk := await request.content.readany():
-            chunks.append(chunk)
-            size += len(chunk)
-            _check_size(size)
-    except (HttpProcessingError, web.RequestPayloadError):
-        raise ApiError("the body's chunks are malformed") from None
+        async with asyncio.timeout(MAX_BODY_SECONDS):  # aiohttp's C parser tells no reader of a malformed chunk
+            while chunk := await request.content.readany():
+                chunks.append(chunk)
+                size += len(chunk)
+                _check_size(size)
+    except (TimeoutError, HttpProcessingError, web.RequestPayloadError):
+        raise ApiError("the body is incomplete, or its chunks are malformed") from None
     text = _inflated(b"".join(chunks), request.headers.get("Content-Encoding", "").lower())
     try:
         body = decode(text.removeprefix(b"\xef\xbb\xbf"))

@@ -13,7 +13,7 @@ import zlib
 import aiohttp
 import pytest
 
-from rollbook.engine.dialects import guest
+from rollbook.engine.dialects import guest, wire
 from rollbook.engine.dialects.door import open_door
 from rollbook.engine.dialects.wire import MAX_BODY_BYTES, MAX_DEPTH
 from tests.support.dialect_clients import PATHS
@@ -32,6 +32,11 @@ async def error_of(response, dialect, status):
     else:
         assert body.keys() == {"error"} and body["error"].keys() == {"message", "type", "param", "code"}
     return body["error"]["message"]
+
+
+async def unfinished(start):
+    yield start
+    await asyncio.Event().wait()
 
 
 def with_field(value):
@@ -88,6 +93,8 @@ async def test_a_wrong_method_is_no_refused_completion(http, chat, dialect):
         (with_field(b"1e999"), "JSON"),
         (with_field(b"9" * 5000), "JSON"),
         (with_field(b'"\xff"'), "JSON"),
+        (with_field(b'"\\ud800\0\0"'), "JSON"),
+        (with_field(b"[" + b"[]," * 500_000 + b"0]"), "more than 500000 opening brackets"),
         (with_field(b"[" * MAX_DEPTH + b"]" * MAX_DEPTH), "nested more than 128"),
         (with_field(b'{"a":' * 200_000), "nested more than 128"),
     ],
@@ -113,11 +120,6 @@ async def test_bodies_at_the_limits_and_compressed_ones_are_read(http):
 
 async def test_an_oversize_body_is_refused_however_it_comes(http, chat, dialect):
     large = GOOD.ljust(MAX_BODY_BYTES + 1)
-
-    async def unfinished(start):
-        yield start
-        await asyncio.Event().wait()
-
     for data, headers in [
         (unfinished(b"{"), {"Content-Length": str(len(large))}),
         (unfinished(large), {}),
@@ -126,6 +128,12 @@ async def test_an_oversize_body_is_refused_however_it_comes(http, chat, dialect)
         async with http.post(PATHS[dialect], data=data, headers=headers) as response:
             assert "16 MiB" in await error_of(response, dialect, 413)
     assert (len(chat.refusals), chat.questions) == (3, [])
+
+
+async def test_a_body_that_never_ends_is_refused(http, dialect, monkeypatch):
+    monkeypatch.setattr(wire, "MAX_BODY_SECONDS", 0.001)
+    async with http.post(PATHS[dialect], data=unfinished(b"{")) as response:
+        assert "incomplete" in await error_of(response, dialect, 400)
 
 
 async def test_a_client_that_sends_all_before_it_reads_gets_the_oversize_error(drive, dialect):

@@ -56,6 +56,14 @@ async def test_results_between_one_turns_calls_do_not_split_it(create, chat):
     assert chat.messages == WHOLE
 
 
+async def test_text_after_a_turns_calls_belongs_to_it_only_if_it_is_that_turns_text(create, chat):
+    thought, _, *calls = (await create(input="hi")).output
+    await create(input=[HI, thought, *calls, {"role": "assistant", "content": "Looking."}, *RESULTS])
+    assert chat.messages == WHOLE
+    await create(input=[HI, *calls, {"role": "assistant", "content": "A note."}, *RESULTS])
+    assert chat.messages[2] == Message("assistant", "A note.")
+
+
 async def test_turns_that_were_not_issued_here_are_split_by_results(create, chat):
     calls = [{"type": "function_call", "call_id": call_id, "name": "f", "arguments": "{}"} for call_id in "xyz"]
     await create(input=[HI, calls[0], calls[1], RESULTS[0], calls[2], RESULTS[1]])
