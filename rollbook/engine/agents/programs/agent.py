@@ -2,13 +2,14 @@
 
 import json
 import re
+import shlex
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
 from rollbook.engine.agents.base import Ending, conclude, with_system_prompt
 from rollbook.engine.agents.programs.command import command_program
-from rollbook.engine.agents.programs.launch import Output, Program, folder_in, launch
+from rollbook.engine.agents.programs.launch import Output, Program, folder_in, launch, or_fail
 from rollbook.engine.agents.programs.mini_swe import mini_swe_program
 from rollbook.engine.agents.programs.pi import pi_program
 from rollbook.engine.conversation import Message
@@ -62,9 +63,14 @@ class ProgramAgent:
     async def try_out(self, sandbox: Sandbox) -> None:
         """Raises EpisodeFailure if every episode would."""
         variables = self._variables("none", "trial", 4096) | {"ROLLBOOK_TRIAL": "1"}
+        trial = "".join(
+            or_fail(f"[ -r {shlex.quote(str(path))} ]", f"the sandbox's user may not read {path}; see `chmod o+rX`")
+            for path, source in self._program.mounts.items()
+            if path == source
+        )
+        task, output = [Message("user", "Hello.")], Output(len, [*self.config.environment.values()])
         async with sandbox.open(self._furnishing) as room:
-            task = [Message("user", "Hello.")]
-            await self._launch(room, self._program.trial, task, variables, _TRIAL_SECONDS, Output(len, []))
+            await self._launch(room, trial + self._program.trial, task, variables, _TRIAL_SECONDS, output)
 
     def _variables(self, key: str, model: str, context_window: int) -> dict[str, str]:
         sizes = {"ROLLBOOK_CONTEXT_WINDOW": str(context_window), "ROLLBOOK_MAX_TOKENS": str(self._max_tokens)}

@@ -6,7 +6,7 @@ import shlex
 from itertools import dropwhile
 from pathlib import Path
 
-from rollbook.engine.agents.programs.launch import Program
+from rollbook.engine.agents.programs.launch import Program, or_fail
 from rollbook.engine.agents.programs.mounts import Mounts, environment_of, is_systems
 from rollbook.schemas.config import AgentConfig, Config
 
@@ -64,10 +64,8 @@ def _trial(words: list[str]) -> str:
         return "true"
     program = shlex.quote(words[0])
     found = f"[ -f {program} ] && [ -x {program} ]" if "/" in words[0] else f"command -v {program} >/dev/null"
-    checks = {found: f"the sandbox has no program {words[0]}. {_ADVICE}"}
+    trial = or_fail(found, f"the sandbox has no program {words[0]}. {_ADVICE}")
     if re.fullmatch(r"python[\d.]*|node|(ba)?sh|perl|ruby", Path(words[0]).name):
         for script in (word for word in words[1:2] if word.endswith(_SCRIPTS) and re.fullmatch(r"\w[\w./-]*", word)):
-            checks[f"[ -r {script} ]"] = f"the sandbox has no {script} that it can read"
-    return "; ".join(
-        f"{check} || {{ printf '%s\\n' {shlex.quote(fault)}; exit 1; }}" for check, fault in checks.items()
-    )
+            trial += or_fail(f"[ -r {script} ]", f"the sandbox has no {script} that it can read")
+    return trial

@@ -19,7 +19,7 @@ from rollbook.engine.sandbox.base import Room
 from rollbook.infra.tasks import alongside, in_thread
 from rollbook.schemas.errors import AgentError, SandboxError
 
-_FOLDER = "rollbook"
+_FOLDER = ".rollbook-agent"
 _LAUNCHER = ("launch.sh", "forward.pl", "forward.py", "forward.cjs")
 _TAIL_BYTES = 2000
 _MAX_REPORT_BYTES = 32 * 2**20
@@ -42,6 +42,11 @@ class Program:
 @cache
 def inside_file(name: str) -> str:
     return (Path(__file__).parent / "inside" / name).read_text()
+
+
+def or_fail(check: str, fault: str) -> str:
+    """A line of a trial."""
+    return f"{check} || {{ printf '%s\\n' {shlex.quote(fault)}; exit 1; }}\n"
 
 
 def folder_in(room: Room) -> str:
