@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, JsonValue, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
 
 from rollbook.schemas.identity import short_hash
 from rollbook.schemas.reward_config import Reward, needs_sandbox, recorded_reward
@@ -70,11 +70,13 @@ def _path(value: object) -> object:
 
 Kind = Annotated[str, AfterValidator(lambda kind: known_or_code(kind, ("builtin", *PROGRAM_KINDS), _CLASS))]
 HostPath = Annotated[Path, BeforeValidator(_path)]
+Variable = Annotated[str, AfterValidator(_variable)]
+Word = Annotated[str, BeforeValidator(_word)]
 
 
 class AgentConfig(Section):
     kind: Kind = "builtin"
-    tools: list[Annotated[str, AfterValidator(_known_tool)]] = []
+    tools: list[Annotated[str, AfterValidator(_known_tool)]] = Field(default_factory=list)
     tool_format: Literal["auto", "hermes", "tags"] = "auto"
     system_prompt: str | None = None
     max_turns: Count = 8
@@ -82,11 +84,11 @@ class AgentConfig(Section):
     timeout: Seconds = 3600.0
     reward: Reward | None = "contains"
     mcp: bool = False
-    options: dict[str, JsonValue] = {}
+    options: dict[str, JsonValue] = Field(default_factory=dict)
     command: Annotated[str | list[str], BeforeValidator(_command)] = ""
     program: HostPath | None = None
-    mounts: list[HostPath] = []
-    environment: dict[Annotated[str, AfterValidator(_variable)], Annotated[str, BeforeValidator(_word)]] = {}
+    mounts: list[HostPath] = Field(default_factory=list)
+    environment: dict[Variable, Word] = Field(default_factory=dict)
 
     @model_validator(mode="before")
     @classmethod
