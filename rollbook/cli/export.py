@@ -39,6 +39,9 @@ _TRACE = pa.struct(
         "last_policy_versions": pa.list_(pa.int64()),
     }
 )
+_SAMPLING = pa.struct(
+    {"temperature": pa.float64(), "top_p": pa.float64(), "top_k": pa.int64(), "max_tokens": pa.int64()}
+)
 _SCHEMA = pa.schema(
     {
         "run": pa.string(),
@@ -60,11 +63,10 @@ _SCHEMA = pa.schema(
         "last_policy_version": pa.int64(),
         "reward_parts": pa.map_(pa.string(), pa.float64()),
         "logprob_mode": pa.string(),
-        "sampling": pa.string(),
-        "agent_settings": pa.string(),
+        "sampling": _SAMPLING,
+        "agent_settings": pa.string(),  # JSON text, since each agent's has another shape
     }
 )
-_OF_ANY_SHAPE = ("sampling", "agent_settings")  # so Parquet has them as JSON text
 
 WriteRows = Callable[[list[dict[str, Any]]], None]
 
@@ -135,7 +137,7 @@ def _json_lines(file: BinaryIO) -> Iterator[WriteRows]:
 @contextmanager
 def _parquet(file: BinaryIO) -> Iterator[WriteRows]:
     def flat(row: dict[str, Any]) -> dict[str, Any]:
-        return row | {name: json.dumps(row[name]) for name in _OF_ANY_SHAPE if row[name] is not None}
+        return row if row["agent_settings"] is None else row | {"agent_settings": json.dumps(row["agent_settings"])}
 
     with pq.ParquetWriter(file, _SCHEMA, compression="zstd") as writer:
         yield lambda rows: writer.write_table(pa.Table.from_pylist(list(map(flat, rows)), _SCHEMA))

@@ -35,7 +35,7 @@ class Episode:
     policy: str | None = None
     policy_version: int | None = None  # of its oldest token; None if nothing was sampled
     last_policy_version: int | None = None
-    reward_parts: dict[str, float | None] = field(default_factory=dict)
+    reward_parts: dict[str, float | None] | None = None
     logprob_mode: str | None = None
     sampling: dict[str, Any] = field(default_factory=dict)
     agent_settings: dict[str, Any] | None = field(default=None, repr=False)
@@ -61,7 +61,7 @@ class Episode:
             policy=outcome.policy or callback.run,
             policy_version=min(versions, default=None),
             last_policy_version=max(versions, default=None),
-            reward_parts=outcome.reward_parts,
+            reward_parts=outcome.reward_parts or None,
             logprob_mode=callback.logprob_mode,
             sampling=_object_in(callback.sampling_json) or {},
             agent_settings=_object_in(outcome.agent_settings_json),

@@ -55,5 +55,6 @@ def _verdict_or_dead_letter(record: Record, gates: GateConfig) -> Entry:
         fingerprint=episode_fingerprint(callback.traces),
         traces=len(callback.traces),
         logprob_mode=callback.logprob_mode,
+        sampling_json=callback.sampling_json,
     )
     return Entry.of(verdict, record.position.partition)

@@ -295,6 +295,7 @@ class Verdict(RunEvent):
     fingerprint: str
     traces: int | None = None
     logprob_mode: str | None = None
+    sampling_json: str | None = None
 
     @property
     def accepted(self) -> bool:

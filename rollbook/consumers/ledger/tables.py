@@ -46,6 +46,7 @@ TABLES = {
         sampled_tokens=INTEGER, seconds=REAL, fingerprint=TEXT, callback_partition=INTEGER, callback_offset=INTEGER,
         search=TEXT, policy=TEXT, policy_version=INTEGER, last_policy_version=INTEGER,
         reward_parts=pa.map_(TEXT, REAL), logprob_mode=TEXT, traces=INTEGER, agent_settings_json=TEXT,
+        sampling_json=TEXT,
     ),
     "artifacts": _table(task_id=TEXT, episode_id=TEXT, path=TEXT, size=INTEGER, sha256=TEXT, file=TEXT, left_out=TEXT),
     "batches": _table(trainer_group=TEXT, batch=INTEGER, groups=INTEGER, episodes=INTEGER, fingerprint=TEXT),
@@ -86,7 +87,7 @@ def rows_of(event: events.Event) -> Iterator[tuple[str, Row]]:
             yield "steps", fields | {"model": None, "tool": None} | _call(event)
         case events.Verdict():
             place = {"callback_partition": event.callback.partition, "callback_offset": event.callback.offset}
-            derived = {"accepted": event.accepted, "reward_parts": list(event.outcome.reward_parts.items())}
+            derived = {"accepted": event.accepted, "reward_parts": [*event.outcome.reward_parts.items()] or None}
             yield "verdicts", fields | vars(event.outcome) | place | derived
             episode = {"run": event.run, "task_id": event.outcome.task_id, "episode_id": event.outcome.episode_id}
             yield from (("artifacts", episode | vars(artifact)) for artifact in event.outcome.artifacts)

@@ -32,8 +32,12 @@ CREATE VIEW episodes AS
 SELECT run, task_id, episode_id, sample, agent, case_id, timestep, split, accepted, findings, reward, end_reason, status,
     error, task_index, attempt, turns, tool_calls, tokens, sampled_tokens, seconds, fingerprint, callback_partition,
     callback_offset, "at", search, coalesce(policy, run) AS policy, policy_version,
-    coalesce(last_policy_version, policy_version) AS last_policy_version, coalesce(reward_parts, MAP {}) AS reward_parts,
-    logprob_mode, traces, try_cast(agent_settings_json AS JSON) AS agent_settings
+    coalesce(last_policy_version, policy_version) AS last_policy_version, reward_parts, logprob_mode,
+    from_json(
+        try_cast(sampling_json AS JSON),
+        '{"temperature": "DOUBLE", "top_p": "DOUBLE", "top_k": "BIGINT", "max_tokens": "BIGINT"}'
+    ) AS sampling,
+    try_cast(agent_settings_json AS JSON) AS agent_settings, traces AS trace_count
 FROM stored.verdicts
 QUALIFY row_number() OVER (PARTITION BY run, episode_id ORDER BY log_partition, log_offset) = 1;
 
