@@ -4,7 +4,7 @@ import asyncio
 import errno
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, Protocol
 
 from pydantic import ConfigDict, Field, ValidationError, create_model
 
@@ -12,16 +12,16 @@ from rollbook.engine.conversation import ToolSchema
 from rollbook.engine.sandbox.base import Room
 from rollbook.engine.sandbox.usage import in_words
 from rollbook.engine.scope import Scope, ToolError
+from rollbook.engine.user_tools import TRUNCATED, UserTool
 from rollbook.retrieval.search.index import Hit
 from rollbook.schemas.config import Config
-from rollbook.schemas.errors import SandboxError
+from rollbook.schemas.errors import ConfigurationError, SandboxError
 from rollbook.schemas.text import explain
 
 ToolFunction = Callable[..., Awaitable[object]]
 
 _MAX_COMMAND_BYTES = 100_000  # Linux refuses an argument of 128 KiB
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EROFS)
-_TRUNCATED = "\n[output truncated]"
 
 
 async def search_case(scope: Scope, query: str, k: Annotated[int, Field(ge=1)] | None = None) -> list[Hit]:
@@ -55,7 +55,7 @@ async def read(scope: Scope, path: str) -> str:
         content = room.files.read(path, limit + 1)
     except (OSError, ValueError) as error:
         raise _file_error("read", path, error, room) from None
-    return content[:limit].decode(errors="replace") + (_TRUNCATED if len(content) > limit else "")
+    return content[:limit].decode(errors="replace") + (TRUNCATED if len(content) > limit else "")
 
 
 async def write(scope: Scope, path: str, content: str) -> str:
@@ -84,13 +84,23 @@ async def bash(scope: Scope, command: str) -> str:
     if "\0" in command or len(command.encode()) > _MAX_COMMAND_BYTES:
         raise ToolError(f"a command may have at most {_MAX_COMMAND_BYTES} bytes, and no NUL")
     result = await (await scope.room()).run(command)
-    output = result.output.decode(errors="replace") + (_TRUNCATED if result.truncated else "")
+    output = result.output.decode(errors="replace") + (TRUNCATED if result.truncated else "")
     if result.stopped:
         raise ToolError(f"stopped {result.stopped}\n{output}".rstrip())
     return f"{output}\n[exit status {result.exit_status}]".lstrip("\n") if result.exit_status else output
 
 
-class Tool:
+class Tool(Protocol):
+    name: str
+    description: str
+    required: list[str]
+    schema: ToolSchema
+
+    async def call(self, scope: Scope, arguments: dict[str, Any]) -> object:
+        """Raises ToolError for what the model is told, and EpisodeFailure for what ends the episode."""
+
+
+class _Builtin:
     def __init__(self, function: ToolFunction) -> None:
         self.name = function.__name__
         self.description = inspect.getdoc(function) or ""
@@ -125,9 +135,17 @@ class Tool:
 
 
 _FUNCTIONS: list[ToolFunction] = [search_case, case_status, search_decisions, decision_stats, read, write, bash]
-TOOLS = {tool.name: tool for tool in map(Tool, _FUNCTIONS)}
+TOOLS = {tool.name: tool for tool in map(_Builtin, _FUNCTIONS)}
 
 
 def tools_of(config: Config, agent: str) -> dict[str, Tool]:
     """By the name that the model calls. Raises ConfigurationError."""
-    return {name: TOOLS[name] for name in config.agents[agent].tools}
+    tools: dict[str, Tool] = {}
+    key = f"agents.{agent}.tools"
+    for entry in dict.fromkeys(config.agents[agent].tools):
+        tool: Tool = TOOLS.get(entry) or UserTool(config, key, entry)
+        if tools.setdefault(tool.name, tool) is not tool:
+            raise ConfigurationError(
+                f"{config.file}: {key}: {entry} is the second tool named {tool.name!r}; rename one"
+            )
+    return tools

@@ -1,18 +1,157 @@
-"""An agent's `reward`."""
+"""An agent's `reward`: a kind's name, one kind with its settings, or a list of those, which are weighted and added."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import AfterValidator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainValidator,
+    StringConstraints,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from rollbook.schemas.section import known_or_code
+from rollbook.schemas.section import Seconds, Section, known_or_code, names_code
 
-Reward = Annotated[str, AfterValidator(lambda name: known_or_code(name, ("contains",), "module:function"))]
+KINDS = ("contains", "exact", "regex", "math", "command", "http")
+
+_FUNCTION = "module:function"
+_KINDS_WITH = {
+    "extract": ("contains", "exact", "math"),
+    "pattern": ("regex",),
+    "command": ("command",),
+    "score": ("command",),
+    "url": ("http",),
+    "token_env": ("http",),
+    "timeout": ("command", "http", _FUNCTION),
+}
+_NEEDS = {"command": ("command", "pytest -q"), "http": ("url", "http://127.0.0.1:8080/grade")}
+_MAX_COMMAND_BYTES = 100_000  # Linux refuses an argument of 128 KiB
+
+
+def _pattern(pattern: str) -> str:
+    try:
+        import regex
+    except ModuleNotFoundError:  # a trainer's light install, which never grades
+        return pattern
+    try:
+        regex.compile(pattern)
+    except (regex.error, ValueError, RecursionError) as error:
+        raise ValueError(f"is not a regular expression: {error}") from None
+    return pattern
+
+
+def _command(command: str) -> str:
+    if not command.strip() or "\0" in command or len(command.encode()) > _MAX_COMMAND_BYTES:
+        raise ValueError(f"should be a shell command of at most {_MAX_COMMAND_BYTES:,} bytes, with no NUL")
+    return command
+
+
+def _url(url: str) -> str:
+    """The messages do not repeat it, since it may hold a secret."""
+    try:
+        parts = urlsplit(url)
+        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and len(url.split()) == 1
+    except ValueError:
+        is_sound = False
+    if not is_sound:
+        raise ValueError("should be an http:// or https:// address")
+    if "@" in parts.netloc:
+        raise ValueError("should hold no user or password; `token_env` names a variable with a token")
+    return url
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("should be the name of an environment variable, not the token itself")
+    return name
+
+
+Pattern = Annotated[str, StringConstraints(min_length=1), AfterValidator(_pattern)]
+
+
+class RewardPart(Section):
+    kind: Annotated[str, AfterValidator(lambda kind: known_or_code(kind, KINDS, _FUNCTION))]
+    name: Annotated[str, StringConstraints(min_length=1, max_length=200)] | None = None
+    weight: float = 1.0
+    extract: Pattern | None = None
+    pattern: Pattern | None = None
+    command: Annotated[str, AfterValidator(_command)] = ""
+    score: Literal["status", "output"] = "status"
+    url: Annotated[str, AfterValidator(_url), Field(repr=False)] = ""
+    token_env: Annotated[str, AfterValidator(_variable)] | None = None
+    timeout: Seconds | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_a_kind(cls, entry: object) -> object:
+        if isinstance(entry, dict) and "kind" not in entry:
+            raise ValueError("needs a `kind`, as in {kind: exact}. Several rewards go in a list, each with its `kind`")
+        return {"kind": known_or_code(entry, KINDS, _FUNCTION)} if isinstance(entry, str) else entry
+
+    @field_validator(*_KINDS_WITH, mode="before")
+    @classmethod
+    def _fits_the_kind(cls, value: object, info: ValidationInfo) -> object:
+        kind, kinds = info.data.get("kind"), _KINDS_WITH[info.field_name or ""]
+        if kind is None or (_FUNCTION if names_code(kind) else kind) in kinds:
+            return value
+        raise ValueError(f"is a setting of {', '.join(kinds)}, not of {kind}")
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        key, example = _NEEDS.get(self.kind, ("kind", ""))
+        if not getattr(self, key):
+            raise ValueError(f"needs a `{key}`, as in {{kind: {self.kind}, {key}: {example!r}}}")
+        return self
+
+    @property
+    def label(self) -> str:
+        """What its score is kept under."""
+        return self.name or self.kind.rpartition(":")[2]
+
+
+_PARTS = TypeAdapter(list[RewardPart])
+
+
+def _reward(value: object) -> str | RewardPart | list[RewardPart]:
+    """Chooses the form itself, where a union would report every form's objections."""
+    if not isinstance(value, list):
+        if not isinstance(value, str | dict | RewardPart):
+            raise ValueError(f"should be a reward's name, its settings, a list of those, or null, not {value!r:.60}")
+        part = RewardPart.model_validate(value)
+        return value if isinstance(value, str) else part
+    parts = _PARTS.validate_python(value)
+    labels = [part.label for part in parts]
+    if twice := [label for label in labels if labels.count(label) > 1]:
+        raise ValueError(f"two parts are named {twice[0]!r}; give one another `name`")
+    if not parts:
+        raise ValueError("is an empty list; null leaves episodes ungraded")
+    return parts
+
+
+Reward = Annotated[str | RewardPart | list[RewardPart], PlainValidator(_reward)]
+
+
+def parts_of(reward: Reward | None) -> list[RewardPart]:
+    if reward is None or isinstance(reward, list):
+        return reward or []
+    return [RewardPart.model_validate(reward)]
 
 
 def needs_sandbox(reward: Reward | None) -> bool:
-    return False
+    return any(part.kind == "command" for part in parts_of(reward))
 
 
 def recorded_reward(reward: Reward | None) -> object:
-    """What a run keeps of it: no address or secret."""
-    return reward
+    """What a run keeps of it: no address or secret.
+
+    Settings go in a list, which is compared whole, and without defaults, so that a newer release's key is no change.
+    """
+    parts = [part.model_dump(exclude={"url", "token_env"}, exclude_defaults=True) for part in parts_of(reward)]
+    if len(parts) == 1 and parts[0].keys() == {"kind"}:
+        return parts[0]["kind"]
+    return parts or None

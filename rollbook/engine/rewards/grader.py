@@ -1,0 +1,118 @@
+"""An agent's reward: each part is scored, and the scores are weighted and added."""
+
+import asyncio
+import math
+import os
+import re
+from contextlib import nullcontext
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib.util import find_spec
+
+from rollbook.engine.plugins import UserCode, load_function, unusable
+from rollbook.engine.rewards.base import Scorer, Submission, answers_of, as_score, as_text
+from rollbook.engine.rewards.command import run_command, syntax_error
+from rollbook.engine.rewards.maths import equivalent
+from rollbook.engine.rewards.text import contains, exact, extracted, matches
+from rollbook.engine.scope import Scope
+from rollbook.schemas.config import Config
+from rollbook.schemas.errors import GraderError, needs_extra
+from rollbook.schemas.reward_config import RewardPart, needs_sandbox, parts_of
+
+HTTP_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Grade:
+    reward: float | None
+    parts: dict[str, float | None] = field(default_factory=dict)  # before weighting; empty for a reward that is no list
+
+
+class GradingFailed(GraderError):
+    def __init__(self, message: str, parts: dict[str, float | None]) -> None:
+        super().__init__(message)
+        self.parts = parts  # None for those that failed
+
+
+class Grader:
+    def __init__(self, config: Config, agent: str) -> None:
+        """Raises ConfigurationError."""
+        reward, key = config.agents[agent].reward, f"agents.{agent}.reward"
+        self.needs_room = needs_sandbox(reward)
+        self._agent_seconds = config.agents[agent].timeout
+        self._parts = parts_of(reward)
+        self._keeps_parts = isinstance(reward, list) or any(part.name or part.weight != 1 for part in self._parts)
+        self._scorers = {
+            part.label: _scorer(config, f"{key}.{number}" if isinstance(reward, list) else key, part)
+            for number, part in enumerate(self._parts)
+        }
+
+    async def grade(self, submission: Submission, scope: Scope) -> Grade:
+        """Raises GradingFailed. The scope's room must still be open if `needs_room`."""
+        room = asyncio.Lock()
+        async with asyncio.TaskGroup() as group:
+            tasks = {p.label: group.create_task(self._score(p, submission, scope, room)) for p in self._parts}
+        results = {label: task.result() for label, task in tasks.items()}
+        scores = {label: None if isinstance(result, str) else result for label, result in results.items()}
+        kept = scores if self._keeps_parts else {}
+        if failures := [result for result in results.values() if isinstance(result, str)]:
+            raise GradingFailed("; ".join(failures), kept)
+        terms = [p.weight * score for p in self._parts if p.weight and (score := scores[p.label]) is not None]
+        if not math.isfinite(total := sum(terms)):
+            raise GradingFailed("the weighted sum of the reward's parts is not finite", kept)
+        return Grade(total if terms else None, kept)
+
+    async def _score(self, part: RewardPart, given: Submission, scope: Scope, room: asyncio.Lock) -> float | str | None:
+        """Or why there is no score."""
+        is_command = part.kind == "command"  # the room times those, and runs one at a time
+        seconds = None if is_command else part.timeout or (HTTP_SECONDS if part.kind == "http" else self._agent_seconds)
+        deadline = asyncio.timeout(seconds)
+        try:
+            async with room if is_command else nullcontext(), deadline:
+                return as_score(await self._scorers[part.label](given, scope))
+        except Exception as error:
+            if deadline.expired():
+                cause = f"ran past its `timeout` of {seconds:g} seconds"
+            else:
+                cause = str(error) if isinstance(error, GraderError) else f"raised {error!r:.500}"
+        return f"{part.name or part.kind} {cause}"
+
+
+def _scorer(config: Config, key: str, part: RewardPart) -> Scorer:
+    match part.kind:
+        case "contains" | "exact" | "regex":
+            return partial(_compare, part)
+        case "math":
+            with needs_extra("server", f"{config.file}: {key}: math"):
+                if find_spec("math_verify") is None:
+                    raise ModuleNotFoundError(name="math_verify")
+            return partial(_compare, part)
+        case "command":
+            if error := syntax_error(part.command):
+                raise unusable(config, key, "the command", error)
+            return partial(run_command, part)
+        case "http":
+            from rollbook.engine.rewards.verifier import Verifier
+
+            token = os.environ.get(part.token_env, "").strip() if part.token_env else None
+            if token is not None and not re.fullmatch(r"[ -~]+", token):
+                raise unusable(config, key, "`token_env`", f"set {part.token_env} to the token, one line of ASCII")
+            return Verifier(part.url, token)
+    return partial(_call, UserCode(load_function(config, key, part.kind, arguments=1)))
+
+
+async def _compare(part: RewardPart, submission: Submission, _: Scope) -> float | None:
+    reply = await extracted(submission.reply, part.extract) if part.extract else submission.reply
+    answer = submission.answer
+    if part.kind == "regex":
+        return await matches(reply, [part.pattern] if part.pattern else list(map(as_text, answers_of(answer))))
+    if part.kind == "math":
+        return await equivalent(reply, answer)
+    return (exact if part.kind == "exact" else contains)(reply, answer)
+
+
+async def _call(function: UserCode, submission: Submission, _: Scope) -> float | None:
+    """On a copy, since other parts read the submission meanwhile."""
+    mutable = {name: getattr(submission, name) for name in ("answer", "metadata", "messages", "prompt")}
+    return as_score(await function(replace(submission, **deepcopy(mutable))))

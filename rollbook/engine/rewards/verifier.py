@@ -1,0 +1,76 @@
+"""A reward from a service. Its errors go into events, so they hold neither the address nor anything it said."""
+
+import asyncio
+import base64
+import json
+import os
+from typing import Any
+
+import aiohttp
+
+from rollbook.engine.rewards.base import Submission
+from rollbook.engine.scope import Scope
+from rollbook.schemas.errors import GraderError
+
+FORMAT = 1
+RETRY_DELAYS = (0.5, 1.0, 2.0, 4.0)
+
+_MAX_ANSWER_BYTES = 2**20
+
+
+class _TryAgain(Exception):
+    def __init__(self, cause: str, retry_after: str = "") -> None:
+        super().__init__(cause)
+        self.seconds = float(retry_after) if retry_after.isdecimal() else 0.0
+
+
+class Verifier:
+    def __init__(self, url: str, token: str | None) -> None:
+        self._url = url
+        self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+
+    async def __call__(self, submission: Submission, _: Scope) -> float | None:
+        """The caller bounds its time."""
+        body, delays = await asyncio.to_thread(_request, submission), iter(RETRY_DELAYS)
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(sock_connect=10)) as session:
+            while True:
+                try:
+                    return _reward(await self._post(session, body))
+                except _TryAgain as failure:
+                    if (delay := next(delays, None)) is None:
+                        raise GraderError(f"{failure}, on the last of {len(RETRY_DELAYS) + 1} tries") from None
+                    await asyncio.sleep(max(delay, failure.seconds))
+
+    async def _post(self, session: aiohttp.ClientSession, body: bytes) -> bytes:
+        try:
+            async with session.post(self._url, data=body, headers=self._headers, allow_redirects=False) as response:
+                if response.status in (408, 429) or response.status >= 500:
+                    raise _TryAgain(f"answered with status {response.status}", response.headers.get("Retry-After", ""))
+                if not 200 <= response.status < 300:
+                    raise GraderError(f"answered with status {response.status}")
+                content = b""
+                async for chunk in response.content.iter_any():
+                    if len(content := content + chunk) > _MAX_ANSWER_BYTES:
+                        raise GraderError(f"answered with more than {_MAX_ANSWER_BYTES:,} bytes")
+                return content
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            code = getattr(error, "errno", None)
+            is_plain = isinstance(code, int) and code > 0 and not isinstance(error, aiohttp.ClientSSLError)
+            raise _TryAgain(
+                f"gave no answer ({os.strerror(code or 0) if is_plain else type(error).__name__})"
+            ) from None
+
+
+def _request(submission: Submission) -> bytes:
+    artifacts = {path: base64.b64encode(content).decode() for path, content in submission.artifacts.items()}
+    return json.dumps({"format": FORMAT, **vars(submission), "artifacts": artifacts}).encode()
+
+
+def _reward(content: bytes) -> float | None:
+    try:
+        reward: Any = json.loads(content)["reward"]
+        if reward is None or isinstance(reward, int | float):
+            return None if reward is None else float(reward)
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        pass
+    raise GraderError('did not answer with JSON such as {"reward": 0.5} or {"reward": null}')
