@@ -62,6 +62,9 @@ def build_parser() -> argparse.ArgumentParser:
     command = add("init", "project", "Write a commented project to start from")
     command.add_argument("folder", nargs="?", type=Path, help="default: the current folder")
 
+    command = add("doctor", "doctor", "Check the broker, model, agents, sandbox and corpus, and say how to fix each")
+    command.add_argument("--json", action="store_true", help="print one JSON document")
+
     command = add("serve", "serving", "Run the consumers")
     command.add_argument("roles", nargs="*", type=_role, metavar="ROLE", help=f"{', '.join(ROLES)} (default: all)")
 
