@@ -93,7 +93,7 @@ class Supervised:
                 return True
             if waited // PROGRESS_SECONDS > reports:
                 reports += 1
-                logger.info("Waiting for %s (%d s): %.160s", self.name, waited, "".join(self._tail(offset)[-1:]))
+                logger.info("Waiting for %s (%d s)%.160s", self.name, waited, ": ".join(["", *self._tail(offset)[-1:]]))
             await asyncio.sleep(POLL_SECONDS)
         return False
 

@@ -1,34 +1,17 @@
-"""The vllm back end on scripted servers, with its waits cut short."""
+"""The vllm back end on scripted servers."""
 
 import asyncio
 import time
 from contextlib import asynccontextmanager
 
 import numpy as np
-import pytest
 
 from rollbook.engine.backends import vllm
 from rollbook.engine.backends.base import Request, Weights
-from rollbook.engine.backends.vllm import weights
 from rollbook.engine.backends.vllm.launch import open_servers
 from rollbook.schemas.config import Config, ModelConfig, Sampling
-from tests.support.scripted import MODEL, ScriptedModel
+from tests.support.scripted import MODEL
 from tests.support.tiny_tokenizer import END
-
-
-@pytest.fixture(autouse=True)
-def quick(monkeypatch):
-    monkeypatch.setattr(vllm, "RETRY_DELAYS", (0, 0))
-    monkeypatch.setattr(vllm, "WATCH_SECONDS", 0.02)
-    monkeypatch.setattr(weights, "POLL_SECONDS", 0.02)
-
-
-@pytest.fixture
-def pair():
-    made = ScriptedModel(), ScriptedModel()
-    yield made
-    for each in made:
-        each.close()
 
 
 @asynccontextmanager

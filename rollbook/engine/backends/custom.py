@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self, cast, get_args
 
@@ -57,6 +58,7 @@ class CustomBackend:
         self._settings = settings
         self._instance = instance
         self._loaded: Weights | None = None
+        self._is_sure = not self.has("load")  # a server behind it may have been loaded by another worker
 
     @classmethod
     async def start(cls, config: Config, settings: ModelConfig) -> Self:
@@ -109,13 +111,24 @@ class CustomBackend:
             raise ModelError(f"{self._settings.backend}.sample {error}") from None
 
     async def load(self, weights: Weights | None) -> None:
-        if weights == self._loaded:
+        if weights == self._loaded and self._is_sure:
             return
         if weights is None or weights.folder is not None:
             if not self.has("load"):
                 raise ModelError(f"{self._settings.backend} has no method `load`, so it cannot change its weights")
-            await self._call("load", weights, seconds=self._settings.request_timeout)
-        self._loaded = weights
+            try:
+                await self._put(weights)
+            except ModelError:
+                if weights != self._loaded and (self._loaded is None or self._loaded.folder is not None):
+                    with suppress(ModelError):
+                        await self._put(self._loaded)  # it may have failed halfway
+                raise
+        self._loaded, self._is_sure = weights, True
+
+    async def _put(self, weights: Weights | None) -> None:
+        self._is_sure = False
+        await self._call("load", weights, seconds=self._settings.request_timeout)
+        self._is_sure = True
 
     async def close(self) -> None:
         if self.has("close"):

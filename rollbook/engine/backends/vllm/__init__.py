@@ -20,7 +20,7 @@ from rollbook.engine.backends.vllm.weights import Keeper
 from rollbook.engine.backends.vllm.wire import Interrupted, Refused, Transient, Unfit
 from rollbook.infra.sharing import SharedCall
 from rollbook.schemas.config import ModelConfig
-from rollbook.schemas.errors import ConfigurationError, ModelError
+from rollbook.schemas.errors import ModelError
 
 logger = logging.getLogger(__name__)
 
@@ -64,10 +64,7 @@ class VllmBackend:
 
     async def _check_all(self) -> None:
         key = "model.launch" if self._config.launch else "model.urls"
-        try:
-            found = await asyncio.gather(*map(self._check_first, self._servers))
-        except ModelError as error:
-            raise ConfigurationError(f"{key}: {error}") from None
+        found = await asyncio.gather(*map(self._check_first, self._servers))
         present = [each for each in found if not each.is_absent] or found
         require([*(check for each in present for check in each.checks), *agreement(present)], key)
         for index, each in enumerate(found):
@@ -84,10 +81,13 @@ class VllmBackend:
         preflight, seconds = Preflight(server, self._config, self._vocabulary), 4 * limits.PROBE_SECONDS
         await preflight.look(self._deployment)
         if preflight.failure is None and preflight.held is not None:
-            await self._keeper.meet(server, preflight.held)
-            if await server.is_paused():
-                logger.warning("%s is paused; waiting for it to be resumed", server.name)
-                seconds = self._config.request_timeout
+            try:
+                await self._keeper.meet(server, preflight.held)
+                if await server.is_paused():
+                    logger.warning("%s is paused; waiting for it to be resumed", server.name)
+                    seconds = self._config.request_timeout
+            except ModelError as error:
+                preflight.fail("weights", error, "Restart it")
         await preflight.sample(seconds)
         return preflight
 
@@ -146,7 +146,13 @@ class VllmBackend:
 
     async def load(self, weights: Weights | None) -> None:
         await self._outwait_restarts()
-        await self._keeper.load(weights, [self._servers[index] for index in self._pool.up()] or self._servers)
+        try:
+            await self._keeper.load(weights, [self._servers[index] for index in self._pool.up()] or self._servers)
+        finally:
+            for index, server in enumerate(self._servers):
+                if server.is_reloading and not self._keeper.is_busy:
+                    self._take_out(index, f"{server.name} could not be resumed")
+                    server.abandon()
         self._unload_unneeded()
 
     def _unload_unneeded(self) -> None:
@@ -169,6 +175,7 @@ class VllmBackend:
         preflight = Preflight(server, self._config, self._vocabulary)
         await preflight.look(self._deployment)
         if preflight.failure is None:
+            server.is_reloading &= self._keeper.is_busy  # if it is still paused, its mark says so
             await self._keeper.confirm(server, for_a_reply=False)
             await preflight.sample(limits.PROBE_SECONDS)
         if preflight.failure is not None:

@@ -24,8 +24,8 @@ def deployment_of(config: Config) -> str:
 @dataclass(frozen=True, slots=True)
 class Mark:
     deployment: str
-    state: str  # ready, loading or broken
-    label: str  # of the weights; while loading, of the worker
+    state: str  # ready; loading; mending, which is loading after wrong weights were served; or broken
+    label: str  # of the weights; while loading or mending, of the worker
     version: int = 0
     policy: str = ""
 
@@ -58,7 +58,7 @@ def standing(held: str | None, wanted: Weights | None, deployment: str, known: C
     if mark.deployment != deployment:
         return Standing.FOREIGN
     if mark.state != "ready":
-        return Standing.BUSY if mark.state == "loading" and mark.label not in known else Standing.WRONG
+        return Standing.BUSY if mark.state != "broken" and mark.label not in known else Standing.WRONG
     if wanted is not None and (mark.label == wanted.label or not from_folder):
         return Standing.RIGHT
     return Standing.WRONG if mark.label in known else Standing.AHEAD

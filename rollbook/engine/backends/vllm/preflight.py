@@ -10,8 +10,8 @@ from rollbook.engine.backends.checks import PROBE, Check, Vocabulary, mode_of
 from rollbook.engine.backends.vllm import server as limits
 from rollbook.engine.backends.vllm import wire
 from rollbook.engine.backends.vllm.marks import AS_STARTED, RESET_ADVICE, Mark, Standing, described, standing
+from rollbook.engine.backends.vllm.reloading import DEV_MODE_ADVICE
 from rollbook.engine.backends.vllm.server import DEFAULT_KEY_VARIABLE, Server
-from rollbook.engine.backends.vllm.weights import DEV_MODE_ADVICE
 from rollbook.schemas.config import ModelConfig
 from rollbook.schemas.errors import ModelError
 
@@ -37,7 +37,7 @@ class Preflight:
     def _note(self, name: str, ok: bool | None, detail: str, fix: str = "") -> None:
         self.checks.append(Check(name, ok, f"{self.server.name} {detail.removeprefix(self.server.name + ' ')}", fix))
 
-    def _fail(self, name: str, error: ModelError, fix: str) -> None:
+    def fail(self, name: str, error: ModelError, fix: str) -> None:
         self.is_absent = isinstance(error, wire.Transient)
         if isinstance(error, wire.Refused) and error.status in (401, 403):
             fix = f"Put its API key in the environment variable {self.config.api_key_env or DEFAULT_KEY_VARIABLE}"
@@ -49,7 +49,7 @@ class Preflight:
             models = await self.server.models()
             self.held = await self.server.discover(4 * limits.PROBE_SECONDS)
         except ModelError as error:
-            return self._fail("model server", error, "Start `vllm serve` there, or correct model.urls")
+            return self.fail("model server", error, "Start `vllm serve` there, or correct model.urls")
         self._note("model server", True, "answers")
         if (served := models.get(self.config.name)) is None:
             names = "".join(c for c in ", ".join(models)[:500] if c.isprintable()) or "nothing"
@@ -86,12 +86,12 @@ class Preflight:
             completion = wire.completion_of(self.server.name, choice, PROBE.max_tokens)
         except ModelError as error:
             fix = "Use vLLM 0.32 or newer, with nothing before it that drops return_token_ids or logprobs"
-            return self._fail("ids and logprobs", error, "See its log" if isinstance(error, wire.Transient) else fix)
+            return self.fail("ids and logprobs", error, "See its log" if isinstance(error, wire.Transient) else fix)
         self._note("ids and logprobs", True, "gives token ids and their logprobs")
         try:
             self.mode = mode_of(completion.logprobs)
         except ModelError as error:
-            return self._fail("logprob mode", error, "Set its --logprobs-mode to raw_logprobs or processed_logprobs")
+            return self.fail("logprob mode", error, "Set its --logprobs-mode to raw_logprobs or processed_logprobs")
         self._note("logprob mode", True, f"gives {self.mode} logprobs")
         if self.vocabulary is not None:
             await self._compare(self.vocabulary, choice, trusts_text)

@@ -12,7 +12,7 @@ import orjson
 
 from rollbook.engine.backends.checks import PROBE
 from rollbook.engine.backends.vllm import wire
-from rollbook.engine.backends.vllm.wire import Refused, Unfit, Unreachable
+from rollbook.engine.backends.vllm.wire import Refused, Transient, Unfit, Unreachable
 from rollbook.schemas.config import ModelConfig
 from rollbook.schemas.errors import ConfigurationError, ModelError
 
@@ -40,10 +40,10 @@ class Server:
         self.is_starting: Callable[[], bool] = lambda: False  # only a launched one is
         self.deaths = 0  # refused connections
         self.era = 0  # grows when its weights change so that the replies then in flight cannot be used
-        self.is_reloading = False
+        self.is_reloading = False  # this worker has paused it, and has not resumed it
+        self.tells_version = False
         self._key = key
         self._timeout = config.request_timeout
-        self._tells_version = True
         self._deadlines: set[asyncio.Timeout] = set()
         self._heard = 0.0
         signed = {"Authorization": f"Bearer {key}"} if key and "@" not in parts.netloc else {}
@@ -91,7 +91,7 @@ class Server:
         self._heard = time.monotonic()
         try:
             return wire.choice_of(self.name, content)
-        except ModelError:
+        except ModelError:  # again, for a message without the key, which in a sound reply might match mere digits
             return wire.choice_of(self.name, self._without_key(content))
 
     async def probe(self, seconds: float) -> wire.Choice:
@@ -107,16 +107,18 @@ class Server:
 
     async def discover(self, seconds: float | None = None) -> str | None:
         """Finds out afresh whether it tells its weight version, as it does in dev mode, and gives that."""
-        told = await self.ask_if_offered("/weight_info", wire.WeightInfo, seconds=seconds)
-        self._tells_version = told is not None
-        return told.weight_version if told else None
-
-    @property
-    def tells_version(self) -> bool:
-        return self._tells_version
+        try:
+            told = wire.decode(self.name, await self.ask("/weight_info", seconds=seconds), wire.WeightInfo)
+        except ModelError as error:
+            if isinstance(error, Unreachable) or (isinstance(error, Transient) and self.tells_version):
+                raise Unreachable(str(error)) from None
+            self.tells_version = False
+            return None
+        self.tells_version = True
+        return told.weight_version
 
     async def weight_version(self) -> str | None:
-        if not self._tells_version:
+        if not self.tells_version:
             return None
         try:
             return wire.decode(self.name, await self.ask("/weight_info"), wire.WeightInfo).weight_version

@@ -7,12 +7,14 @@ A reply counts only if the mark that is read after it is right. So no token come
 import asyncio
 import logging
 import secrets
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from rollbook.engine.backends.base import Weights
 from rollbook.engine.backends.vllm import adapters
 from rollbook.engine.backends.vllm.marks import AS_STARTED, RESET_ADVICE, Mark, Standing, described, standing
+from rollbook.engine.backends.vllm.reloading import DEV_MODE_ADVICE, leave_mark, on_each, pause, release, reload
 from rollbook.engine.backends.vllm.server import Server
 from rollbook.engine.backends.vllm.wire import Unfit, Unreachable
 from rollbook.infra.tasks import uninterrupted
@@ -20,7 +22,6 @@ from rollbook.schemas.errors import ModelError
 
 logger = logging.getLogger(__name__)
 
-DEV_MODE_ADVICE = "Start it with VLLM_SERVER_DEV_MODE=1, or sync the weights yourself and publish only the version"
 POLL_SECONDS = 0.2
 PATIENCE = 300  # polls, for another worker to finish or for this one to catch up; a reloading server delays each
 CLAIM_SECONDS = 0.05  # for a rival's mark to land, since a server has no compare-and-set
@@ -40,11 +41,17 @@ class Keeper:
         self._servers = servers
         self._deployment = deployment
         self._current: Weights | None = None
-        self._loading = Mark(deployment, "loading", secrets.token_hex(8))
-        self._known = {self._loading.label}
+        worker = secrets.token_hex(8)
+        self._loading, self._mending = (str(Mark(deployment, state, worker)) for state in ("loading", "mending"))
+        self._broken = str(Mark(deployment, "broken", ""))
+        self._known = {worker}
         self._deaths_at_sync: dict[Server, int] = {}
         self._found_at_start: dict[Server, str | None] = {}
         self._changing = asyncio.Lock()
+
+    @property
+    def is_busy(self) -> bool:
+        return self._changing.locked()
 
     def serving(self, asked: Weights | None) -> Weights | None:
         """What a request gets if it is sent now. One that has outlasted its version gets the one in service."""
@@ -68,8 +75,11 @@ class Keeper:
         """
         polls = 0
         while True:
-            held, base = await server.weight_version(), _base_of(self._current)
-            found = self._standing(held, base)
+            before, held, base = _base_of(self._current), await server.weight_version(), _base_of(self._current)
+            found, mark = self._standing(held, base), Mark.read(held)
+            is_own_change = before != base or held == self._loading
+            if (found is Standing.WRONG and not is_own_change) or (mark and mark.state == "mending"):
+                server.era += 1  # now, since another worker may be the one to put it right
             lost = _is_synced(base) and server.deaths != self._deaths_at_sync[server]
             if found is Standing.AHEAD and for_a_reply and held == self._found_at_start.get(server):
                 found = Standing.WRONG  # left by an earlier log at the same place
@@ -121,13 +131,15 @@ class Keeper:
             if held is None:
                 raise ModelError(f"it cannot reload weights. {DEV_MODE_ADVICE}")
             logger.warning("%s holds %s; loading %s", server.name, described(held), described(self._mark_of(base)))
-            await _mark(server, str(self._loading))
+            await leave_mark(server, self._mending)
+            outcome = self._broken
             try:
-                await _pause(server)
-                await self._put_back(server, base)
+                await pause(server, keep_requests=False)
+                await reload(server, base)
+                outcome = self._mark_of(base)
             finally:
                 server.era += 1
-                await _resume(server)
+                await release(server, outcome)
         except ModelError as error:
             raise Unfit(f"{server.name} holds {described(held)}, and was not put right: {error}") from None
 
@@ -137,7 +149,7 @@ class Keeper:
         adapter = weights if weights is not None and weights.is_adapter else None
         try:
             if adapter is not None:  # first, since it disturbs nothing
-                up = await _on_each(up, lambda server: adapters.add(server, adapter))
+                up = await on_each(up, lambda server: adapters.add(server, adapter))
             await self._replace_base(weights, up)
         except ModelError:
             if adapter is not None and adapter.label not in self.adapters:
@@ -157,50 +169,47 @@ class Keeper:
 
         async def mark(server: Server) -> None:  # so that a restart shows
             if held[server] == AS_STARTED or Mark.read(held[server]):
-                await _mark(server, self._mark_of(weights))
+                await leave_mark(server, self._mark_of(weights))
 
         with suppress(Unreachable):
-            await _on_each(await _on_each(up, read), mark)
+            await on_each(await on_each(up, read), mark)
         self._deaths_at_sync = deaths
         self._put_in_service(weights, ())
 
     async def _replace_base(self, weights: Weights | None, up: Sequence[Server]) -> None:
         former, base = _base_of(self._current), _base_of(weights)
-        claimed: dict[Server, str] = {}  # with what each held
+        marks: dict[Server, str] = {}  # what is true of each claimed server
+        strayed: set[Server] = set()  # those that did not hold the former weights
         touched: set[Server] = set()
         turn = asyncio.Lock()
 
         async def claim(server: Server) -> None:
             async with turn:  # in one order, or two workers could each wait for the other
-                if (held := await self._claim(server, base, contested=not claimed)) is not None:
-                    claimed[server] = held
+                if (held := await self._claim(server, base, contested=not marks)) is not None:
+                    marks[server] = self._broken if (mark := Mark.read(held)) and mark.state != "ready" else held
+                    if self._standing(held, former) is not Standing.RIGHT:
+                        strayed.add(server)
 
-        async def reload(server: Server) -> None:
+        async def put(wanted: Weights | None, server: Server) -> None:
             touched.add(server)
-            await _reload(server, base)
-
-        async def undo(server: Server) -> None:
-            server.era += server in strayed()
-            with suppress(ModelError):  # the server is then marked as broken, and kept out
-                await (self._put_back(server, former) if server in touched else _mark(server, claimed[server]))
-
-        def strayed() -> list[Server]:
-            return [server for server, held in claimed.items() if self._standing(held, former) is not Standing.RIGHT]
+            marks[server] = self._broken
+            await reload(server, wanted)
+            marks[server] = self._mark_of(wanted)
 
         try:
-            reached = await _on_each(up, claim)
-            unchanged = [server for server in reached if server not in claimed]
-            paused = await _on_each(claimed, _pause, may_lose_all=bool(unchanged))
-            loaded = await _on_each(paused, reload, may_lose_all=bool(unchanged))
+            some_have_it = len(await on_each(up, claim)) > len(marks)
+            paused = await on_each(marks, lambda server: pause(server, server not in strayed), some_have_it)
+            await on_each(paused, partial(put, base), some_have_it)
         except ModelError:
-            await asyncio.gather(*map(undo, claimed))
+            with suppress(ModelError):  # such a server is marked as broken, and kept out
+                await on_each(touched, partial(put, former))
+            for server in strayed:
+                server.era += 1
             raise
         else:
-            self._put_in_service(weights, strayed())
-            with suppress(ModelError):  # one that keeps this worker's loading mark is loaded again
-                await _on_each(loaded, lambda server: _mark(server, self._mark_of(base)))
+            self._put_in_service(weights, strayed)
         finally:
-            await asyncio.gather(*map(_resume, claimed))
+            await asyncio.gather(*(release(server, mark) for server, mark in marks.items()))
 
     async def _claim(self, server: Server, base: Weights | None, contested: bool) -> str | None:
         """Marks the server as loading, and gives what it held. None if it needs no loading."""
@@ -219,9 +228,10 @@ class Keeper:
             if found is Standing.BUSY and (polls := polls + 1) < PATIENCE:
                 await asyncio.sleep(POLL_SECONDS)
                 continue
-            await _mark(server, str(self._loading))
+            claim = self._loading if self._standing(held, _base_of(self._current)) is Standing.RIGHT else self._mending
+            await leave_mark(server, claim)
             await asyncio.sleep(CLAIM_SECONDS if contested else 0)
-            if await server.weight_version() == str(self._loading):
+            if await server.weight_version() == claim:
                 return held
 
     def _put_in_service(self, weights: Weights | None, strayed: Iterable[Server]) -> None:
@@ -233,64 +243,6 @@ class Keeper:
         self._known.update([weights.label] if weights else [])
         self.adapters.put_in_service(weights)
 
-    async def _put_back(self, server: Server, base: Weights | None) -> None:
-        try:
-            if _is_synced(base):
-                raise ModelError("only the trainer has the former weights")
-            await _reload(server, base)
-        except ModelError:
-            await _mark(server, str(Mark(self._deployment, "broken", "")))
-            raise
-        await _mark(server, self._mark_of(base))
-
 
 def _foreign(server: Server, held: str | None) -> str:
     return f"{server.name} holds {described(held)}, which this deployment did not put there. {RESET_ADVICE}"
-
-
-async def _on_each(
-    servers: Iterable[Server], act: Callable[[Server], Awaitable[object]], may_lose_all: bool = False
-) -> list[Server]:
-    """Lets all finish, and gives those that were reached. Raises if one refused, or if none was reached."""
-    servers = list(servers)
-    results = await asyncio.gather(*map(act, servers), return_exceptions=True)
-    errors = [result for result in results if isinstance(result, BaseException)]
-    for error in errors:
-        if not isinstance(error, Unreachable):
-            raise error
-    if errors and len(errors) == len(servers) and not may_lose_all:
-        raise errors[0]
-    return [server for server, result in zip(servers, results, strict=True) if not isinstance(result, BaseException)]
-
-
-async def _mark(server: Server, text: str) -> None:
-    await server.ask("/update_weight_version", {"new_version": text})
-
-
-async def _pause(server: Server) -> None:
-    server.is_reloading = True
-    await server.ask("/pause?mode=keep", {})
-
-
-async def _reload(server: Server, base: Weights | None) -> None:
-    if base is None:
-        served = (await server.models()).get(server.model)
-        folder = (served and served.root) or server.model
-    else:
-        folder = base.folder or ""
-    await server.ask("/collective_rpc", {"method": "reload_weights", "kwargs": {"weights_path": folder}})
-    # Paused requests then compute their context again, so that no later token rests on the old weights' cache.
-    await server.ask("/reset_prefix_cache?reset_running_requests=true", {})
-
-
-async def _resume(server: Server) -> None:
-    if not server.is_reloading:
-        return
-    try:
-        for _ in range(3):
-            with suppress(ModelError):
-                await server.ask("/resume", {})
-                return
-        logger.warning("%s could not be resumed", server.name)
-    finally:
-        server.is_reloading = False

@@ -13,7 +13,7 @@ from rollbook.schemas.config import Sampling
 from rollbook.schemas.errors import ConfigurationError, ModelError
 from tests.support.needs import REAL_MODEL
 from tests.support.scripted import refusal
-from tests.support.servers import quick, serving  # noqa: F401
+from tests.support.servers import serving
 
 
 def recording(name):
