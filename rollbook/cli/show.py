@@ -53,6 +53,12 @@ def _header(episode: dict[str, Any]) -> Iterator[str]:
     yield f"{verdict}, {reward}, " + "ended as {end_reason}, {sampled_tokens} of {tokens} tokens sampled".format_map(
         episode
     )
+    if parts := dict(episode["reward_parts"] or ()):
+        shown = (f"{name} {'none' if part is None else format(part, 'g')}" for name, part in parts.items())
+        yield f"reward parts: {', '.join(shown)}"
+    if episode["last_policy_version"]:
+        versions = dict.fromkeys([episode["policy_version"], episode["last_policy_version"]])
+        yield f"policy {episode['policy']}, version {' to '.join(map(str, versions))}"
     yield from (f"finding: {finding}" for finding in episode["findings"])
     if episode["error"]:
         yield f"error: {episode['error']}"
@@ -63,5 +69,7 @@ def _blocks(step: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield f"[tool {step['tool']} {step['arguments']}]", step["text"]
     elif step["kind"] == "model":
         for message in json.loads(step["messages"]):
-            yield f"[prompt: {message['role']}]", message["content"]
-        yield f"[assistant: {step['sampled_tokens']} sampled tokens]", step["text"]
+            calls = [" ".join(call["function"].values()) for call in message.get("tool_calls", ())]
+            yield f"[prompt: {message['role']}]", "\n".join(filter(None, [message["content"], *calls]))
+        place = f", in trace {step['trace']}" if step["trace"] else ""
+        yield f"[assistant: {step['sampled_tokens']} sampled tokens{place}]", step["text"]

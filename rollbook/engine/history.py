@@ -18,6 +18,7 @@ from rollbook.engine.conversation import Answer, Call, Message, ToolSchema
 Path = tuple[int, ...]  # the tools and then each message, numbered by content
 
 _INLINE_THOUGHT = re.compile(r"\s*<(think|thinking)>.*?</\1>", re.DOTALL)
+_FILLER = re.compile(r"\W+|[(\[].{0,80}[)\]]")  # such as "(no content)", for APIs that refuse an empty text
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,12 +116,13 @@ def _canonical(value: Any) -> Hashable:
 
 
 def _contradicts(given: Message, issued: Message) -> bool:
-    """What is left out, added or cast to another type is no contradiction."""
+    """What is left out is no contradiction, nor is an argument that is added or cast to another type."""
     if given is issued:
         return False
     if [(call.id, call.name) for call in given.calls] != [(call.id, call.name) for call in issued.calls]:
         return True
-    if (text := _bare(given.content)) and _bare(issued.content) not in text:
+    text, said = _bare(given.content), _bare(issued.content)
+    if text not in ("", said, _bare(issued.reasoning + issued.content)) and (said or not _FILLER.fullmatch(text)):
         return True
     pairs = [
         (_canonical(theirs.arguments[key]), _canonical(ours.arguments[key]))

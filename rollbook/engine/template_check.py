@@ -25,6 +25,8 @@ def check_turns(renderer: Renderer, with_users: bool, has_system: bool) -> None:
     earlier = renderer.opening(messages, tools)
     if missing := [message.content for message in start if message.content not in earlier]:
         raise _refusal(f"it leaves out the message {missing[0]!r}")
+    if PROBE_TOOL["function"]["name"] not in earlier:
+        raise _refusal("it leaves out both tools and system messages, so nothing can describe the tools")
     for turn, following in _turns(with_users, renderer.habits.shows_several_calls):
         kept = earlier[: earlier.rindex(messages[-1].content)] + messages[-1].content
         messages = [*messages, turn, *following]

@@ -2,12 +2,9 @@
 
 import random
 
-import numpy as np
 import pytest
 
-from rollbook.pins.gates import judge
-from rollbook.schemas.config import GateConfig
-from tests.support import tiny_tokenizer
+from tests.support import exactness, tiny_tokenizer
 from tests.support.scripted import call
 from tests.support.tiny_tokenizer import END, SECOND_END, START, TOKENIZER, decode, encode
 
@@ -16,20 +13,8 @@ CASE = {"case_id": "ferry", "timestep": 2}
 
 
 def assert_exact(callback, steps, exchanges):
-    """Each request is a prefix of the trace, followed by just what the server returned; nothing else has mask 1."""
-    [trace] = callback.traces
-    ids = [*trace.prompt_ids, *trace.response_ids]
-    mask, logprobs = [0] * len(ids), [0.0] * len(ids)
-    for request, reply in exchanges:
-        [choice] = reply["choices"]
-        start, end = len(request["prompt"]), len(request["prompt"]) + len(choice["token_ids"])
-        assert ids[:end] == request["prompt"] + choice["token_ids"]
-        mask[start:end], logprobs[start:end] = [1] * (end - start), choice["logprobs"]["token_logprobs"]
-    assert trace.loss_mask.tolist() == mask[len(trace.prompt_ids) :]
-    assert trace.response_logprobs.tolist() == logprobs[len(trace.prompt_ids) :]
-    pieces = [ids for step in steps if step.model for ids in (step.model.context_ids, step.model.sampled_ids)]
-    assert np.concatenate(pieces).tolist() == ids
-    assert judge(callback, GateConfig()) == []
+    assert len(callback.traces) == 1
+    exactness.assert_exact(callback, steps, exchanges)
 
 
 async def test_a_split_that_the_tokeniser_would_not_choose_stays_as_sampled(play, model):

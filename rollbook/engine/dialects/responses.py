@@ -135,7 +135,7 @@ class _Input:
         issued, origin = self._store.item(item_id)
         if kind == "message":
             message = _message(item)
-            open_turn = self._transcript.origin
+            open_turn = "" if origin else self._transcript.awaiting_text
             if open_turn and self._store.item(open_turn.replace("resp_", "msg_", 1))[0] == message:  # it lost its id
                 origin = open_turn
         elif kind == "function_call":

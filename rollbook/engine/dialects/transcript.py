@@ -37,9 +37,9 @@ class Transcript:
         turn.calls += message.calls
 
     @property
-    def origin(self) -> str:
-        """Of the turn that may yet get more pieces."""
-        return self._turn.origin if self._turn else ""
+    def awaiting_text(self) -> str:
+        """The origin of the turn that may yet get its text."""
+        return self._turn.origin if self._turn and not self._turn.content else ""
 
     def finish(self) -> list[Message]:
         self._end_turn()
