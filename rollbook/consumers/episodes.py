@@ -89,7 +89,7 @@ def _by_token(trace: Trace, versions: list[int]) -> NDArray[np.int64]:
     starts = np.diff(sampled, prepend=False) & sampled
     if np.count_nonzero(starts) != len(versions):
         return np.full(len(sampled), -1, np.int64)
-    return np.array([-1, *versions], np.int64)[np.cumsum(starts) * sampled]
+    return np.array([-1, *versions], np.int64).take(np.where(sampled, np.cumsum(starts), 0))
 
 
 @dataclass(frozen=True, eq=False)

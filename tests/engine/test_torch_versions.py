@@ -128,3 +128,13 @@ async def test_what_it_cannot_serve_is_refused(backend, train):
         await backend.load(Weights("p", 1, "v1", None))
     with pytest.raises(ModelError, match="pissa"):
         await backend.load(train(1, {"init_lora_weights": "pissa"})[1])
+
+
+async def test_a_trainer_that_saves_over_the_starting_model_cannot_pass_that_off_as_it(llama, backend, train, tmp_path):
+    _, weights = train(1)
+    with (tmp_path / "model.safetensors").open("r+b") as file:
+        file.write(Path(weights.folder, "model.safetensors").read_bytes())
+    assert await error_under(backend, llama, None) < 1e-4
+    await backend.load(weights)
+    with pytest.raises(ModelError, match="have changed"):
+        await backend.load(None)

@@ -2,7 +2,7 @@
 
 import copy
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -24,7 +24,9 @@ class Shelf:
     """Has one set of full weights, or else the model as it started with an adapter for each policy."""
 
     def __init__(self, source: str, model: PreTrainedModel) -> None:
-        self._source = source
+        self._source, self._source_stamps = source, _stamps(source)
+        if self._source_stamps:
+            _detach_from_files(model)
         self._shape, self._dtype, self._device = copy.deepcopy(model.config), model.dtype, model.device
         self._shape._attn_implementation = None
         self._models = {_START: model}  # replaced whole, since other threads read it
@@ -63,14 +65,26 @@ class Shelf:
 
     def _read(self, folder: str | None) -> PreTrainedModel:
         if folder is None:
+            if _stamps(self._source) != self._source_stamps:
+                raise ValueError(f"the files of the starting model, in {self._source}, have changed")
             model = read_model(self._source, self._dtype)
         else:
             model = read_model(str(Path(folder).resolve(strict=True)), self._dtype, copy.deepcopy(self._shape))
-            for parameter in model.parameters() if self._device.type == "cpu" else ():
-                parameter.data = parameter.data.clone()  # it may be a view of the file
         torch.nn.Module.to(model, self._device)
+        _detach_from_files(model)
         model.set_attn_implementation(IMPLEMENTATION)
         return _checked(model)
+
+
+def _stamps(source: str) -> set[tuple[str, int]]:
+    """Empty for a model from the hub."""
+    return {(file.name, file.stat().st_mtime_ns) for file in Path(source).glob("*.safetensors")}
+
+
+def _detach_from_files(model: PreTrainedModel) -> None:
+    """On the CPU a weight may be a view of its file, which a trainer can overwrite."""
+    for parameter in model.parameters() if model.device.type == "cpu" else ():
+        parameter.data = parameter.data.clone()
 
 
 def _adapted(start: PreTrainedModel, folder: Path) -> PreTrainedModel:
@@ -95,7 +109,7 @@ def _adapted(start: PreTrainedModel, folder: Path) -> PreTrainedModel:
         id(each): torch.nn.Parameter(each.data, False) for each in start.parameters() if id(each) not in overwritten
     }
     wrapped = get_peft_model(copy.deepcopy(start, shared), settings)
-    report = set_peft_model_state_dict(wrapped, tensors)
+    report: Any = set_peft_model_state_dict(wrapped, tensors)
     if extra := report.unexpected_keys:
         raise ValueError(f"the model has no place for {len(extra)} of its weights, such as {min(extra)}")
     if missing := [name for name in report.missing_keys if "lora_" in name]:
