@@ -139,7 +139,9 @@ async def test_a_forwarder_that_dies_is_the_sandboxs_failure(model, agent, play)
 
 
 async def test_command_timeout_does_not_bind_it(project, agent, play):
-    agent(command=f"sleep 1.2; {ASK}")
+    (project.folder / "slow").write_text(f"#!/usr/bin/env sh\nsleep 1.2; {ASK}")
+    (project.folder / "slow").chmod(0o755)
+    agent(command=["./slow"])
     project.configure(sandbox={"command_timeout": 1})
     assert ending((await play("Marta", answer="Marta"))[0]) == ("answered", 1)
 
@@ -171,6 +173,7 @@ async def test_a_reward_command_cannot_sample_with_the_programs_key(project, mod
         ({"command": "no-such-program --help"}, "has no program no-such-program"),
         ({"command": ["./tasks.jsonl"]}, "has no program ./tasks.jsonl"),
         ({"command": "python3 agnet.py"}, "has no agnet.py"),
+        ({"command": "./agent.py"}, "lacks the interpreter"),
         ({"command": "echo 'open"}, "unexpected EOF"),
         ({"mounts": ["absent"]}, "absent cannot be mounted: No such file"),
         ({"mounts": ["."]}, "cannot be mounted, since the agent would see"),
@@ -186,6 +189,8 @@ async def test_a_reward_command_cannot_sample_with_the_programs_key(project, mod
 )
 async def test_what_cannot_work_or_would_show_too_much_stops_the_worker(project, agent, play, settings, cause):
     project.tasks([])
+    (project.folder / "agent.py").write_text("#!/usr/bin/env python0\n")
+    (project.folder / "agent.py").chmod(0o755)
     (project.folder / "out").mkdir()
     (project.folder / "shortcut").symlink_to("corpus/train/cases")
     agent(**{"command": "true", **settings})

@@ -108,10 +108,13 @@ async def test_each_way_of_ending(project, model, pi):
         assert ending(callback) == ("model_error", None) and "out of order" in callback.outcome.error
 
 
-async def test_a_program_that_is_not_pi_leaves_no_evidence(project, pi, play):
+async def test_a_program_that_is_not_pi_is_refused_or_leaves_no_evidence(project, pi, play):
     (impostor := project.folder / "pi.sh").write_text("#!/bin/sh\nexit 0\n")
     impostor.chmod(0o755)
     pi(program="pi.sh")
+    with pytest.raises(ConfigurationError, match="reports no settings"):
+        await play("Marta")
+    impostor.write_text("""#!/bin/sh\n[ -z "$ROLLBOOK_TRIAL" ] || echo "$ROLLBOOK_MARK"'{"settings": {}}' >&2\n""")
     callback, _ = await play("Marta", answer="Marta")
     assert ending(callback) == ("agent_error", None) and callback.outcome.agent_settings_json is None
 

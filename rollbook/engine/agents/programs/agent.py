@@ -68,9 +68,12 @@ class ProgramAgent:
             for path, source in self._program.mounts.items()
             if path == source
         )
-        task, output = [Message("user", "Hello.")], Output(len, [*self.config.environment.values()])
+        reported: dict[str, Any] = {}
+        task, output = [Message("user", "Hello.")], Output(reported.update, [*self.config.environment.values()])
         async with sandbox.open(self._furnishing) as room:
             await self._launch(room, trial + self._program.trial, task, variables, _TRIAL_SECONDS, output)
+        if self.config.kind != "command" and "settings" not in reported:
+            raise AgentError(output.explain(f"its program reports no settings, so it is not {self.config.kind}"))
 
     def _variables(self, key: str, model: str, context_window: int) -> dict[str, str]:
         sizes = {"ROLLBOOK_CONTEXT_WINDOW": str(context_window), "ROLLBOOK_MAX_TOKENS": str(self._max_tokens)}

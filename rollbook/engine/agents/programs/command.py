@@ -11,7 +11,11 @@ from rollbook.engine.agents.programs.mounts import Mounts, environment_of, is_sy
 from rollbook.schemas.config import AgentConfig, Config
 
 _SCRIPTS = (".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".pl", ".rb", ".jar")
-_ADVICE = "Give its path, and list the folders that it needs in `mounts`"
+_ADVICE = "Give its path, absolute or below the configuration's folder, and list what else it needs in `mounts`"
+_HAS_INTERPRETER = """(
+    read -r first <{program}; set -- ${{first#??}}; [ "${{1##*/}}" != env ] || shift
+    case $first in '#!'*' -S '*) ;; '#!'*) command -v "$1" ;; esac
+) >/dev/null 2>&1"""
 
 
 def command_program(config: Config, agent: AgentConfig) -> Program:
@@ -56,6 +60,8 @@ def _mount_if_code(word: str, is_first: bool, mounts: Mounts) -> None:
         mounts.add(named, in_workspace=True)
         if re.fullmatch(r"python[\d.]*|node", path.name):
             mounts.add_interpreter(path)
+        elif environment := environment_of(path.resolve()):  # as pipx links them
+            mounts.add(environment)
 
 
 def _trial(words: list[str]) -> str:
@@ -65,7 +71,12 @@ def _trial(words: list[str]) -> str:
     program = shlex.quote(words[0])
     found = f"[ -f {program} ] && [ -x {program} ]" if "/" in words[0] else f"command -v {program} >/dev/null"
     trial = or_fail(found, f"the sandbox has no program {words[0]}. {_ADVICE}")
+    if "/" in words[0]:
+        lack = f"the sandbox lacks the interpreter on the first line of {words[0]}. {_ADVICE}"
+        trial += or_fail(_HAS_INTERPRETER.format(program=program), lack)
     if re.fullmatch(r"python[\d.]*|node|(ba)?sh|perl|ruby", Path(words[0]).name):
-        for script in (word for word in words[1:2] if word.endswith(_SCRIPTS) and re.fullmatch(r"\w[\w./-]*", word)):
-            trial += or_fail(f"[ -r {script} ]", f"the sandbox has no {script} that it can read")
+        for script in (
+            word for word in words[1:2] if word.endswith(_SCRIPTS) and re.fullmatch(r"[\w./][\w./-]*", word)
+        ):
+            trial += or_fail(f"[ -r {script} ]", f"the sandbox has no {script} that it can read. {_ADVICE}")
     return trial
