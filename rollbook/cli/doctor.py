@@ -51,7 +51,7 @@ def _checks(config: Config, scratch: Path) -> Checks:
         "broker", look.broker, kafka_fix if config.kafka else "Set `home` to another folder for a new log"
     )
     yield from examine(
-        "tokeniser", look.tokenizer, "Set `model.tokenizer` to the model's folder, or its name on the hub"
+        "tokeniser files", look.tokenizer, "Set `model.tokenizer` to the model's folder, or its name on the hub"
     )
     yield from examine("model", look.model, "Correct the `model` section")
     yield from examine("sandbox", look.sandbox, "Install it, or choose another `sandbox.kind`; see docs/sandboxes.md")
