@@ -1,4 +1,4 @@
-"""What `rollbook doctor` looks at. Each examination stands alone, and uses a worker's own start-up code where it can."""
+"""What `rollbook doctor` looks at. Each examination stands alone, and uses a worker's own start-up code."""
 
 import asyncio
 import os
