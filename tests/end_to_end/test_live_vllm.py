@@ -80,6 +80,7 @@ def test_a_launched_vllm_gives_the_logprobs_of_each_version(project, tmp_path):
     program = os.environ.get("VLLM")
     launch = {"program": program or str(CPU_BUILD), "options": OPTIONS.split()}
     project.configure(
+        home=str(tmp_path / "home"),  # vLLM takes the brackets in the project's own path for a pattern
         model={"name": REAL_MODEL, "backend": "vllm", "launch": launch},
         sampling={"max_tokens": 24},
         agents={"reader": {"tools": ["search_case"], "tool_format": "tags", "search_hits": 1, "max_turns": 3}},

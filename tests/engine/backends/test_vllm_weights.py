@@ -185,7 +185,7 @@ async def test_a_reply_under_lost_weights_is_dropped_though_another_worker_puts_
     async with serving(model) as one, serving(model) as other:
         await one.load(folder(1))
         await other.load(folder(1))
-        model.restart()
+        model.weights, model.weight_version = MODEL, "default"
         reads, reply_is_out = [], threading.Event()
 
         def respond(sent, respond=model.respond):  # it is sampled, and the other worker's repair begins
