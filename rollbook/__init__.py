@@ -14,6 +14,7 @@ from rollbook.schemas.errors import (
     LogError,
     PublishFailed,
     RollbookError,
+    ToolCrashed,
     WaitTimeout,
 )
 
@@ -38,6 +39,7 @@ __all__ = [
     "PublishFailed",
     "RollbookError",
     "Subscription",
+    "ToolCrashed",
     "WaitTimeout",
     "connect",
     "connect_async",

@@ -1,9 +1,7 @@
 """Small asyncio tools."""
 
 import asyncio
-import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from typing import Any, Generic, TypeVar
 
@@ -67,23 +65,6 @@ async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
 async def in_thread(function: Callable[..., T], *arguments: object) -> T:
     """For work on descriptors or folders, which must be over before its caller lets go of them."""
     return await uninterrupted(asyncio.to_thread(function, *arguments))
-
-
-async def in_daemon_thread(function: Callable[..., T], *arguments: object) -> T:
-    """For users' code, which may never return, and must then hold up neither other work nor the exit."""
-    result: Future[T] = Future()
-
-    def run() -> None:
-        if result.set_running_or_notify_cancel():
-            try:
-                result.set_result(function(*arguments))
-            except StopIteration as error:  # which an asyncio future refuses to carry
-                result.set_exception(RuntimeError(repr(error)))
-            except BaseException as error:
-                result.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(result)
 
 
 class GroupCommit(Generic[T]):
