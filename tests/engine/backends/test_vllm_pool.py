@@ -82,6 +82,14 @@ async def test_an_episode_moves_on_from_a_server_that_dies_under_it_and_stays_aw
     assert not first.exchanges
 
 
+async def test_one_dropped_connection_does_not_move_an_episode(pair):
+    first, drops = pair[0], [True]
+    first.respond = lambda sent, respond=first.respond: 1 / 0 if drops and drops.pop() else respond(sent)
+    async with serving(*pair) as backend:
+        await backend.sample(request(episode="e"))
+    assert (drops, len(first.exchanges)) == ([], 1)
+
+
 async def test_a_server_that_fails_every_request_is_avoided(pair):
     first, second = pair
     async with serving(*pair) as backend:

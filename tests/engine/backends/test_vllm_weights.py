@@ -10,7 +10,7 @@ from rollbook.engine.backends.vllm import weights
 from rollbook.engine.backends.vllm.marks import Mark, deployment_of
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, ModelError
-from tests.support.scripted import MODEL
+from tests.support.scripted import MODEL, refusal
 from tests.support.servers import adapter, folder, in_flight, request, serving, synced, until
 
 
@@ -71,6 +71,24 @@ async def test_a_failed_reload_leaves_the_old_weights_on_all_servers_and_no_toke
         await held
         await use_all(backend, folder(1))
     assert {*first.sampled_under, *second.sampled_under} == {"/weights/1"}
+
+
+async def test_a_rollback_is_repeated_while_vllm_trips_over_what_the_failed_reload_left(model):
+    async with serving(model) as backend:
+        model.fails = lambda path, body: path == "/collective_rpc" and len(reloads(model)) <= 2
+        with pytest.raises(ModelError):
+            await backend.load(folder(1))
+    assert (reloads(model), model.weight_version) == (["/weights/1", MODEL, MODEL, MODEL], "default")
+
+
+async def test_a_folder_that_the_server_cannot_find_gets_advice(model):
+    model.routes["/collective_rpc"] = lambda body: refusal(500, "Cannot find any model weights with `<path>`")
+    model.routes["/v1/load_lora_adapter"] = lambda body: refusal(404, "No adapter found for <path>")
+    async with serving(model) as backend:
+        with pytest.raises(ModelError, match=r"No adapter found for <path>$"):
+            await backend.load(adapter(1))
+        with pytest.raises(ModelError, match="must see the folder at the same path"):
+            await backend.load(folder(1))
 
 
 async def test_a_server_that_cannot_be_rolled_back_gives_no_completion_until_it_is_mended(model):

@@ -23,9 +23,8 @@ async def add(server: Server, adapter: Weights) -> None:
         raise
     except ModelError as error:
         if adapter.label not in await server.models():  # else another worker was quicker
-            lacks_route = (
-                isinstance(error, Refused) and error.status in (404, 405) and str(adapter.folder) not in str(error)
-            )
+            is_missing = isinstance(error, Refused) and error.status in (404, 405)
+            lacks_route = is_missing and "No adapter found" not in str(error)
             advice = f". {ADVICE}" if lacks_route or "enable" in str(error) else ""
             raise ModelError(f"{error}{advice}") from None
 

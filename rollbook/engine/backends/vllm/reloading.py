@@ -14,6 +14,7 @@ from rollbook.schemas.errors import ModelError
 logger = logging.getLogger(__name__)
 
 DEV_MODE_ADVICE = "Start it with VLLM_SERVER_DEV_MODE=1, or sync the weights yourself and publish only the version"
+_PATH_ADVICE = "The server must see the folder at the same path, and vLLM takes a [ in that path for a pattern"
 
 
 async def on_each(
@@ -46,9 +47,27 @@ async def reload(server: Server, base: Weights | None) -> None:
         folder = (served and served.root) or server.model
     elif (folder := base.folder or "") == "":
         raise ModelError(f"only the trainer has version {base.version}")
-    await server.ask("/collective_rpc", {"method": "reload_weights", "kwargs": {"weights_path": folder}})
+    try:
+        await server.ask("/collective_rpc", {"method": "reload_weights", "kwargs": {"weights_path": folder}})
+    except ModelError as error:
+        if "Cannot find any model weights" in str(error):
+            raise ModelError(f"{error}. {_PATH_ADVICE}") from None
+        raise
     # Paused requests then compute their context again, so that no later token rests on the old weights' cache.
     await server.ask("/reset_prefix_cache?reset_running_requests=true", {})
+
+
+async def restore(server: Server, base: Weights | None) -> None:
+    """A reload that fails leaves tensors buffered, which the next ones trip over or take in. The last pass is clean."""
+    for _ in range(3):
+        try:
+            await reload(server, base)
+            break
+        except Unreachable:
+            raise
+        except ModelError:
+            continue
+    await reload(server, base)
 
 
 async def release(server: Server, mark: str) -> None:

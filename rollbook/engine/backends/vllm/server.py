@@ -62,18 +62,24 @@ class Server:
                 if seconds is None:
                     self._heard = self._heard if self._deadlines else time.monotonic()
                     self._deadlines.add(deadline)
-                method = "GET" if data is None else "POST"
-                async with self._session.request(method, self._url + path, data=data, allow_redirects=False) as reply:
-                    content = await reply.read()
-        except (aiohttp.ClientError, TimeoutError) as error:
+                try:
+                    status, content = await self._exchange(path, data)
+                except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError):
+                    status, content = await self._exchange(path, data)  # after a 500, vLLM closes without a word
+        except (aiohttp.ClientError, OSError) as error:
             self.deaths += isinstance(getattr(error, "os_error", None), ConnectionRefusedError)
             cause = getattr(error, "strerror", None) or type(error).__name__
             raise Unreachable(f"{self.name} does not answer: {'timed out' if deadline.expired() else cause}") from None
         finally:
             self._deadlines.discard(deadline)
-        if reply.status != 200:
-            raise wire.error_of(self.name, reply.status, self._without_key(content))
+        if status != 200:
+            raise wire.error_of(self.name, status, self._without_key(content))
         return content
+
+    async def _exchange(self, path: str, data: bytes | None) -> tuple[int, bytes]:
+        method = "GET" if data is None else "POST"
+        async with self._session.request(method, self._url + path, data=data, allow_redirects=False) as reply:
+            return reply.status, await reply.read()
 
     async def ask_if_offered(
         self, path: str, shape: type[T], body: object = None, seconds: float | None = None

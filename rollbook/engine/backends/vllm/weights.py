@@ -14,7 +14,15 @@ from functools import partial
 from rollbook.engine.backends.base import Weights
 from rollbook.engine.backends.vllm import adapters
 from rollbook.engine.backends.vllm.marks import AS_STARTED, RESET_ADVICE, Mark, Standing, described, standing
-from rollbook.engine.backends.vllm.reloading import DEV_MODE_ADVICE, leave_mark, on_each, pause, release, reload
+from rollbook.engine.backends.vllm.reloading import (
+    DEV_MODE_ADVICE,
+    leave_mark,
+    on_each,
+    pause,
+    release,
+    reload,
+    restore,
+)
 from rollbook.engine.backends.vllm.server import Server
 from rollbook.engine.backends.vllm.wire import Unfit, Unreachable
 from rollbook.infra.tasks import uninterrupted
@@ -135,7 +143,7 @@ class Keeper:
             outcome = self._broken
             try:
                 await pause(server, keep_requests=False)
-                await reload(server, base)
+                await (restore if (mark := Mark.read(held)) and mark.state != "ready" else reload)(server, base)
                 outcome = self._mark_of(base)
             finally:
                 server.era += 1
@@ -191,9 +199,10 @@ class Keeper:
                         strayed.add(server)
 
         async def put(wanted: Weights | None, server: Server) -> None:
+            is_dirty = marks[server] == self._broken
             touched.add(server)
             marks[server] = self._broken
-            await reload(server, wanted)
+            await (restore if is_dirty else reload)(server, wanted)
             marks[server] = self._mark_of(wanted)
 
         try:
