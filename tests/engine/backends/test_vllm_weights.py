@@ -331,6 +331,15 @@ async def test_a_server_whose_engine_has_died_does_not_fail_a_load(pair):
     assert pair[1].sampled_under == ["/weights/1"] * 4
 
 
+async def test_a_version_that_is_not_in_service_is_not_sampled_under_another(model):
+    async with serving(model) as backend:
+        await backend.load(folder(1, "other"))
+        await backend.load(folder(1))
+        for version in (folder(2), folder(1, "other"), adapter(3)):
+            with pytest.raises(ModelError, match="is not in service"):
+                await backend.sample(request(version))
+
+
 def test_a_deployment_is_its_log():
     def of(**settings):
         return deployment_of(Config(**settings))

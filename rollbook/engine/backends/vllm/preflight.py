@@ -109,20 +109,16 @@ class Preflight:
         except ModelError:
             told = None
         if told is not None:
-            theirs, ours, on_mismatch = _bare(text), spelt(told.tokens), False
+            theirs, ours = _bare(text), spelt(told.tokens)
         elif choice.text and _bare(choice.text):
-            theirs, ours, on_mismatch = (
-                _bare(choice.text),
-                spelt(choice.token_ids or []),
-                False if trusts_text else None,
-            )
+            theirs, ours = _bare(choice.text), spelt(choice.token_ids or [])
         else:
             return self._note("tokeniser", None, "has no /tokenize and gave no text, so its tokeniser is unchecked")
         if ours == theirs or (told is None and ours and theirs.startswith(ours)):  # ours leaves out an end token
             self._note("tokeniser", True, "spells ids as the tokeniser does")
         else:
             detail = f"has another tokeniser: its ids for {theirs[:40]!r} spell {ours[:40]!r} here"
-            self._note("tokeniser", on_mismatch, detail, _OTHER_TOKENIZER)
+            self._note("tokeniser", False if told or trusts_text else None, detail, _OTHER_TOKENIZER)
 
 
 def _bare(text: str) -> str:

@@ -63,18 +63,12 @@ class Keeper:
 
     def serving(self, asked: Weights | None) -> Weights | None:
         """What a request gets if it is sent now. One that has outlasted its version gets the one in service."""
-        base = _base_of(self._current)
-        if base is None and _base_of(asked) is None:
+        current = self._current
+        if _base_of(current) is None and _base_of(asked) is None:  # adapters stand beside the starting model
             return asked
-        if asked is not None and not asked.is_adapter and asked.label not in self._known and _is_synced(asked):
-            return asked
-        if asked is not None and (
-            self._current is None
-            or self._current.policy != asked.policy
-            or not (asked.is_adapter or asked.label in self._known)
-        ):
+        if asked is not None and (current is None or current.policy != asked.policy or asked.label not in self._known):
             raise ModelError(f"version {asked.version} of the policy {asked.policy!r} is not in service")
-        return self._current
+        return current
 
     async def confirm(self, server: Server, for_a_reply: bool = True) -> None:
         """Returns once it holds the weights in service. If they had to be put back, its `era` has grown.
