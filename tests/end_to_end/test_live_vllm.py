@@ -42,7 +42,8 @@ def save_versions(folder):
     start, changed, base = (AutoModelForCausalLM.from_pretrained(REAL_MODEL, dtype=torch.float32) for _ in range(3))
     adapted = get_peft_model(base, LoraConfig(r=8, target_modules=["q_proj", "v_proj"]))
     with torch.no_grad():
-        for weight in changed.parameters():
+        # Not the embeddings: on a CPU, vLLM packs a copy of them as the tied output layer, and never reloads it.
+        for weight in changed.model.layers.parameters():
             weight *= 1 + 0.02 * torch.randn_like(weight)
         for name, weight in adapted.named_parameters():
             if "lora_B" in name:
