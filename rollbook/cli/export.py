@@ -58,7 +58,6 @@ _SCHEMA = pa.schema(
         "end_reason": pa.string(),
         "traces": pa.list_(_TRACE),
         "format": pa.int64(),
-        "policy": pa.string(),
         "policy_version": pa.int64(),
         "last_policy_version": pa.int64(),
         "reward_parts": pa.map_(pa.string(), pa.float64()),
@@ -102,6 +101,7 @@ def _row(callback: object, findings: list[str]) -> dict[str, Any]:
     assert isinstance(callback, Callback)
     episode = Episode.of(callback, findings)
     fields = {**vars(episode), "traces": [vars(trace) for trace in episode.traces], "format": FORMAT_VERSION}
+    # Not the policy, which is mostly the run's name: users compare the exports of two runs without their names.
     return {name: fields[name] for name in _SCHEMA.names}
 
 

@@ -101,6 +101,7 @@ def test_a_reply_held_across_a_publish_records_a_range_and_no_cache_is_shared(ei
     assert either.value("SELECT list(DISTINCT policy) FROM runs") == ["run"]
 
 
+@pytest.mark.slow
 def test_workers_that_share_a_server_never_leave_out_the_version_that_sampled(either, model, save):
     either.configure(concurrency=3)
     respond = model.respond
@@ -151,6 +152,7 @@ class Sampler:
     def load(self, weights):
         mark = mark_in(weights.folder) if weights else 0
         open("loads", "a").write(str(mark))
+        open(f"holds-{os.getpid()}", "w").write(str(mark))
         if open("loads").read().count("2") == mark == 2:
             raise MemoryError("the second worker has no room")
         self.mark = mark
@@ -161,10 +163,14 @@ class Sampler:
 """
 
 
-def test_workers_with_weights_of_their_own_all_go_back_when_one_fails(project, save, monkeypatch, pytestconfig):
+@pytest.fixture
+def own_weights(project, monkeypatch, pytestconfig):
     monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
     (project.folder / "own.py").write_text(OWN_WEIGHTS)
     project.configure(model={"name": "own", "backend": "own:Sampler", "tokenizer": "tokenizer"})
+
+
+def test_workers_with_weights_of_their_own_all_go_back_when_one_fails(project, own_weights, save):
     project.serve(), project.serve("engine")
     with rollbook.connect(project.file) as book:
         runs = map("run-{}".format, range(1000))
@@ -180,8 +186,16 @@ def test_workers_with_weights_of_their_own_all_go_back_when_one_fails(project, s
         book.publish_policy("p", 1, save(1))
         with pytest.raises(rollbook.PublishFailed, match="the second worker has no room"):
             book.publish_policy("p", 2, save(2))
-        assert (project.folder / "loads").read_text() == "11221"
+        assert [file.read_text() for file in project.folder.glob("holds-*")] == ["1", "1"]
         assert marks_from_both() == {(1, 1)}
+
+
+def test_a_new_worker_does_not_take_a_used_server_for_the_starting_model(project, own_weights, save):
+    with rollbook.connect(project.file) as book:
+        book.publish_policy("a", 1, save(1))
+    for run in ("a", "untrained", "untrained-too"):
+        finish(project.start("run", project.tasks([ONE_TURN]), "--run", run))
+    assert (project.folder / "loads").read_text() == "100"
 
 
 def test_a_restored_trainer_gets_its_weights_under_an_old_number_and_a_repeat_does_nothing(project, model, save, marks):
@@ -308,6 +322,7 @@ def test_adapters_of_two_policies_serve_beside_the_starting_model(project, save,
     assert marks == [0, 2, 7]
 
 
+@pytest.mark.slow
 def test_a_pause_waits_for_the_server_to_be_idle_and_outlasts_a_restart(either, model, save, marks):
     worker = either.serve()
     model.holds = lambda request: not model.held

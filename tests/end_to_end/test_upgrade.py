@@ -39,9 +39,7 @@ def test_its_views_and_exports_read_as_they_did(project, log_version):
         assert begins_as(project.sql(f"FROM {view} ORDER BY ALL"), rows), view
     exported = project.exported("finished")
     assert begins_as(exported, as_read["export"])
-    assert {(row["policy"], row["policy_version"], row["last_policy_version"]) for row in exported} == {
-        ("finished", 0, 0)
-    }
+    assert {(row["policy_version"], row["last_policy_version"]) for row in exported} == {(0, 0)}
     assert log_format(project) == log_version
 
 
