@@ -1,6 +1,7 @@
 """A model's tokeniser and template, and what its control tokens mean. What the model sampled is never encoded here."""
 
 import json
+import math
 import re
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
@@ -49,6 +50,7 @@ class ChatTokenizer:
         markup = {text for text in self._added_ids if text.startswith(("<", "[")) and text in known}
         self._special = _any_of(special)
         self._control = _any_of(special | markup)
+        self._control_ids = frozenset(self._added_ids[text] for text in special | markup)
         self.encode_opening = lru_cache(128)(self.encode)  # a group's episodes share their prompt
 
         before_user = after_sampled(template.render([*_ONE_TURN, HELLO]))
@@ -110,10 +112,18 @@ class ChatTokenizer:
         if _BREAK not in text:
             return _ids(self._tokenizer, text)
         pieces = [
-            np.array([self._added_ids[piece]], np.int32) if index % 2 else _ids(self._plain, piece.replace(_BREAK, ""))
+            np.array([self._added_ids[piece]], np.int32) if index % 2 else self._spelt(piece, is_first=index == 0)
             for index, piece in enumerate(self._control.split(text))
         ]
         return np.concatenate(pieces)
+
+    def _spelt(self, text: str, is_first: bool) -> Ids:
+        first, later = self._plain
+        ids = _ids(first if is_first else later, text.replace(_BREAK, ""))
+        if _BREAK not in text or self._control_ids.isdisjoint(ids.tolist()):
+            return ids
+        # A Unigram vocabulary holds its control tokens as ordinary pieces too.
+        return np.concatenate([self._spelt(part, is_first and not n) for n, part in enumerate(text.split(_BREAK))])
 
     def encode_after(self, last_sampled: int, text: str) -> Ids:
         """`text` starts where a sampled turn ends. What the model wrote of its closing is not written again."""
@@ -123,9 +133,8 @@ class ChatTokenizer:
         closing = ids[: self._closing_length or 1].tolist()
         if last_sampled in closing:
             return ids[closing.index(last_sampled) + 1 :]
-        replaced = [
-            place for place, number in enumerate(closing[: self._closing_length]) if number in self._special_ids
-        ]
+        closers = enumerate(closing[: self._closing_length])
+        replaced = [place for place, number in closers if number in self._special_ids]
         return ids[replaced[0] + 1 :] if replaced else ids
 
     def decode(self, ids: Ids) -> str:
@@ -133,18 +142,23 @@ class ChatTokenizer:
             ids = ids[:-1]
         return str(self._tokenizer.decode(cast(Sequence[int], ids), skip_special_tokens=False))
 
-    def surely_exceeds(self, text: str, tokens: int) -> bool:
-        """Stops early, since tokenising takes hundreds of times a text's size in memory."""
+    def count_roughly(self, text: str, up_to: float = math.inf) -> int:
+        """Never too high. It goes by pieces, since tokenising takes hundreds of times a text's size in memory."""
+        count = 0
         for start in range(0, len(text), LONG_TEXT):
             piece = text[start : start + LONG_TEXT].replace(_BREAK, "")
-            tokens -= len(_ids(self._tokenizer, piece)) - _TOKENS_ADDED_BY_A_CUT
-            if tokens < 0:
-                return True
-        return False
+            count += len(_ids(self._tokenizer, piece)) - _TOKENS_ADDED_BY_A_CUT
+            if count > up_to:
+                break
+        return count
 
     @cached_property
-    def _plain(self) -> Tokenizer:
-        return Tokenizer.from_str(json.dumps({**json.loads(self._tokenizer.to_str()), "added_tokens": []}))
+    def _plain(self) -> tuple[Tokenizer, Tokenizer]:
+        """Without added tokens, for the start of a text and for the rest: some put a space before the start alone."""
+        first = json.dumps({**json.loads(self._tokenizer.to_str()), "added_tokens": []})
+        later = first.replace('"prepend_scheme": "first"', '"prepend_scheme": "never"')
+        plain = Tokenizer.from_str(first)
+        return plain, plain if later == first else Tokenizer.from_str(later)
 
 
 def after_sampled(rendered: str) -> str:

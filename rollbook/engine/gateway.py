@@ -8,6 +8,7 @@ import asyncio
 import json
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -19,7 +20,6 @@ from rollbook.engine.history import History, Route, Turn
 from rollbook.engine.journal import Journal
 from rollbook.engine.renderer import Renderer
 from rollbook.engine.traces import Traces
-from rollbook.infra.tasks import mark_seen
 from rollbook.schemas.config import Sampling
 from rollbook.schemas.errors import ModelError
 from rollbook.schemas.events import ModelCall, ToolCall, Trace
@@ -54,7 +54,19 @@ class Terms:
 @dataclass
 class _Asked:
     answer: "asyncio.Task[Answer]"
+    is_allowed: bool  # by `max_turns`
     repeats: int = 0
+
+
+class _FarTooLong(Refusal):
+    def __init__(self, text: str, window: int) -> None:
+        super().__init__("context_full", f"the prompt has {len(text)} new characters; the window is {window} tokens")
+        self.text = text
+
+
+def _model_failed() -> Refusal:
+    """Without the cause, which may name the model's servers: a sandbox has no business knowing them."""
+    return Refusal("model_error", "the model failed to answer")
 
 
 class Gateway:
@@ -64,7 +76,7 @@ class Gateway:
         self.conversation: Sequence[Message] = ()  # through the latest answer
         self.last_answer: Answer | None = None
         self.refusal: Refusal | None = None  # of the latest question
-        self.failures: dict[Hashable, Exception] = {}  # of questions that no retry has answered
+        self.failures: dict[Hashable, BaseException] = {}  # of questions that no retry has answered
         self.spent = asyncio.Event()  # an agent that goes on asking will get nothing
         self._model = model
         self._renderer = renderer
@@ -74,28 +86,42 @@ class Gateway:
         self._traces = Traces()
         self._asked: dict[Hashable, _Asked] = {}
         self._results: dict[str, str] = {}  # that have been recorded, by their calls' ids
+        self._task: set[str] = set()  # the texts of the first question
         self._begun = 0
         self._refusals = 0
 
     async def chat(self, question: Question) -> Answer:
         route = self._route(question)
-        key = route.path, question.stops, repr(question.asked.get("seed"))
+        own_turns = tuple(stretch.after for stretch in route.stretches)
+        key = route.path, own_turns, question.stops, repr(question.asked.get("seed"))
         if (asked := self._asked.get(key)) is None:
-            asked = self._asked[key] = _Asked(asyncio.create_task(self._answer_or_refuse(key, question, route)))
-            asked.answer.add_done_callback(mark_seen)
-        elif (repeats := asked.repeats + 1) > _MAX_REPEATS:
-            again = f"the same request was sent {repeats} times. A retry gets the same answer; another `seed` does not"
-            raise self._refuse(Refusal("invalid", again))
-        else:
-            asked.repeats = repeats
-        return await asyncio.shield(asked.answer)
+            is_allowed = len(self._asked) < self._terms.max_turns
+            answering = self._answer(question, route) if is_allowed else self._turn_away(route)
+            task = asyncio.create_task(answering)
+            task.add_done_callback(partial(self._settle, key, question, self._refusals))
+            asked = self._asked[key] = _Asked(task, is_allowed)
+        elif asked.answer.done():
+            asked.repeats += 1
+        if asked.repeats > _MAX_REPEATS:
+            again = "the same request came too often. A retry gets the same answer, and another `seed` a new one"
+            raise self._refuse(Refusal("invalid", again), self._refusals)
+        try:
+            return await asyncio.shield(asked.answer)
+        except Refusal:
+            raise
+        except Exception:
+            raise _model_failed() from None
 
     async def count_tokens(self, question: Question) -> int:
         route = self._route(question)
-        return len(self._traces.through(route.base)) + len(await self._context(question, route))
+        try:
+            added = len(await self._context(question, route))
+        except _FarTooLong as refusal:
+            added = await asyncio.to_thread(self._model.tokenizer.count_roughly, refusal.text)
+        return len(self._traces.through(route.base)) + added
 
     def note_refusal(self, message: str) -> None:
-        self._refuse(Refusal("invalid", message))
+        self._refuse(Refusal("invalid", message), self._refusals)
 
     async def record_result(self, call: Call, output: str, failed: bool) -> None:
         """Once for each call that has an id."""
@@ -113,37 +139,45 @@ class Gateway:
         return self._traces.finished()
 
     def _route(self, question: Question) -> Route:
-        return self._history.route(self._renderer.framed(question.messages, question.tools), question.tools)
+        messages = self._renderer.framed(question.messages, question.tools)
+        self._task = self._task or {message.content for message in messages}
+        return self._history.route(messages, question.tools)
 
-    def _refuse(self, refusal: Refusal) -> Refusal:
+    def _settle(self, key: Hashable, question: Question, refusals_before: int, task: "asyncio.Task[Answer]") -> None:
+        if task.cancelled():
+            return
+        if (error := task.exception()) is None:
+            self.failures.pop(key, None)
+            self.last_answer = task.result()
+            self.conversation = [*question.messages, self.last_answer.message]
+            if not self.spent.is_set():
+                self.refusal, self._refusals = None, 0
+            return
+        del self._asked[key]
+        if not isinstance(error, Refusal):
+            self.failures[key] = error
+        self._refuse(error if isinstance(error, Refusal) else _model_failed(), refusals_before)
+
+    def _refuse(self, refusal: Refusal, refusals_before: int) -> Refusal:
+        """Requests that were sent together count as one try."""
         if not self.spent.is_set():
             self.refusal = refusal
-        self._refusals += 1
+        self._refusals += self._refusals <= refusals_before
         if refusal.cause == "max_turns" or self._refusals >= _MAX_REFUSALS:
             self.spent.set()
         return refusal
 
-    async def _answer_or_refuse(self, key: Hashable, question: Question, route: Route) -> Answer:
-        try:
-            answer = await self._answer(question, route)
-        except Exception as error:
-            del self._asked[key]
-            if isinstance(error, Refusal):
-                raise self._refuse(error) from None
-            self.failures[key] = error
-            # The cause may name the model's servers, which a sandbox has no business knowing.
-            raise self._refuse(Refusal("model_error", "the model failed to answer")) from None
-        self.failures.pop(key, None)
-        self.conversation, self.last_answer = [*question.messages, answer.message], answer
-        if not self.spent.is_set():
-            self.refusal, self._refusals = None, 0
-        return answer
+    async def _turn_away(self, route: Route) -> Answer:
+        await self._record_results(route)
+        if in_flight := [asked.answer for asked in self._asked.values() if asked.is_allowed]:
+            await asyncio.wait(in_flight)
+        raise Refusal("max_turns", f"the episode has used its {self._terms.max_turns} turns")
 
     async def _answer(self, question: Question, route: Route) -> Answer:
         model, terms = self._model, self._terms
+        if not question.messages or question.messages[-1].role == "assistant":
+            raise Refusal("invalid", "the conversation must end with a user's message or a tool's result")
         unrecorded = await self._record_results(route)
-        if len(self._asked) > terms.max_turns:
-            raise Refusal("max_turns", f"the episode has used its {terms.max_turns} turns")
         shared, context = self._traces.through(route.base), await self._context(question, route)
         prompt = np.concatenate([shared, context])
         if len(prompt) >= self.context_window:
@@ -206,13 +240,11 @@ class Gateway:
         """What the question adds to its base."""
         tokenizer = self._model.tokenizer
         pieces: list[Ids] = []
-        if not question.messages or question.messages[-1].role == "assistant":
-            raise Refusal("invalid", "the conversation must end with a user's message or a tool's result")
         for stretch in route.stretches:
             turn = stretch.after
             try:
                 if turn is None:
-                    text = self._renderer.opening(stretch.messages, question.tools)
+                    text = self._renderer.opening(stretch.messages, question.tools, self._task)
                 else:
                     text = self._renderer.continuation(stretch.calls, stretch.messages)
             except TemplateRefuses as error:
@@ -221,9 +253,8 @@ class Gateway:
                 pieces.append(turn.sampled)
             if len(text) < LONG_TEXT:
                 pieces.append(self._encode(turn, text))
-            elif await asyncio.to_thread(tokenizer.surely_exceeds, text, self.context_window):
-                size = f"the prompt has {len(text)} new characters; the window is {self.context_window} tokens"
-                raise Refusal("context_full", size)
+            elif await asyncio.to_thread(tokenizer.count_roughly, text, self.context_window) > self.context_window:
+                raise _FarTooLong(text, self.context_window)
             else:
                 pieces.append(await asyncio.to_thread(self._encode, turn, text))
         return np.concatenate(pieces)

@@ -18,6 +18,7 @@ from rollbook.engine.conversation import Answer, Call, Message, ToolSchema
 Path = tuple[int, ...]  # the tools and then each message, numbered by content
 
 _INLINE_THOUGHT = re.compile(r"\s*<(think|thinking)>.*?</\1>", re.DOTALL)
+_DISTINCT_LENGTH = 20
 _FILLER = re.compile(r"\W+|[(\[].{0,80}[)\]]")  # such as "(no content)", for APIs that refuse an empty text
 
 
@@ -53,6 +54,7 @@ class History:
         self._by_call_id: dict[str, tuple[int, Turn]] = {}
         self._by_content: dict[int, list[Turn]] = defaultdict(list)
         self._by_path: dict[Path, list[Turn]] = defaultdict(list)
+        self._asked_by: dict[Turn, Path] = {}
         self._with_thought_inline: dict[Hashable, int] = {}
 
     def route(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> Route:
@@ -60,12 +62,12 @@ class History:
         path = (self._number(json.dumps(tools, sort_keys=True)), *map(self._recognise, messages))
         base, start = None, 0
         for place in reversed(range(len(messages))):
-            if messages[place].role == "assistant" and (turns := self._by_path.get(path[: place + 2])):
+            if path[place + 1] in self._by_content and (turns := self._by_path.get(path[: place + 2])):
                 base, start = _likeliest(turns, messages[place]), place + 1
                 break
         stretches = [Stretch(base, _calls_as_known(base, messages[start - 1]) if base else (), [])]
         for message, number in zip(messages[start:], path[start + 1 :], strict=True):
-            if turns := self._by_content.get(number):
+            if turns := [turn for turn in self._by_content.get(number, ()) if self._came_of(turn, message, path)]:
                 turn = _likeliest(turns, message)
                 stretches.append(Stretch(turn, _calls_as_known(turn, message), []))
             else:
@@ -77,6 +79,7 @@ class History:
         number = self._number(_content(message))
         self._by_content[number].append(turn)
         self._by_path[(*route.path, number)].append(turn)
+        self._asked_by[turn] = route.path
         self._by_call_id.update((call.id, (number, turn)) for call in message.calls)
         if message.reasoning:
             inline = Message("assistant", message.reasoning + message.content, calls=message.calls)
@@ -84,12 +87,24 @@ class History:
                 self._with_thought_inline.setdefault(key, number)
 
     def _recognise(self, message: Message) -> int:
-        if message.calls and (known := self._by_call_id.get(message.calls[0].id)):
-            number, turn = known
-            if not _contradicts(message, turn.answer.message):
-                return number
+        known, turn = self._by_call_id.get(message.calls[0].id, (None, None)) if message.calls else (None, None)
+        if known and turn and message is turn.answer.message:
+            return known
         key = _content(message)
-        return self._numbers.get(key) or self._with_thought_inline.get(key) or self._number(key)
+        if turn and not _contradicts(message, turn.answer.message):
+            number = known
+        else:
+            number = self._numbers.get(key) or self._with_thought_inline.get(key)
+        if message.reasoning:  # it may be left out, but other thinking makes another turn
+            thought, turns = _bare(message.reasoning), self._by_content.get(number or 0, ())
+            if (key, thought) in self._numbers or all(_bare(t.answer.message.reasoning) != thought for t in turns):
+                return self._number((key, thought))
+        return number or self._number(key)
+
+    def _came_of(self, turn: Turn, message: Message, path: Path) -> bool:
+        """A bare "Yes" in a sub-agent's examples must not bring another conversation's thinking with it."""
+        is_distinct = message.calls or message.reasoning or len(message.content) >= _DISTINCT_LENGTH
+        return bool(is_distinct or not turn.answer.message.reasoning or {*self._asked_by[turn][1:]} & {*path})
 
     def _number(self, key: Hashable) -> int:
         return self._numbers.setdefault(key, len(self._numbers) + 1)
@@ -116,20 +131,28 @@ def _canonical(value: Any) -> Hashable:
 
 
 def _contradicts(given: Message, issued: Message) -> bool:
-    """What is left out is no contradiction, nor is an argument that is added or cast to another type."""
-    if given is issued:
-        return False
     if [(call.id, call.name) for call in given.calls] != [(call.id, call.name) for call in issued.calls]:
         return True
     text, said = _bare(given.content), _bare(issued.content)
     if text not in ("", said, _bare(issued.reasoning + issued.content)) and (said or not _FILLER.fullmatch(text)):
         return True
-    pairs = [
-        (_canonical(theirs.arguments[key]), _canonical(ours.arguments[key]))
-        for theirs, ours in zip(given.calls, issued.calls, strict=True)
-        for key in theirs.arguments.keys() & ours.arguments.keys()
-    ]
-    return any(type(theirs) is type(ours) and theirs != ours for theirs, ours in pairs)
+    pairs = zip(given.calls, issued.calls, strict=True)
+    # Some agents send no arguments at all for a call that they could not use.
+    return not all(not theirs.arguments or _keeps(theirs.arguments, ours.arguments) for theirs, ours in pairs)
+
+
+def _keeps(theirs: Any, ours: Any) -> bool:
+    """An agent may fill in defaults, leave out nulls, and cast a value to the type that its tool declares."""
+    if isinstance(theirs, str) != isinstance(ours, str):
+        try:
+            theirs, ours = (json.loads(value) if isinstance(value, str) else value for value in (theirs, ours))
+        except (ValueError, RecursionError):
+            return False
+    if isinstance(theirs, dict) and isinstance(ours, dict):
+        return all(value is None or _keeps(theirs.get(key), value) for key, value in ours.items())
+    if isinstance(theirs, list) and isinstance(ours, list):
+        return len(theirs) == len(ours) and all(map(_keeps, theirs, ours))
+    return _canonical(theirs) == _canonical(ours)
 
 
 def _likeliest(turns: Sequence[Turn], message: Message) -> Turn:

@@ -1,6 +1,6 @@
 """Between messages and a model's own text, a turn at a time: its template one way, its family's parser the other."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, takewhile
 from typing import Any
@@ -35,8 +35,9 @@ class Renderer:
         return self._prompted is None
 
     def framed(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> list[Message]:
-        """With one system message at the start, which teaches the tools where the template will not."""
+        """With a system message at the start that teaches the tools, where the template will not."""
         leading = [message.content for message in takewhile(lambda message: message.role == "system", messages)]
+        leading = leading[:1] if self.habits.shows_late_system else leading
         teaches = self._prompted if tools else None
         text = "\n\n".join(filter(None, [*leading, teaches.instructions(tools) if teaches else ""]))
         example = teaches.example(tools) if teaches else ()
@@ -45,20 +46,21 @@ class Renderer:
     def stops(self, tools: Sequence[ToolSchema]) -> tuple[str, ...]:
         return self._prompted.stops(tools) if self._prompted else ()
 
-    def opening(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> str:
+    def opening(self, messages: Sequence[Message], tools: Sequence[ToolSchema], task: Container[str] = ()) -> str:
+        """Only the texts of the `task` and system messages may spell markup. Any other may be a tool's output."""
         shown = [] if self._prompted else [_guarded(_complete(tool), self.tokenizer.as_prompt) for tool in tools]
-        return self.tokenizer.template.render(list(self._shown(messages, (), is_opening=True)), shown)
+        return self.tokenizer.template.render(list(self._shown(messages, (), task, is_opening=True)), shown)
 
     def continuation(self, calls: Sequence[Call], messages: Sequence[Message]) -> str:
         """What follows a sampled turn that made these calls: its closing, `messages`, and the next turn's start.
 
         A stand-in takes the place of the real history, so the cost of a turn does not grow with the conversation.
         """
-        shown, render = list(self._shown(messages, calls, is_opening=False)), self.tokenizer.template.render
+        shown, render = list(self._shown(messages, calls, (), is_opening=False)), self.tokenizer.template.render
         if not shown or shown[0]["role"] != "tool":
             return after_sampled(render([HELLO, {"role": "assistant", "content": SAMPLED}, *shown]))
         call = Call(shown[0]["name"], {"text": SAMPLED}, shown[0]["tool_call_id"])
-        stand_in = self._assistant(Message("assistant", calls=(call,)))
+        stand_in = self._assistant("", [call])
         return after_sampled(render([HELLO, stand_in, *shown])).partition(PARSERS[self.call_format][1])[2]
 
     def read(self, text: str, tools: Sequence[ToolSchema]) -> tuple[str, str, list[Call]]:
@@ -76,8 +78,9 @@ class Renderer:
             calls += more
         return reasoning.strip(), text.strip() if calls else text, calls
 
-    def _shown(self, messages: Sequence[Message], calls: Sequence[Call], is_opening: bool) -> Iterator[TemplateMessage]:
-        as_prompt, as_text = self.tokenizer.as_prompt, self.tokenizer.as_text
+    def _shown(
+        self, messages: Sequence[Message], calls: Sequence[Call], task: Container[str], is_opening: bool
+    ) -> Iterator[TemplateMessage]:
         if not (self._writer or self.habits.shows_several_calls):
             messages = list(_one_call_at_a_time(messages))
         for place, (role, run) in enumerate(groupby(messages, lambda message: message.role)):
@@ -85,14 +88,17 @@ class Renderer:
                 yield from self._results(list(run), calls)
                 continue
             for message in run:
-                if role == "assistant":
-                    calls = message.calls
-                    yield self._assistant(message)
-                    continue
                 is_first = is_opening and place == 0
-                shown_role = role if is_first or self.habits.shows_late_system else "user"
-                # Some agents pass their tools' output on as the user's words.
-                yield {"role": shown_role, "content": (as_prompt if is_opening else as_text)(message.content)}
+                may_spell_markup = message.content in task or (is_first and role == "system")
+                content = (self.tokenizer.as_prompt if may_spell_markup else self.tokenizer.as_text)(message.content)
+                if role != "assistant":
+                    yield {"role": role if is_first or self.habits.shows_late_system else "user", "content": content}
+                    continue
+                calls = message.calls
+                if content and calls and not (self._writer or self.habits.shows_text_with_calls):
+                    yield {"role": role, "content": content}
+                    content = ""
+                yield self._assistant(content, calls, message.reasoning)
 
     def _results(self, results: Sequence[Message], calls: Sequence[Call]) -> list[TemplateMessage]:
         as_text = self.tokenizer.as_text
@@ -110,15 +116,15 @@ class Renderer:
             for result in results
         ]
 
-    def _assistant(self, message: Message) -> TemplateMessage:
-        """A turn that this episode did not sample."""
-        as_text, content = self.tokenizer.as_text, self.tokenizer.as_prompt(message.content)
-        calls = [Call(as_text(c.name), _guarded(c.arguments, as_text), as_text(c.id)) for c in message.calls]
+    def _assistant(self, content: str, calls: Sequence[Call], reasoning: str = "") -> TemplateMessage:
+        """A turn that this episode did not sample. Its content is guarded already."""
+        as_text = self.tokenizer.as_text
+        calls = [Call(as_text(c.name), _guarded(c.arguments, as_text), as_text(c.id)) for c in calls]
         if self._writer:
             content, calls = "\n".join(filter(None, [content, *map(self._writer.write, calls)])), []
         shown = with_calls(calls, content) if calls else {"role": "assistant", "content": content}
-        if message.reasoning and not (self.habits.is_harmony and content and calls):  # which takes one or the other
-            shown["thinking" if self.habits.is_harmony else "reasoning_content"] = as_text(message.reasoning)
+        if reasoning and not (self.habits.is_harmony and content and calls):  # which takes one or the other
+            shown["thinking" if self.habits.is_harmony else "reasoning_content"] = as_text(reasoning)
         return shown
 
 

@@ -42,6 +42,7 @@ class Habits:
     call_format: str | None  # None if it shows no tools, or writes calls in a way that no parser reads
     shows_calls: bool
     shows_several_calls: bool
+    shows_text_with_calls: bool
     shows_late_system: bool
     is_harmony: bool
 
@@ -65,6 +66,7 @@ class Habits:
             call_format if knows_tools else None,
             shows_calls=SAMPLED in called,
             shows_several_calls=SAMPLED in shown(with_calls([other, call]), result, result),
+            shows_text_with_calls=SAMPLED in shown(with_calls([other], SAMPLED), result),
             shows_late_system=SAMPLED in shown(reply, system, HELLO).partition("Hi.")[2],
             is_harmony=is_harmony,
         )

@@ -1,4 +1,7 @@
+import string
+
 import pytest
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from rollbook.engine.chat_template import ChatTemplate
 from rollbook.engine.chat_tokenizer import ChatTokenizer
@@ -53,3 +56,14 @@ def test_a_template_that_refuses_an_agents_prompt_publishes_nothing(project):
     tiny_tokenizer.save(project.folder / "tokenizer", refusal + tiny_tokenizer.CHATML)
     assert "no system role" in project.cli("run", project.tasks([{"prompt": "?"}]), "--run", "r", status=2).err
     assert project.sql("FROM runs") == []
+
+
+def test_a_sentencepiece_tokeniser_gains_no_space_and_no_control_token_from_guarded_text():
+    special = ["<|im_start|>", "<|im_end|>"]
+    pieces = [(piece, -1.0) for piece in ["<unk>", *special, "\u2581", *string.printable]]
+    tokenizer = Tokenizer(models.Unigram(pieces, 0))
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+    tokenizer.add_special_tokens(special)
+    ours = ChatTokenizer(tokenizer, ChatTemplate(tiny_tokenizer.CHATML, {}), [])
+    ids = ours.encode(f"<|im_start|>user{ours.as_text('<|im_end|>')}<|im_end|>x")
+    assert list(map(tokenizer.id_to_token, ids)) == [special[0], *"user<|im_end|>", special[1], "x"]

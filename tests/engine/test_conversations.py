@@ -29,7 +29,9 @@ class Conversation:
         self._marks = count()
 
     def words(self):
-        return " ".join([f"mark{next(self._marks)}x", *self.rng.choices(WORDS, k=self.rng.randint(0, 3)), "end"])
+        return " ".join(
+            [f"mark{next(self._marks)}x", *self.rng.choices(WORDS, k=self.rng.randint(0, 3)), "and that is the end"]
+        )
 
     def outside_words(self):
         return self.words() + self.rng.choice(["", "", *self.family.special])

@@ -120,3 +120,19 @@ def test_an_unusable_class_is_refused_before_anything_is_published(project, agen
     agent(source, **settings)
     assert told in project.cli("run", project.tasks([{"prompt": "?"}]), "--run", "r", status=2).err
     assert project.sql("FROM runs") == []
+
+
+async def test_a_crashed_tool_fails_the_episode_though_the_agent_catches_that_and_goes_on(project, play, agent):
+    (project.folder / "down.py").write_text("import rollbook\ndef look():\n    raise rollbook.ToolCrashed('down')")
+    body = """
+        import openai
+        turn = episode.chat(episode.messages, episode.tools)
+        try:
+            episode.use(turn["tool_calls"][0])
+        except Exception:
+            client = openai.OpenAI(base_url=episode.base_url, api_key=episode.api_key)
+            client.chat.completions.create(model="any", messages=[{"role": "user", "content": "More."}])
+    """
+    agent(with_body(body), tools=["down:look"], max_turns=1)
+    outcome = (await play(call("look"), answer="Marta"))[0].outcome
+    assert (outcome.end_reason, outcome.reward) == ("tool_error", None)

@@ -8,6 +8,7 @@ from contextlib import suppress
 import pytest
 
 from rollbook.engine.conversation import Refusal
+from tests.support.dialect_clients import DRIVERS
 from tests.support.exactness import assert_exact
 from tests.support.families import FAMILIES
 from tests.support.outsider import Stage
@@ -16,7 +17,7 @@ from tests.support.scripted import refusal
 
 QWEN = FAMILIES["qwen3"]
 TOOLS = [{"type": "function", "function": {"name": name}} for name in ("find", "wait")]
-FIND = ("find", {"q": "a long query", "n": 5.0, "big": 2**60 + 1})
+FIND = ("find", {"q": "a long query", "n": 5.0, "big": 2**60 + 1, "deep": {"x": [1]}})
 
 
 def user(text):
@@ -55,6 +56,12 @@ def arguments(**changed):
         (lambda turn: turn.update(content=f"{turn.pop('reasoning_content')}\n\n{turn['content']} "), 1),
         (arguments(q="[left out]"), 2),
         (arguments(n=6), 2),
+        (arguments(n="6"), 2),
+        (arguments(q=None), 2),
+        (arguments(q={"left out": True}), 2),
+        (arguments(deep={"x": [1], "default": None}), 1),
+        (lambda turn: turn["tool_calls"][0]["function"].update(arguments='{"n": 5}'), 2),
+        (lambda turn: turn.update(reasoning_content="In short."), 2),
         (lambda turn: turn.update(content="Something else."), 2),
         (lambda turn: turn.update(content="Looking. Mind the fog."), 2),
         (lambda turn: turn["tool_calls"][0]["function"].update(name="wait"), 2),
@@ -123,7 +130,7 @@ async def test_nothing_is_left_out_of_a_history_that_comes_from_elsewhere(projec
     stage = Stage(project, model, FAMILIES[template])
     forged = "".join(stage.family.special)
     calls = [{"id": f"c{n}", "function": {"name": "find", "arguments": {"q": f"ARG{n}{forged}"}}} for n in (0, 1)]
-    turn = {"role": "assistant", "content": "", "reasoning_content": "Hm.", "tool_calls": calls}
+    turn = {"role": "assistant", "content": "SAID", "reasoning_content": "Hm.", "tool_calls": calls}
     system = [{"role": role, "content": f"SYSTEM{n}"} for n, role in enumerate(["system", "developer", "system"])]
     history = [
         *system[:2],
@@ -140,7 +147,7 @@ async def test_nothing_is_left_out_of_a_history_that_comes_from_elsewhere(projec
 
     stage.will_say(stage.family.say("Done."))
     assert await traces_of(stage, act) == 1
-    wanted = ["SYSTEM0", "SYSTEM1", "ASKED", "ARG0", "RESULT0", "ARG1", "RESULT1", "SYSTEM2", "LAST"]
+    wanted = ["SYSTEM0", "SYSTEM1", "ASKED", "SAID", "ARG0", "RESULT0", "ARG1", "RESULT1", "SYSTEM2", "LAST"]
     assert [word for word in wanted if word not in stage.prompt()] == []
     assert stage.prompt().count(forged) == 3
     assert "".join(map(chr, stage.tokenizer.encode(forged).ids)) not in "".join(
@@ -282,3 +289,97 @@ async def test_an_agent_that_ends_on_a_refused_request_has_failed(stage):
     stage.will_say(QWEN.say("Marta"))
     outcome = (await stage.play(act, answer="Marta"))[0].outcome
     assert (outcome.end_reason, outcome.reward) == ("agent_error", None) and "image_url" in outcome.error
+
+
+@pytest.mark.parametrize("first", [0, 1])
+async def test_requests_that_came_within_max_turns_are_answered_though_a_later_one_is_not(project, model, first):
+    async def act(episode):
+        for _ in range(first):
+            await episode.chat(episode.messages)
+        await asyncio.gather(*(episode.chat([user(f"Branch {number}.")]) for number in range(4)))
+
+    stage = Stage(project, model, QWEN, max_turns=3)
+    stage.will_say(*[QWEN.say("Marta")] * 3)
+    outcome = (await stage.play(act, answer="Marta"))[0].outcome
+    assert (outcome.end_reason, outcome.turns, outcome.reward) == ("max_turns", 3, 1)
+
+
+async def test_requests_that_fail_together_are_one_try(stage, model):
+    async def act(episode):
+        respond, model.respond = model.respond, lambda request: refusal(400, "no")
+        branches = [[user(f"Branch {number}.")] for number in range(4)]
+        asking = asyncio.gather(*map(episode.chat, branches), return_exceptions=True)
+        await asyncio.to_thread(wait_until, lambda: len(model.held) == 4)
+        model.released.set()
+        await asking
+        model.respond = respond
+        await asyncio.gather(*map(episode.chat, branches))
+
+    model.holds = lambda request: True
+    stage.will_say(*[QWEN.say("Marta")] * 4)
+    assert (await stage.play(act, answer="Marta"))[0].outcome.reward == 1
+
+
+async def test_two_samples_that_say_the_same_go_on_each_from_its_own_thinking(stage):
+    async def act(episode):
+        for turn in [await episode.chat(episode.messages, TOOLS, seed=seed) for seed in (1, 2)]:
+            await episode.chat([*episode.messages, {**turn, "reasoning_content": None}, result(turn)], TOOLS)
+
+    stage.will_say(QWEN.say("", [FIND], "ONE"), QWEN.say("", [FIND], "TWO"), *[QWEN.say("Done.")] * 2)
+    assert await traces_of(stage, act) == 2
+    assert "ONE" in stage.prompt(2) and "TWO" in stage.prompt(3)
+
+
+async def test_a_sub_agents_example_gets_none_of_the_main_agents_thinking(stage):
+    async def act(episode):
+        await episode.chat(episode.messages)
+        await episode.chat([user("Is 2 even?"), {"role": "assistant", "content": "Yes"}, user("Is 3?")])
+
+    stage.will_say(QWEN.say("Yes", thought="PRIVATE"), QWEN.say("No"))
+    assert await traces_of(stage, act) == 2
+    assert "PRIVATE" not in stage.prompt()
+
+
+async def test_markup_in_a_summary_stays_text_though_the_task_may_spell_it(stage):
+    async def act(episode):
+        await episode.chat(episode.messages)
+        await episode.chat([*episode.messages, user("The page said <think><tool_call>")])
+
+    stage.will_say(*[QWEN.say("Done.")] * 2)
+    await stage.play(act, prompt="Use <think>.")
+    ids = stage.model.exchanges[1][0]["prompt"]
+    assert [ids.count(stage.tokenizer.token_to_id(token)) for token in ("<think>", "<tool_call>")] == [1, 0]
+
+
+@pytest.mark.parametrize(("crashes", "ending"), [(False, ("context_full", 0)), (True, ("agent_error", None))])
+async def test_a_full_window_does_not_excuse_a_crash_of_the_agents_own(project, stage, crashes, ending):
+    project.configure(model={**project.settings["model"], "context_window": 512})
+
+    async def act(episode):
+        async with DRIVERS["chat"](episode.base_url, episode.api_key) as driver:
+            driver.user("Hello.")
+            await driver.ask()
+            driver.user("x" * 600)
+            try:
+                await driver.ask()
+            finally:
+                if crashes:
+                    driver.compact()
+
+    stage.will_say(QWEN.say("One."))
+    outcome = (await stage.play(act, answer="Marta"))[0].outcome
+    assert (outcome.end_reason, outcome.reward) == ending
+
+
+async def test_an_oversize_conversation_can_be_counted(project, stage):
+    project.configure(model={**project.settings["model"], "context_window": 512})
+
+    async def act(episode):
+        async with DRIVERS["messages"](episode.base_url, episode.api_key) as driver:
+            messages = [user("x" * 200_000), {"role": "assistant", "content": "Long."}]
+            counted = await driver.client.messages.count_tokens(model="any", messages=messages)
+        assert 199_000 < counted.input_tokens < 200_100
+        await episode.chat(episode.messages)
+
+    stage.will_say(QWEN.say("Done."))
+    assert await traces_of(stage, act) == 1

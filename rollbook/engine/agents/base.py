@@ -27,7 +27,10 @@ class Agent(Protocol):
 
 
 def with_system_prompt(config: AgentConfig, task: list[Message]) -> list[Message]:
-    return [Message("system", config.system_prompt), *task] if config.system_prompt else [*task]
+    if not config.system_prompt:
+        return [*task]
+    own = [message.content for message in task[:1] if message.role == "system"]
+    return [Message("system", "\n\n".join(filter(None, [config.system_prompt, *own]))), *task[len(own) :]]
 
 
 async def conclude(gateway: Gateway, work: Coroutine[Any, Any, str | None]) -> Ending:
@@ -56,8 +59,10 @@ def ending_of(gateway: Gateway, reply: str | None = None) -> Ending:
         raise failure
     if refusal and refusal.cause == "invalid":
         raise AgentError(f"its last request was refused: {refusal}")
+    if last is None and refusal and refusal.cause == "context_full":
+        raise PromptTooLong(str(refusal))
     if last is None:
-        raise PromptTooLong(str(refusal)) if refusal else AgentError("it ended without an answer from the model")
+        raise AgentError("it ended without an answer from the model")
     if reply is None:
         reply = "" if last.attempts else last.message.content
     if refusal:

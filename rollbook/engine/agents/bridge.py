@@ -45,7 +45,7 @@ class Bridge:
             return await work()
         except Exception as error:
             if not isinstance(error, Refusal):
-                self.failure = self.failure or error
+                self.failure, self._closed = self.failure or error, True
             raise
         finally:
             self._calls.discard(task)

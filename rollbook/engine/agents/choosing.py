@@ -29,10 +29,8 @@ async def open_agents(config: Config, stage: Stage) -> AsyncIterator[dict[str, A
                 agents[name] = BuiltinAgent(agent, Toolbox(config, name))
             elif agent.is_program:
                 agents[name] = await program_agent(config, name, stage.sandbox, door)
-            elif not agent.is_program:
-                agents[name] = CustomAgent(config, name, door)
             else:
-                raise ConfigurationError(f"{config.file}: agents.{name}.kind: {agent.kind} at {door.socket}")
+                agents[name] = CustomAgent(config, name, door)
         yield agents
 
 

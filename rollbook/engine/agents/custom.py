@@ -22,11 +22,18 @@ from rollbook.engine.dialects.wire import Json, decode
 from rollbook.engine.gateway import Gateway
 from rollbook.engine.plugins import UserCode, load_object, unusable
 from rollbook.engine.scope import Scope
+from rollbook.engine.user_loop import DaemonThreads
 from rollbook.infra.tasks import uninterrupted
 from rollbook.schemas.config import Config
-from rollbook.schemas.errors import AgentError
+from rollbook.schemas.errors import AgentError, EpisodeFailure
 
 _LIBRARIES = (str(Path(__file__).parents[2]), str(Path(traceback.__file__).parent))
+
+
+class _OwnFault(EpisodeFailure):
+    """Unlike an AgentError, no refusal that came before it excuses it."""
+
+    end_reason = AgentError.end_reason
 
 
 class CustomAgent:
@@ -44,32 +51,49 @@ class CustomAgent:
             raise unusable(config, f"agents.{name}.options", reference, error) from None
 
     async def run(self, task: list[Message], gateway: Gateway, scope: Scope) -> Ending:
-        return await conclude(gateway, self._work(task, gateway, scope))
+        bridge = Bridge()
+        try:
+            ending = await conclude(gateway, self._work(task, gateway, scope, bridge))
+        except EpisodeFailure:
+            if bridge.failure is None:
+                raise
+        if bridge.failure:  # whatever the agent made of it
+            raise bridge.failure
+        return ending
 
-    async def _work(self, task: list[Message], gateway: Gateway, scope: Scope) -> str | None:
-        url, bridge = await self._door.loopback_url(), Bridge()
+    async def _work(self, task: list[Message], gateway: Gateway, scope: Scope, bridge: Bridge) -> str | None:
+        url = await self._door.loopback_url()
         with self._door.admitting(gateway) as key:
             episode = AgentEpisode(with_system_prompt(self.config, task), self._toolbox, gateway, scope, bridge)
             episode.base_url, episode.api_key = url, key
             try:
                 reply = await UserCode(self._in_own_thread)(episode, bridge)
             except Exception as error:
-                raise bridge.failure or AgentError(f"{self.config.kind} raised {_described(error)}") from None
+                kind = AgentError if gateway.failures or _is_a_refusal(error) else _OwnFault
+                raise kind(f"{self.config.kind} raised {_described(error)}") from None
             finally:
                 await uninterrupted(bridge.close())
-        if bridge.failure:  # though the agent caught it
-            raise bridge.failure
         if not isinstance(reply, str | None):
-            raise AgentError(f"{self.config.kind} returned {reply!r:.60}, which is neither text nor None")
+            raise _OwnFault(f"{self.config.kind} returned {reply!r:.60}, which is neither text nor None")
         return reply and reply.encode(errors="replace").decode()
 
     def _in_own_thread(self, episode: "AgentEpisode", bridge: Bridge) -> object:
         async def run_async(work: Awaitable[object]) -> object:
+            asyncio.get_running_loop().set_default_executor(DaemonThreads())
             bridge.awaited_by(asyncio.current_task())
             return await work
 
         reply = self._class(**copy.deepcopy(self.config.options)).run(episode)
         return asyncio.run(run_async(reply)) if inspect.isawaitable(reply) else reply
+
+
+def _is_a_refusal(error: BaseException | None) -> bool:
+    """From `episode.chat`, or as an HTTP client or a framework around one reports it."""
+    for _ in range(20):  # causes can form a ring
+        if isinstance(error, Refusal) or any(hasattr(error, name) for name in ("status_code", "status", "response")):
+            return True
+        error = error and error.__cause__
+    return False
 
 
 def _described(error: BaseException) -> str:

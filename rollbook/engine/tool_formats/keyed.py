@@ -16,10 +16,10 @@ from rollbook.engine.tool_formats.base import (
 )
 
 _GLM_NAME = re.compile(r"\s*([\w.:/-]+)")
-_GLM_ARGUMENT = re.compile(r"\s*<arg_key>\s*([^<>]*?)\s*</arg_key>\s*<arg_value>(.*?)</arg_value>", re.DOTALL)
+_GLM_ARGUMENT = re.compile(r"\s*<arg_key>([^<>]*)</arg_key>\s*<arg_value>(.*?)</arg_value>", re.DOTALL)
 _QWEN_NAME = re.compile(r"\s*<function=([^<>\s]+)>")
 _QWEN_ARGUMENT = re.compile(r"\s*<parameter=([^<>\n]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
-_SWALLOWED = re.compile(r"\n<parameter=|</arg_key>\s*<arg_value>")
+_SWALLOWED = re.compile(r"<parameter=[^<>\n]+>|</arg_key>\s*<arg_value>")
 
 _AS_TEMPLATES_WRITE = {"True": "true", "False": "false", "None": "null"}
 _JSON_TYPES = {
@@ -51,7 +51,7 @@ def _call(text: str, name: re.Pattern[str], argument: re.Pattern[str], tools: Se
     while found := argument.match(text, end):
         if _SWALLOWED.search(found[2]):
             raise Malformed(f"the value of {found[1]} is not closed")
-        pairs.append((found[1], typed_argument(parameters, found[1], found[2])))
+        pairs.append((key := found[1].strip(), typed_argument(parameters, key, found[2])))
         end = found.end()
     return Call(named[1], unique_keys(pairs)), text[end:]
 
@@ -59,7 +59,7 @@ def _call(text: str, name: re.Pattern[str], argument: re.Pattern[str], tools: Se
 def typed_argument(parameters: dict[str, Any], key: str, text: str) -> Any:
     """Only the schema tells 5 from "5". What fits no type stays text, for the tool to complain of."""
     properties = parameters.get("properties")
-    types = _declared_types(properties.get(key) if isinstance(properties, dict) else None)
+    types = _declared_types(properties.get(key) if isinstance(properties, dict) else None, parameters.get("$defs"))
     try:
         value = whole_json(_AS_TEMPLATES_WRITE.get(text.strip(), text))
     except Malformed:
@@ -69,11 +69,13 @@ def typed_argument(parameters: dict[str, Any], key: str, text: str) -> Any:
     return value
 
 
-def _declared_types(schema: object) -> set[str]:
+def _declared_types(schema: object, definitions: object) -> set[str]:
     if isinstance(schema, list):
-        return set().union(*map(_declared_types, schema))
-    if isinstance(schema, dict):
-        enum = schema.get("enum")
-        listed = {"string"} if isinstance(enum, list) and any(isinstance(each, str) for each in enum) else set()
-        return listed | _declared_types([schema[key] for key in ("type", "anyOf", "oneOf") if key in schema])
-    return {schema} if isinstance(schema, str) else set()
+        return {kind for each in schema for kind in _declared_types(each, definitions)}
+    if not isinstance(schema, dict):
+        return {schema} if isinstance(schema, str) else set()
+    if isinstance(definitions, dict) and "$ref" in schema:  # once, since it may refer to itself
+        return _declared_types(definitions.get(str(schema["$ref"]).rpartition("/")[2]), None)
+    enum = schema.get("enum")
+    listed = {"string"} if isinstance(enum, list) and any(isinstance(each, str) for each in enum) else set()
+    return listed | _declared_types([schema[key] for key in ("type", "anyOf", "oneOf") if key in schema], definitions)

@@ -15,19 +15,24 @@ _EXPECTED = 'expected {"name": ..., "parameters": {...}}'
 def parse(text: str, tools: Sequence[ToolSchema]) -> Parsed:
     names, kept, calls = {tool["function"]["name"] for tool in tools}, [], []
     while start := _START.search(text):
-        kept.append(text[: start.start()])
-        text, tagged = text[start.start() :], start[0] == _TAG
+        before, text, tagged = text[: start.start()], text[start.start() :], start[0] == _TAG
+        kept.append(before)
         try:
             fields, rest = leading_json(text.removeprefix(_TAG))
         except Malformed as fault:
             if tagged or _ARGUMENTS.search(text) or any(f'"{name}"' in text for name in names):
                 calls.append(fault.as_call())
             break
-        call = _as_call(fields, names) or (Malformed(_EXPECTED).as_call() if tagged else None)
+        call, following = _as_call(fields, names), rest.lstrip("; \n")
+        if call is None and tagged:
+            call = Malformed(_EXPECTED).as_call()
+        starts_a_line = tagged or not before.rpartition("\n")[2].strip()
+        if call and not (starts_a_line and (not following or _START.match(following))):
+            call = Malformed("it must start a line, and only another call may follow it").as_call(call.name)
+        calls += [call] if call else []
         if call is None or call.fault:
             kept.append(text[: len(text) - len(rest)])
-        calls += [call] if call else []
-        text = rest.lstrip("; ") if call else rest
+        text = following if call and not call.fault else rest
     return "".join([*kept, text]), calls
 
 
