@@ -12,12 +12,13 @@ from rollbook.engine.agents.base import Agent, Ending
 from rollbook.engine.agents.choosing import checked_renderer, open_agents
 from rollbook.engine.artifacts import Artifacts
 from rollbook.engine.conversation import Message, as_chat
-from rollbook.engine.gateway import Gateway, Model, Terms
+from rollbook.engine.gateway import Gateway
 from rollbook.engine.journal import Journal, WriteStep
 from rollbook.engine.model import open_model
 from rollbook.engine.policies import Deadline, PolicyBackend
 from rollbook.engine.renderer import Renderer
 from rollbook.engine.rewards import Grade, Grader, GradingFailed, Submission
+from rollbook.engine.sampler import Model, Terms
 from rollbook.engine.scope import Scope
 from rollbook.engine.stage import Stage, open_stage
 from rollbook.schemas.config import Config
@@ -65,7 +66,7 @@ class Engine:
     async def run(self, release: Release, sample: int, attempt: Attempt, write_step: WriteStep) -> Callback:
         task, began = release.task, time.monotonic()
         journal, so_far, failure = Journal(attempt, write_step), _SoFar(), None
-        gateway = self._gateway(release, sample, journal)
+        gateway = self._gateway(release, sample, attempt.episode_id, journal)
         try:
             end_reason = await self._play(release, attempt, gateway, so_far)
         except Exception as error:
@@ -109,7 +110,7 @@ class Engine:
             logprob_mode=self._model.backend.logprob_mode,
         )
 
-    def _gateway(self, release: Release, sample: int, journal: Journal) -> Gateway:
+    def _gateway(self, release: Release, sample: int, episode_id: str, journal: Journal) -> Gateway:
         name = release.task.agent or ""
         agent = self._config.agents[name]
         terms = Terms(
@@ -117,6 +118,7 @@ class Engine:
             max_turns=agent.max_turns,
             affinity=release.task_index,
             policy=release.policy or release.run,
+            episode_id=episode_id,
             answers_bad_calls=agent.kind == "builtin",
         )
         renderer = self._hermes if calls_in_hermes(release.config_json, name) else self._renderers[name]

@@ -1,8 +1,6 @@
 """The MCP service as a sandbox reaches it: one Unix socket a worker, and a token that ends with its episode."""
 
 import secrets
-import socket
-import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
@@ -10,7 +8,7 @@ from pathlib import Path
 
 from rollbook.engine.sandbox.base import Furnishing
 from rollbook.engine.scope import Case
-from rollbook.infra.scratch import removed_at_exit
+from rollbook.infra.scratch import socket_for_sandboxes
 from rollbook.retrieval.mcp.service import serving
 from rollbook.retrieval.mcp.tokens import Claims, mint
 from rollbook.retrieval.search.library import Library
@@ -41,12 +39,7 @@ class McpSocket:
 
 @asynccontextmanager
 async def open_mcp_socket(library: Library) -> AsyncIterator[McpSocket]:
-    # Not under home: a socket's path has at most 107 bytes, and the sandbox's user must be able to reach it.
-    folder = Path(tempfile.mkdtemp(prefix="rollbook-", dir="/tmp"))
-    with removed_at_exit(folder), socket.socket(socket.AF_UNIX) as listener:
-        mcp = McpSocket(folder / "mcp.sock")
-        listener.bind(str(mcp.path))
-        mcp.path.chmod(0o666)
-        folder.chmod(0o711)
+    with socket_for_sandboxes("mcp.sock") as (listener, path):
+        mcp = McpSocket(path)
         async with serving(mcp.secret, library, mcp.case_of, listener):
             yield mcp

@@ -9,7 +9,7 @@ from rollbook.engine.backends.base import Backend
 from rollbook.engine.backends.checks import Check as Check
 from rollbook.engine.backends.examining import examine_model as examine_model
 from rollbook.engine.chat_tokenizer import ChatTokenizer
-from rollbook.engine.gateway import Model
+from rollbook.engine.sampler import Model
 from rollbook.schemas.config import Config, ModelConfig
 from rollbook.schemas.errors import ConfigurationError, needs_extra
 

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -36,6 +37,17 @@ def removed_at_exit(folder: Path) -> Iterator[Path]:
         guard.communicate(b"\n")
         if folder.exists():
             remove(folder)
+
+
+@contextmanager
+def socket_for_sandboxes(name: str) -> Iterator[tuple[socket.socket, Path]]:
+    """Bound, and not under home: its path has at most 107 bytes, and the sandbox's user must be able to reach it."""
+    folder = Path(tempfile.mkdtemp(prefix="rollbook-", dir="/tmp"))
+    with removed_at_exit(folder), socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(folder / name))
+        (folder / name).chmod(0o666)
+        folder.chmod(0o711)
+        yield listener, folder / name
 
 
 @contextmanager

@@ -4,8 +4,10 @@ import random
 
 import pytest
 
+import rollbook
+from rollbook.schemas.identity import call_seed, episode_seed
 from tests.support import exactness, tiny_tokenizer
-from tests.support.scripted import call
+from tests.support.scripted import ScriptedModel, call, follow_script, script
 from tests.support.tiny_tokenizer import END, SECOND_END, START, TOKENIZER, decode, encode
 
 STATUS = call("case_status")
@@ -112,3 +114,31 @@ async def test_seeds_follow_the_run_seed_the_task_the_sample_and_the_turn(play, 
     first = await seeds()
     assert await seeds() == first
     assert len({*first, *await seeds(seed=1), *await seeds(sample=1), *await seeds(id="other")}) == 8
+
+
+async def test_a_sampled_end_token_is_trained_though_it_is_also_the_padding(play):
+    (short, _), (long, _) = await play("a"), await play("a longer answer")
+    episodes = [rollbook.Episode.of(callback, []) for callback in (short, long)]
+    rows = rollbook.Batch("run", 0, "", [episodes]).to_numpy(pad_id=END)
+    start = len(short.traces[0].prompt_ids)
+    assert rows["input_ids"][0, start : start + 3].tolist() == [*encode("a"), END, END]
+    assert rows["loss_mask"][0, start : start + 3].tolist() == rows["attention_mask"][0, start : start + 3].tolist()
+    assert rows["loss_mask"][0, start : start + 3].tolist() == [1, 1, 0]
+
+
+def test_a_tasks_episodes_spread_over_the_servers_and_each_stays_with_its_own(project, model):
+    other = ScriptedModel()
+    try:
+        project.configure(model={**project.settings["model"], "urls": [model.url, other.url]})
+        row = {"prompt": script(STATUS, STATUS, STATUS, "done"), **CASE}
+        model.holds = lambda request: not other.exchanges  # so that the first server is never idle too soon
+        other.respond = lambda request: model.released.set() or follow_script(request)
+        project.cli("run", project.tasks([row]), "--run", "r", "-n", 16)
+    finally:
+        other.close()
+    [task_id] = {episode["task_id"] for episode in project.exported("r")}
+    served = [{request["seed"] for request, _ in server.exchanges} for server in (model, other)]
+    assert all(served)
+    for sample in range(16):
+        seeds = {call_seed(episode_seed(0, task_id, sample), turn) for turn in range(4)}
+        assert seeds <= served[0] or seeds <= served[1]

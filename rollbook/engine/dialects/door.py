@@ -4,7 +4,6 @@ import asyncio
 import logging
 import secrets
 import socket
-import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
@@ -15,7 +14,7 @@ from aiohttp import web
 from rollbook.engine.conversation import Chat
 from rollbook.engine.dialects.guest import Guest
 from rollbook.engine.dialects.routes import handle
-from rollbook.infra.scratch import removed_at_exit
+from rollbook.infra.scratch import socket_for_sandboxes
 
 _BACKLOG = 1024  # a full backlog on a Unix socket is an error for the client, not a wait
 
@@ -69,13 +68,8 @@ class Door:
 
 @asynccontextmanager
 async def open_door() -> AsyncIterator[Door]:
-    # Not under home: a socket's path has at most 107 bytes, and the sandbox's user must be able to reach it.
-    folder = Path(tempfile.mkdtemp(prefix="rollbook-", dir="/tmp"))
-    with removed_at_exit(folder), socket.socket(socket.AF_UNIX) as listener:
-        door = Door(folder / "gateway.sock")
-        listener.bind(str(door.socket))
-        door.socket.chmod(0o666)
-        folder.chmod(0o711)
+    with socket_for_sandboxes("gateway.sock") as (listener, path):
+        door = Door(path)
         try:
             await door._listen(listener)
             yield door
