@@ -2,7 +2,7 @@
 
 import re
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from pydantic import Field, JsonValue, StringConstraints, field_validator, model_validator
 
@@ -48,7 +48,7 @@ class ModelConfig(Section):
     context_window: Count | None = None
     thinking: bool | None = None
     template_options: dict[str, JsonValue] = {}
-    urls: list[Annotated[str, StringConstraints(pattern=r"^https?://\S+$")]] = []
+    urls: list[str] = []
     launch: Launch | None = None
     api_key_env: Annotated[str, StringConstraints(min_length=1)] | None = None
     request_timeout: Seconds = 1200.0
@@ -68,6 +68,8 @@ class ModelConfig(Section):
             try:
                 parts = urlsplit(url)
                 is_sound = bool(parts.hostname) and parts.port != 0 and not (parts.query or parts.fragment)
+                is_sound &= re.fullmatch(r"https?://\S+", url) is not None
+                unquote(parts.netloc.rpartition("@")[0]).encode("latin-1")  # as basic authentication needs
             except ValueError:
                 is_sound = False
             if not is_sound:  # not quoted, since it may hold a password

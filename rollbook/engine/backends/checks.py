@@ -33,10 +33,10 @@ class Vocabulary(Protocol):
 
 
 def mode_of(logprobs: NDArray[np.float32]) -> LogprobMode:
-    """From the answer to PROBE."""
-    if not np.isfinite(logprobs).all() or (logprobs > 1e-3).any():
+    """From the answer to PROBE. A single odd value is for the gates to find, in the episodes that have it."""
+    if np.isnan(logprobs).all() or (logprobs[np.isfinite(logprobs)] > 1e-3).any():
         raise ModelError(f"gave {logprobs.tolist()}, which are not logprobs")
-    return "raw" if logprobs.any() else "processed"
+    return "raw" if logprobs[~np.isnan(logprobs)].any() else "processed"
 
 
 def require(checks: Iterable[Check], key: str) -> None:

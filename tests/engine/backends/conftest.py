@@ -1,7 +1,7 @@
 import pytest
 
 from rollbook.engine.backends import vllm
-from rollbook.engine.backends.vllm import weights
+from rollbook.engine.backends.vllm import preflight, weights
 from tests.support.scripted import ScriptedModel
 
 
@@ -9,6 +9,7 @@ from tests.support.scripted import ScriptedModel
 def short_waits(monkeypatch):
     monkeypatch.setattr(vllm, "RETRY_DELAYS", (0, 0))
     monkeypatch.setattr(vllm, "WATCH_SECONDS", 0.02)
+    monkeypatch.setattr(preflight, "BUSY_DELAYS", (0, 0))
     monkeypatch.setattr(weights, "POLL_SECONDS", 0.02)
 
 

@@ -57,6 +57,27 @@ async def test_each_episode_records_its_servers_logprob_mode(project, model, pla
     assert (await play("hello"))[0].logprob_mode == mode
 
 
+@pytest.mark.parametrize(
+    "oddity",
+    [
+        lambda server: answer_probes(server, logprobs={"token_logprobs": [None, -1, -1, -1]}),
+        lambda server: answer_probes(server, token_ids=[70] * 9, logprobs={"token_logprobs": [-1] * 9}),
+        lambda server: busy_at_first(server),
+        lambda server: server.routes.update({"/weight_info": lambda sent: 1 / 0}),
+    ],
+    ids=["a null logprob", "a long reply", "busy", "hangs up on other routes"],
+)
+async def test_a_server_that_can_sample_starts_despite_an_oddity(model, play, oddity):
+    oddity(model)
+    callback, _ = await play("hello")
+    assert (callback.outcome.end_reason, callback.logprob_mode) == ("answered", "raw")
+
+
+def busy_at_first(server):
+    probe = server.respond_to_probe
+    server.respond_to_probe = lambda sent: probe(sent) if len(server.probes) > 1 else refusal(429, "busy")
+
+
 async def test_servers_that_differ_in_logprob_mode_are_refused(project, pair):
     configure(project, urls=[server.url for server in pair])
     pair[1].logprob_mode = "processed"
@@ -142,6 +163,9 @@ async def test_a_key_is_not_shown_from_an_error_inside_a_200_or_from_the_wrong_s
     ("settings", "cause"),
     [
         ({"urls": ["http://me:hunter2@host:port"]}, "entry 1 should be like"),
+        ({"urls": ["me:hunter2@host:1"]}, "entry 1 should be like"),
+        ({"urls": ["http://me:hunter2 @host:1"]}, "entry 1 should be like"),
+        ({"urls": ["http://me:hunter2\u20ac@host:1"]}, "entry 1 should be like"),
         ({"urls": ["http://[::1"]}, "entry 1 should be like"),
         ({"urls": []}, "or `launch: true`"),
         ({"launch": True}, "not both"),

@@ -1,11 +1,12 @@
 """What a server must show before it gets a request: at start-up, when it comes back, and for `rollbook doctor`."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from rollbook.engine.backends.base import LogprobMode
+from rollbook.engine.backends.base import Completion, LogprobMode
 from rollbook.engine.backends.checks import PROBE, Check, Vocabulary, mode_of
 from rollbook.engine.backends.vllm import server as limits
 from rollbook.engine.backends.vllm import wire
@@ -15,6 +16,7 @@ from rollbook.engine.backends.vllm.server import DEFAULT_KEY_VARIABLE, Server
 from rollbook.schemas.config import ModelConfig
 from rollbook.schemas.errors import ModelError
 
+BUSY_DELAYS = (0.1, 0.5, 2.0)
 _SAMPLE = "The ferry left at 7:45, and Marta's 1,203 passengers were unaccountably glad. def f(x): return x**2 # Größe"
 _OTHER_TOKENIZER = "Set model.tokenizer to the name or folder of the model that it serves"
 
@@ -82,8 +84,7 @@ class Preflight:
         if self.failure:
             return
         try:
-            choice = await self.server.probe(seconds)
-            completion = wire.completion_of(self.server.name, choice, PROBE.max_tokens)
+            choice, completion = await self._probe(seconds)
         except ModelError as error:
             fix = "Use vLLM 0.32 or newer, with nothing before it that drops return_token_ids or logprobs"
             return self.fail("ids and logprobs", error, "See its log" if isinstance(error, wire.Transient) else fix)
@@ -95,6 +96,18 @@ class Preflight:
         self._note("logprob mode", True, f"gives {self.mode} logprobs")
         if self.vocabulary is not None:
             await self._compare(self.vocabulary, choice, trusts_text)
+
+    async def _probe(self, seconds: float) -> tuple[wire.Choice, Completion]:
+        """A shared server may be busy for a moment."""
+        delays = iter(BUSY_DELAYS)
+        while True:
+            try:
+                choice = await self.server.probe(seconds)
+                return choice, wire.completion_of(self.server.name, choice, self.window)
+            except wire.Transient as error:
+                if isinstance(error, wire.Unreachable) or (delay := next(delays, None)) is None:
+                    raise
+            await asyncio.sleep(delay)
 
     async def _compare(self, vocabulary: Vocabulary, choice: wire.Choice, trusts_text: bool) -> None:
         def spelt(ids: Sequence[int]) -> str:

@@ -12,7 +12,7 @@ import orjson
 
 from rollbook.engine.backends.checks import PROBE
 from rollbook.engine.backends.vllm import wire
-from rollbook.engine.backends.vllm.wire import Refused, Transient, Unfit, Unreachable
+from rollbook.engine.backends.vllm.wire import HungUp, Refused, Transient, Unfit, Unreachable
 from rollbook.schemas.config import ModelConfig
 from rollbook.schemas.errors import ConfigurationError, ModelError
 
@@ -69,7 +69,8 @@ class Server:
         except (aiohttp.ClientError, OSError) as error:
             self.deaths += isinstance(getattr(error, "os_error", None), ConnectionRefusedError)
             cause = getattr(error, "strerror", None) or type(error).__name__
-            raise Unreachable(f"{self.name} does not answer: {'timed out' if deadline.expired() else cause}") from None
+            kind = HungUp if isinstance(error, aiohttp.ServerDisconnectedError) else Unreachable
+            raise kind(f"{self.name} does not answer: {'timed out' if deadline.expired() else cause}") from None
         finally:
             self._deadlines.discard(deadline)
         if status != 200:
@@ -116,7 +117,9 @@ class Server:
         try:
             told = wire.decode(self.name, await self.ask("/weight_info", seconds=seconds), wire.WeightInfo)
         except ModelError as error:
-            if isinstance(error, Unreachable) or (isinstance(error, Transient) and self.tells_version):
+            if isinstance(error, HungUp) and not self.tells_version:
+                await self.models()  # if it still answers, that is how it refuses a route
+            elif isinstance(error, Unreachable) or (isinstance(error, Transient) and self.tells_version):
                 raise Unreachable(str(error)) from None
             self.tells_version = False
             return None

@@ -50,6 +50,10 @@ class Unreachable(Unfit):
     pass
 
 
+class HungUp(Unreachable):
+    """It took the request, and closed the connection."""
+
+
 # Only these fields are decoded. The echoed prompt, which grows with every turn, is skipped over.
 class _Logprobs(msgspec.Struct):
     token_logprobs: list[float | None] | None = None
