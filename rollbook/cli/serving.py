@@ -34,6 +34,8 @@ from rollbook.schemas.config import Config
 
 logger = logging.getLogger(__name__)
 
+_FIRST_FAILURE = "The first episode to be quarantined"
+
 
 @asynccontextmanager
 async def serving(log: Log, config: Config, roles: Collection[str] = ROLES) -> AsyncIterator[None]:
@@ -88,14 +90,16 @@ async def run_to_end(log: Log, config: Config, plan: Plan) -> None:
     name, episodes = plan.summary.run, plan.summary.episodes
     progress = RunProgress(log, name)
     await progress.catch_up()
-    if not progress.finished:
+    if not (was_finished := progress.finished):
         async with serving(log, config):
             await plan.publish(log)
             logger.info("Running %s: %d episodes, %d done", name, episodes, len(progress.judged))
             await _watch(progress, name, episodes)
     await catch_up_or_warn(log, config)
     for cause, count in progress.quarantined.most_common(5):
-        logger.warning("%d quarantined: %s", count, printable(cause))
+        _warn(f"{count} quarantined", cause)
+    if progress.quarantined and was_finished:
+        logger.warning("This run had finished already. To sample its tasks again, give another --run.")
     judged, quarantined, rewards = len(progress.judged), progress.quarantined.total(), progress.rewards
     if judged < episodes:
         logger.warning("The scheduler refused some tasks; `rollbook status` says why.")
@@ -103,11 +107,18 @@ async def run_to_end(log: Log, config: Config, plan: Plan) -> None:
     print(f"{name}: {judged} episodes, {judged - quarantined} accepted, {quarantined} quarantined, {graded}")
 
 
+def _warn(title: str, cause: str) -> None:
+    logger.warning("%s: %s", title, printable(cause, keep="\n").replace("\n", "\n    "))
+
+
 async def _watch(progress: RunProgress, name: str, episodes: int) -> None:
     told: set[str] = set()
 
     def refresh() -> None:
         bar.update(len(progress.judged) - bar.n)
+        if progress.quarantined and not progress.finished and _FIRST_FAILURE not in told:
+            told.add(_FIRST_FAILURE)
+            _warn(_FIRST_FAILURE, next(iter(progress.quarantined)))
         for notice in progress.notices - told:
             told.add(notice)
             logger.warning("%s: %s", name, printable(notice))

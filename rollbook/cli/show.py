@@ -61,7 +61,9 @@ def _header(episode: dict[str, Any]) -> Iterator[str]:
         yield f"policy {episode['policy']}, version {' to '.join(map(str, versions))}"
     yield from (f"finding: {finding}" for finding in episode["findings"])
     if episode["error"]:
-        yield f"error: {episode['error']}"
+        yield from f"error: {episode['error']}".replace("\n", "\n    ").split("\n")
+    if episode["grader_output"]:
+        yield from f"reward {episode['grader_output']}".replace("\n", "\n    ").split("\n")
 
 
 def _blocks(step: dict[str, Any]) -> Iterator[tuple[str, str]]:

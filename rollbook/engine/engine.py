@@ -95,6 +95,7 @@ class Engine:
             search=case.index.method if case and case.index else None,
             artifacts=so_far.artifacts,
             reward_parts=so_far.grade.parts,
+            grader_output="\n".join(so_far.scope.grader_output if so_far.scope else ()) or None,
             agent_settings_json=None if settings is None else json.dumps(settings, sort_keys=True),
             policy=release.policy or release.run,
             policy_version=min((version for trace in traces for version in trace.policy_versions), default=None),
@@ -158,7 +159,7 @@ class Engine:
                 return await agent.run(task, gateway, scope)
         except Exception:
             if deadline.expired():
-                raise _TimedOut("it ran past its agent's `timeout`") from None
+                raise _TimedOut(scope.with_last_words("it ran past its agent's `timeout`")) from None
             raise
         finally:
             await gateway.close()

@@ -12,6 +12,10 @@ from rollbook.retrieval.snapshot import Snapshot
 from rollbook.schemas.config import SandboxConfig
 from rollbook.schemas.events import Workspace
 
+# Seconds. The engine ends an episode by a clock that stops while sampling is paused, so nothing else may time it.
+# HTTP clients take no more than 2**31 ms.
+UNTIL_STOPPED = 20 * 86_400.0
+
 
 class ToolError(Exception):
     """The model's own mistake. It is told, and the episode goes on."""
@@ -57,6 +61,8 @@ class Scope:
     opened_room: Room | None = None
     written: dict[str, int] = field(default_factory=dict)  # bytes by path, where no disk of its own counts them
     agent_settings: dict[str, Any] | None = None  # as an outside agent says that it has them
+    with_last_words: Callable[[str], str] = str  # adds the end of a program's output to a failure's message
+    grader_output: list[str] = field(default_factory=list)
 
     def require_case(self) -> Case:
         if self.case is None:

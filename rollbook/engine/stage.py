@@ -11,7 +11,7 @@ from rollbook.engine.cases import CaseChanged, Cases
 from rollbook.engine.sandbox.base import Furnishing, Room, Sandbox
 from rollbook.engine.sandbox.opening import configured_sandbox
 from rollbook.engine.sandbox.unconfined import Unconfined
-from rollbook.engine.scope import Scope
+from rollbook.engine.scope import UNTIL_STOPPED, Scope
 from rollbook.infra.scratch import worker_folder
 from rollbook.infra.tasks import in_thread
 from rollbook.retrieval.corpus.folder import Corpus
@@ -69,7 +69,7 @@ class Stage:
                 furnishing = Furnishing(starting_files(case.snapshot if case else None), task.image)
                 if agent.mcp and self.mcp and case:
                     furnishing = stack.enter_context(
-                        self.mcp.admitting(furnishing, case, attempt.episode_id, agent.timeout)
+                        self.mcp.admitting(furnishing, case, attempt.episode_id, UNTIL_STOPPED)
                     )
                 sandbox = self.sandbox if agent.runs_commands else self.folders
                 return await stack.enter_async_context(sandbox.open(furnishing.plus(extra)))

@@ -62,9 +62,18 @@ def read_tasks(
                 break
     if problems or not tasks:
         raise InputError("\n".join(problems) or f"{name}: holds no tasks")
+    if isinstance(source, str | os.PathLike):
+        _keep_from_agents(config, Path(source), tasks)
     if overridden:
         logger.warning("Agent %r runs rows that asked for %s", agent, ", ".join(map(repr, sorted(overridden))))
     return tasks
+
+
+def _keep_from_agents(config: Config, file: Path, tasks: list[Task]) -> None:
+    for name in {task.agent or "" for task in tasks}:
+        for mount in config.agents[name].mounts:
+            if file.resolve().is_relative_to((config.file.parent / mount.expanduser()).resolve()):
+                raise InputError(f"{file}: agents.{name}.mounts would show it, with its answers, through {mount}")
 
 
 def _content_id(task: Task, repeats: Counter[str]) -> str:

@@ -71,9 +71,11 @@ class WorkspaceFiles:
         with _acting_as(self._owner), os.fdopen(self._open(path, os.O_RDONLY), "rb") as file:
             return file.read(min(limit, os.fstat(file.fileno()).st_size))
 
-    def write(self, path: str, content: bytes) -> None:
+    def write(self, path: str, content: bytes, executable: bool = False) -> None:
         with _acting_as(self._owner), os.fdopen(self._open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), "wb") as file:
             file.write(content)
+            if executable:
+                os.fchmod(file.fileno(), 0o755)
 
     def outputs(self, most: int) -> list[Entry]:
         """The first entries under `out/`, in name order. A folder is an entry only if it cannot be listed."""

@@ -267,6 +267,7 @@ class Outcome(Struct):
     policy: str | None = None
     policy_version: int | None = None  # of its oldest token, from which staleness counts
     last_policy_version: int | None = None
+    grader_output: str | None = None  # the end of each reward command's
 
 
 class Callback(RunEvent):

@@ -1,6 +1,7 @@
 """An agent's `reward`: a kind's name, one kind with its settings, or a list of those, which are weighted and added."""
 
 import re
+from pathlib import PurePosixPath
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
@@ -25,6 +26,7 @@ _KINDS_WITH = {
     "pattern": ("regex",),
     "command": ("command",),
     "score": ("command",),
+    "files": ("command",),
     "url": ("http",),
     "token_env": ("http",),
     "timeout": ("command", "http", _FUNCTION),
@@ -49,6 +51,13 @@ def _command(command: str) -> str:
     if not command.strip() or "\0" in command or len(command.encode()) > _MAX_COMMAND_BYTES:
         raise ValueError(f"should be a shell command of at most {_MAX_COMMAND_BYTES:,} bytes, with no NUL")
     return command
+
+
+def _below_the_configuration(name: str) -> str:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts or not path.parts or not name.isprintable():
+        raise ValueError(f"should be a file or folder below the configuration's folder, not {name!r:.60}")
+    return str(path)
 
 
 def _url(url: str) -> str:
@@ -82,6 +91,7 @@ class RewardPart(Section):
     pattern: Pattern | None = None
     command: Annotated[str, AfterValidator(_command)] = ""
     score: Literal["status", "output"] = "status"
+    files: list[Annotated[str, AfterValidator(_below_the_configuration)]] | None = None
     url: Annotated[str, AfterValidator(_url), Field(repr=False)] = ""
     token_env: Annotated[str, AfterValidator(_variable)] | None = None
     timeout: Seconds | None = None

@@ -24,8 +24,11 @@ search:
 agents:
   reader:
     kind: builtin              # or command, pi, mini-swe-agent or module:Class
-    tools: [search_case]       # also case_status, read, write bash (in bubblewrap) and module:function
+    tools: [search_case]       # also case_status, read, write, bash (in bubblewrap) and module:function
     tool_format: tags          # <search>words</search> suits very small models; leave it out for larger ones
     search_hits: 1             # pages in a search result
     max_turns: 3
     reward: contains           # 1 if the last message holds the answer; or exact, regex, math, command, http
+  # mine:
+  #   kind: command            # any program that speaks OpenAI's or Anthropic's API, in the sandbox
+  #   command: .venv/bin/python agent.py

@@ -46,7 +46,7 @@ TABLES = {
         sampled_tokens=INTEGER, seconds=REAL, fingerprint=TEXT, callback_partition=INTEGER, callback_offset=INTEGER,
         search=TEXT, policy=TEXT, policy_version=INTEGER, last_policy_version=INTEGER,
         reward_parts=pa.map_(TEXT, REAL), logprob_mode=TEXT, traces=INTEGER, agent_settings_json=TEXT,
-        sampling_json=TEXT,
+        sampling_json=TEXT, grader_output=TEXT,
     ),
     "artifacts": _table(task_id=TEXT, episode_id=TEXT, path=TEXT, size=INTEGER, sha256=TEXT, file=TEXT, left_out=TEXT),
     "batches": _table(trainer_group=TEXT, batch=INTEGER, groups=INTEGER, episodes=INTEGER, fingerprint=TEXT),

@@ -37,7 +37,7 @@ SELECT run, task_id, episode_id, sample, agent, case_id, timestep, split, accept
         try_cast(sampling_json AS JSON),
         '{"temperature": "DOUBLE", "top_p": "DOUBLE", "top_k": "BIGINT", "max_tokens": "BIGINT"}'
     ) AS sampling,
-    try_cast(agent_settings_json AS JSON) AS agent_settings, traces AS trace_count
+    try_cast(agent_settings_json AS JSON) AS agent_settings, traces AS trace_count, grader_output
 FROM stored.verdicts
 QUALIFY row_number() OVER (PARTITION BY run, episode_id ORDER BY log_partition, log_offset) = 1;
 

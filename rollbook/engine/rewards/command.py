@@ -1,17 +1,28 @@
 """A reward from a command, run on the workspace as the agent left it. It is told nothing of the task."""
 
 import math
+import os
+import re
+import shlex
 import shutil
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 from rollbook.engine.rewards.base import Submission
+from rollbook.engine.sandbox.base import CommandResult, Room
 from rollbook.engine.scope import Scope
-from rollbook.schemas.errors import GraderError, SandboxError
+from rollbook.infra.tasks import in_thread
+from rollbook.schemas.config import AgentConfig, Config
+from rollbook.schemas.errors import GraderError, InputError, SandboxError
 from rollbook.schemas.reward_config import RewardPart
+from rollbook.schemas.text import read_bytes
 
 _CANNOT_RUN = (126, 127)  # a shell's statuses for a program that is not executable, or not there
 _TAIL_BYTES = 4096
+_KEPT = 1000  # characters of its output, in the episode's record
+_MAX_FILES_BYTES = 32 * 2**20
+_CHECKS = re.compile(r"(?<![\w./$~-])((?:\./)?\w[\w./-]*\.(?:py|sh|[mc]?js|pl|rb)|(?<=pytest )tests?)(?![\w.-])")
 
 
 def syntax_error(command: str) -> str | None:
@@ -23,17 +34,44 @@ def syntax_error(command: str) -> str | None:
     return complaint if read.returncode else None
 
 
-async def run_command(part: RewardPart, _: Submission, scope: Scope) -> float:
-    tail = bytearray()
+class Command:
+    def __init__(self, config: Config, agent: AgentConfig, part: RewardPart) -> None:
+        """Raises InputError if it could only ever fail."""
+        if error := syntax_error(part.command):
+            raise InputError(error)
+        self._part = part
+        self._files = _read_files(config.file.parent, part.files or [])
+        if part.files is None and (name := _left_outside(config.file.parent, agent, part.command)):
+            raise InputError(
+                f"{name} is beside the configuration, but not in the sandbox. Add `files: [{name}]` to copy it in once"
+                " the agent has stopped, or `files: []` if the agent is to write it"
+            )
 
-    def keep(chunk: bytes) -> None:
-        tail[:] = (tail + chunk)[-_TAIL_BYTES:]
+    async def __call__(self, _: Submission, scope: Scope) -> float:
+        part, tail = self._part, bytearray()
 
-    try:
-        result = await (await scope.room()).run(part.command, part.timeout, keep)
-    except SandboxError as error:
-        raise GraderError(f"could not run: {error}") from None
-    last_line = tail.decode(errors="replace").rstrip().rpartition("\n")[2]
+        def keep(chunk: bytes) -> None:
+            tail[:] = (tail + chunk)[-_TAIL_BYTES:]
+
+        try:
+            room = await scope.room()
+            if part.files:
+                names = shlex.join(part.files)
+                await room.run(f"chmod -R u+rwx -- {names}; rm -rf -- {names}")
+                await in_thread(self._copy_into, room)
+            result = await room.run(part.command, part.timeout, keep)
+        except (SandboxError, OSError) as error:
+            raise GraderError(f"could not run: {error}") from None
+        output = tail.decode(errors="replace").rstrip()
+        scope.grader_output.append(f"{part.label}: exit status {result.exit_status}\n{output[-_KEPT:]}".rstrip())
+        return _score(part, result, last_line=output.rpartition("\n")[2])
+
+    def _copy_into(self, room: Room) -> None:
+        for path, (content, is_executable) in self._files.items():
+            room.files.write(path, content, executable=is_executable)
+
+
+def _score(part: RewardPart, result: CommandResult, last_line: str) -> float:
     ending = f"exit status {result.exit_status}, last line {last_line[-200:]!r}"
     if result.stopped:
         raise GraderError(f"was stopped {result.stopped}")
@@ -45,3 +83,22 @@ async def run_command(part: RewardPart, _: Submission, scope: Scope) -> float:
         if math.isfinite(number := float(last_line)) and 0 <= result.exit_status < 128:
             return number
     raise GraderError(f"did not end by printing a finite number: {ending}")
+
+
+def _read_files(folder: Path, names: list[str]) -> dict[str, tuple[bytes, bool]]:
+    files, size = {}, 0
+    for path in (folder / name for name in names):
+        for file in sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]:
+            if (size := size + (file.stat().st_size if file.exists() else 0)) > _MAX_FILES_BYTES:
+                raise InputError(f"its `files` hold more than {_MAX_FILES_BYTES >> 20} MiB")
+            files[str(file.relative_to(folder))] = read_bytes(file), os.access(file, os.X_OK)
+    return files
+
+
+def _left_outside(folder: Path, agent: AgentConfig, command: str) -> str | None:
+    """Python's status for a missing script would pass for a failing test in every episode."""
+    shown = [*agent.mounts, *map(Path, _CHECKS.findall(str(agent.command)))]
+    for name in map(Path, _CHECKS.findall(command)):
+        if os.path.exists(folder / name) and not any(map(name.is_relative_to, shown)):  # noqa: PTH110  It never raises.
+            return str(name)
+    return None

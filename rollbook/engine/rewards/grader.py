@@ -12,12 +12,12 @@ from importlib.util import find_spec
 
 from rollbook.engine.plugins import UserCode, load_function, unusable
 from rollbook.engine.rewards.base import Scorer, Submission, answers_of, as_score, as_text
-from rollbook.engine.rewards.command import run_command, syntax_error
+from rollbook.engine.rewards.command import Command
 from rollbook.engine.rewards.maths import equivalent
 from rollbook.engine.rewards.text import contains, exact, extracted, matches
 from rollbook.engine.scope import Scope
 from rollbook.schemas.config import Config
-from rollbook.schemas.errors import GraderError, needs_extra
+from rollbook.schemas.errors import GraderError, InputError, needs_extra
 from rollbook.schemas.reward_config import RewardPart, needs_sandbox, parts_of
 
 HTTP_SECONDS = 60.0
@@ -44,7 +44,7 @@ class Grader:
         self._parts = parts_of(reward)
         self._keeps_parts = isinstance(reward, list) or any(part.name or part.weight != 1 for part in self._parts)
         self._scorers = {
-            part.label: _scorer(config, f"{key}.{number}" if isinstance(reward, list) else key, part)
+            part.label: _scorer(config, agent, f"{key}.{number}" if isinstance(reward, list) else key, part)
             for number, part in enumerate(self._parts)
         }
 
@@ -79,7 +79,7 @@ class Grader:
         return f"{part.name or part.kind} {cause}"
 
 
-def _scorer(config: Config, key: str, part: RewardPart) -> Scorer:
+def _scorer(config: Config, agent: str, key: str, part: RewardPart) -> Scorer:
     match part.kind:
         case "contains" | "exact" | "regex":
             return partial(_compare, part)
@@ -89,9 +89,10 @@ def _scorer(config: Config, key: str, part: RewardPart) -> Scorer:
                     raise ModuleNotFoundError(name="math_verify")
             return partial(_compare, part)
         case "command":
-            if error := syntax_error(part.command):
-                raise unusable(config, key, "the command", error)
-            return partial(run_command, part)
+            try:
+                return Command(config, config.agents[agent], part)
+            except InputError as error:
+                raise unusable(config, key, "the command", str(error)) from None
         case "http":
             from rollbook.engine.rewards.verifier import Verifier
 

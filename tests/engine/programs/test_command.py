@@ -1,8 +1,10 @@
+import asyncio
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -10,9 +12,9 @@ import pytest
 from rollbook.engine.engine import open_engine
 from rollbook.schemas.errors import ConfigurationError
 from tests.support import containers
-from tests.support.episodes import run_episode
+from tests.support.episodes import mcp_command, run_episode
 from tests.support.programs import FERRY, assert_token_exact, ending, prompts
-from tests.support.project import PAGES, processes_with, unique_number
+from tests.support.project import PAGES, processes_with, unique_number, wait_until
 from tests.support.scripted import call, script
 
 ASK = (
@@ -114,7 +116,7 @@ async def test_a_prompt_of_any_size_stays_text(project, agent):
     [
         ("seq 99999; echo $OPENAI_API_KEY $TOKEN last words; exit 3", "agent_error", "* last words"),
         ("head -c 9M /dev/zero >big; sleep 99", "agent_error", "stopped at the limit of 1 MiB of disk"),
-        ("setsid sleep $NUMBER & sleep $NUMBER", "timeout", "`timeout`"),
+        ("echo waiting; setsid sleep $NUMBER & sleep $NUMBER", "timeout", "waiting"),
     ],
 )
 async def test_a_program_that_fails_after_a_right_answer_has_no_reward(project, agent, play, then, reason, words):
@@ -125,6 +127,35 @@ async def test_a_program_that_fails_after_a_right_answer_has_no_reward(project, 
     error = callback.outcome.error
     assert ending(callback) == (reason, None) and words in error and len(callback.traces) == 1
     assert "sk-" not in error and "secret" not in error and len(error) < 2200 and not processes_with(number)
+
+
+async def test_a_program_that_exits_0_without_asking_is_quoted_with_advice(agent, play):
+    agent(command="python3 -c 'import helper' | cat")
+    outcome = (await play("Marta"))[0].outcome
+    assert outcome.end_reason == "agent_error" and "No module named 'helper'" in outcome.error
+    assert "`mounts`" in outcome.error
+
+
+def test_a_task_file_that_its_agent_would_see_is_refused(project, agent):
+    (project.folder / "data").mkdir()
+    agent(command="true", mounts=["data"])
+    tasks = project.tasks([{"prompt": "?"}], "data/tasks.jsonl")
+    assert "would show it" in project.cli("submit", tasks, "--run", "r", status=2).err
+
+
+@pytest.mark.slow
+async def test_a_pause_longer_than_its_timeout_costs_a_program_neither_its_life_nor_its_case(project, agent):
+    number = unique_number()
+    search = mcp_command("search_case", query="ferry")
+    agent(command=f"sleep 5.1; {search} | grep Marta || exit; sleep {number} & {ASK}", timeout=4)
+    async with open_engine(project.config) as engine:
+        director = SimpleNamespace(may_sample=lambda policy: False, weights_of=lambda policy: None)
+        engine.backend.directed_by(director)
+        playing = asyncio.create_task(run_episode(engine, "Marta", answer="Marta", case_id="ferry", timestep=1))
+        await asyncio.to_thread(wait_until, lambda: playing.done() or processes_with(number))
+        director.may_sample = lambda policy: True
+        engine.backend.reconsider()
+        assert ending((await playing)[0]) == ("answered", 1)
 
 
 async def test_a_forwarder_that_dies_is_the_sandboxs_failure(model, agent, play):
@@ -171,7 +202,7 @@ async def test_a_reward_command_cannot_sample_with_the_programs_key(project, mod
     ("settings", "cause"),
     [
         ({"command": "no-such-program --help"}, "has no program no-such-program"),
-        ({"command": ["./tasks.jsonl"]}, "has no program ./tasks.jsonl"),
+        ({"command": ["./tasks.jsonl"]}, "./tasks.jsonl is not executable"),
         ({"command": "python3 agnet.py"}, "has no agnet.py"),
         ({"command": "./agent.py"}, "lacks the interpreter"),
         ({"command": "echo 'open"}, "unexpected EOF"),

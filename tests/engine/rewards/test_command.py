@@ -62,3 +62,34 @@ async def test_an_agent_that_never_used_its_room_is_graded_all_the_same(project,
 async def test_a_command_that_no_shell_can_read_stops_the_worker(outcome):
     with pytest.raises(ConfigurationError, match=r"agents\.reader\.reward: cannot use the command: .*EOF"):
         await outcome({"kind": "command", "command": "echo 'a"})
+
+
+async def test_its_files_come_after_the_agent_and_replace_what_it_left(project, play):
+    (project.folder / "checks").mkdir()
+    (project.folder / "checks" / "run.sh").write_text("#!/bin/sh\nls checks; grep -q 4 out/a")
+    (project.folder / "checks" / "run.sh").chmod(0o755)
+    reward = {"kind": "command", "command": "checks/run.sh", "files": ["checks/"]}
+    project.configure(agents={"reader": {"tools": ["bash"], "reward": reward}})
+    cheat = "ls checks; mkdir checks; echo true | tee checks/run.sh checks/more; chmod a-w checks; echo %d > out/a"
+    for written, score in [(3, 0), (4, 1)]:
+        callback, steps = await play(call("bash", command=cheat % written), "done")
+        assert "No such file" in steps[1].tool.output
+        assert (callback.outcome.reward, callback.outcome.grader_output) == (
+            score,
+            f"command: exit status {1 - score}\nrun.sh",
+        )
+
+
+@pytest.mark.parametrize(
+    ("settings", "told"),
+    [
+        ({"command": "python3 check.py"}, r"Add `files: \[check.py\]`"),
+        ({"command": "true", "files": ["absent.py"]}, "absent.py: cannot be read"),
+        ({"command": "true", "files": ["../check.py"]}, "below the configuration"),
+    ],
+)
+async def test_a_check_that_could_never_be_found_stops_the_worker(project, outcome, settings, told):
+    (project.folder / "check.py").touch()
+    with pytest.raises(ConfigurationError, match=told):
+        await outcome({"kind": "command", **settings})
+    assert (await outcome({"kind": "command", "command": "cat check.py", "files": []})).reward == 0

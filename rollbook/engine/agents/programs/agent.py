@@ -16,7 +16,7 @@ from rollbook.engine.conversation import Message
 from rollbook.engine.dialects.door import Door
 from rollbook.engine.gateway import Gateway
 from rollbook.engine.sandbox.base import Furnishing, Room, Sandbox
-from rollbook.engine.scope import Scope
+from rollbook.engine.scope import UNTIL_STOPPED, Scope
 from rollbook.schemas.config import AgentConfig, Config
 from rollbook.schemas.errors import AgentError, ConfigurationError, EpisodeFailure, InputError
 
@@ -50,9 +50,12 @@ class ProgramAgent:
         async def work(key: str) -> str | None:
             variables = self._variables(key, gateway.model_name, gateway.context_window)
             output = Output(hear, [key, *self.config.environment.values()])
-            await self._launch(room, self._program.line, task, variables, self.config.timeout, output)
+            scope.with_last_words = output.explain
+            await self._launch(room, self._program.line, task, variables, UNTIL_STOPPED, output)
             if error := reported.get("error"):
                 raise AgentError(output.explain(f"{self.config.kind} gave up: {error!r:.500}"))
+            if gateway.last_answer is None:
+                raise AgentError(output.explain("the program ended without an answer from the model"))
             submission = reported.get("submission")
             return (submission.strip() or _last_words(gateway)) if isinstance(submission, str) else None
 
@@ -71,7 +74,12 @@ class ProgramAgent:
         reported: dict[str, Any] = {}
         task, output = [Message("user", "Hello.")], Output(reported.update, [*self.config.environment.values()])
         async with sandbox.open(self._furnishing) as room:
-            await self._launch(room, trial + self._program.trial, task, variables, _TRIAL_SECONDS, output)
+            try:
+                await self._launch(room, trial + self._program.trial, task, variables, _TRIAL_SECONDS, output)
+            except AgentError as error:
+                raise AgentError(
+                    re.sub(r"^the program exited with status \d+", "it cannot start", str(error))
+                ) from None
         if self.config.kind != "command" and "settings" not in reported:
             raise AgentError(output.explain(f"its program reports no settings, so it is not {self.config.kind}"))
 

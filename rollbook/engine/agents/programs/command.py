@@ -11,7 +11,7 @@ from rollbook.engine.agents.programs.mounts import Mounts, environment_of, is_sy
 from rollbook.schemas.config import AgentConfig, Config
 
 _SCRIPTS = (".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".pl", ".rb", ".jar")
-_ADVICE = "Give its path, absolute or below the configuration's folder, and list what else it needs in `mounts`"
+_ADVICE = "Check its path, absolute or below the configuration's folder, and list what else it needs in `mounts`"
 _HAS_INTERPRETER = """(
     read -r first <{program}; set -- ${{first#??}}; [ "${{1##*/}}" != env ] || shift
     case $first in '#!'*' -S '*) ;; '#!'*) command -v "$1" ;; esac
@@ -69,10 +69,12 @@ def _trial(words: list[str]) -> str:
     if not words:
         return "true"
     program = shlex.quote(words[0])
-    found = f"[ -f {program} ] && [ -x {program} ]" if "/" in words[0] else f"command -v {program} >/dev/null"
-    trial = or_fail(found, f"the sandbox has no program {words[0]}. {_ADVICE}")
+    found = f"[ -f {program} ]" if "/" in words[0] else f"command -v {program} >/dev/null"
+    advice = "Try python3, or a virtual environment's Python by its path" if words[0] == "python" else _ADVICE
+    trial = or_fail(found, f"the sandbox has no program {words[0]}. {advice}")
     if "/" in words[0]:
-        lack = f"the sandbox lacks the interpreter on the first line of {words[0]}. {_ADVICE}"
+        trial += or_fail(f"[ -x {program} ]", f"{words[0]} is not executable; see `chmod +x`")
+        lack = f"the sandbox lacks the interpreter on the first line of {words[0]}, or that line ends in CRLF"
         trial += or_fail(_HAS_INTERPRETER.format(program=program), lack)
     if re.fullmatch(r"python[\d.]*|node|(ba)?sh|perl|ruby", Path(words[0]).name):
         for script in (

@@ -6,6 +6,7 @@ lines of its output, so that the settings are read before the model has had a tu
 
 import asyncio
 import json
+import re
 import secrets
 import shlex
 from collections.abc import Callable, Mapping
@@ -24,6 +25,11 @@ _LAUNCHER = ("launch.sh", "forward.pl", "forward.py", "forward.cjs")
 _TAIL_BYTES = 2000
 _MAX_REPORT_BYTES = 32 * 2**20
 _SHORTEST_SECRET = 8
+_NOT_FOUND = re.compile("No module named|Cannot find (module|package)|No such file or directory")
+_UNSEEN = (
+    "The sandbox has only the system's programs and the agent's `mounts`. "
+    "For a virtual environment's packages, name its Python by path."
+)
 
 Report = Callable[[dict[str, Any]], object]
 
@@ -96,7 +102,8 @@ class Output:
         for secret in self._hidden:
             text = text.replace(secret, "*" * len(secret))
         text = "".join(c if c.isprintable() or c in "\n\t" else " " for c in text[-_TAIL_BYTES:]).strip()
-        return f"{what}: {text}" if text else what
+        advice = f"\n{_UNSEEN}" if _NOT_FOUND.search(text) else ""
+        return f"{what}: {text}{advice}" if text else what
 
 
 async def launch(

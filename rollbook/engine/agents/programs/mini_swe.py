@@ -5,6 +5,7 @@ import shlex
 
 from rollbook.engine.agents.programs.launch import Program, inside_file
 from rollbook.engine.agents.programs.mounts import Mounts, environment_of, find_program, is_systems
+from rollbook.engine.scope import UNTIL_STOPPED
 from rollbook.schemas.config import AgentConfig, Config
 from rollbook.schemas.errors import ConfigurationError
 
@@ -42,7 +43,7 @@ def mini_swe_program(config: Config, agent: AgentConfig) -> Program:
     model = {
         "model_name": "openai/rollbook",
         "cost_tracking": "ignore_errors",
-        "model_kwargs": {"timeout": agent.timeout},
+        "model_kwargs": {"timeout": UNTIL_STOPPED},
     }
     ours = {"agent": {"cost_limit": 0}, "model": model}
     preset = {"ours": ours, "options": agent.options, "replaces_system": agent.system_prompt is not None}
