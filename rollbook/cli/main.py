@@ -83,6 +83,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("resume", "sampling", "Lift a pause", actions)
     command = add("release", "sampling", "Let other policies take the model server from this one", actions)
     command.add_argument("policy", metavar="POLICY")
+    command.add_argument("--restarted", action="store_true", help="the server has been restarted since its last sync")
 
     command = add("status", "status", "Show each run's progress, and the dead letters")
     command.add_argument("--json", action="store_true", help="print one JSON document")

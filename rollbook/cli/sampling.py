@@ -32,5 +32,5 @@ def resume(arguments: Namespace) -> None:
 
 
 def release(arguments: Namespace) -> None:
-    _ask(arguments, lambda publisher: publisher.release(arguments.policy))
+    _ask(arguments, lambda publisher: publisher.release(arguments.policy, arguments.restarted))
     print(f"{arguments.policy}: no longer holds the model server")

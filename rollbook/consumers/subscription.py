@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from rollbook.consumers import batcher
 from rollbook.consumers.episodes import Batch, Episode
+from rollbook.consumers.obstacles import Obstacles
 from rollbook.infra.log.base import Entry, Log, Progress, Reader, Record, Writer, reached
 from rollbook.infra.log.events import event_in, event_or_none, scan_events
 from rollbook.pins.fingerprints import episode_fingerprint
@@ -22,6 +23,7 @@ from rollbook.schemas.identity import checked_number
 from rollbook.schemas.topics import Partition, Topic
 
 _BATCHES = Partition(Topic.BATCHES, 0)
+_CONTROL = Partition(Topic.CONTROL, 0)
 _STATE_FORMAT = 1
 
 
@@ -45,6 +47,7 @@ class AsyncSubscription:
         self._own_batcher: asyncio.Task[None] | None = None
         self._reader: Reader | None = None
         self._read: deque[tuple[int, events.Batch | events.DataEnded]] = deque()
+        self._obstacles = Obstacles(asked.run)
         self._served: dict[int, tuple[int, int]] = {}  # by batch: its offset, and the groups so far
         self._next = self._after_committed = 0
 
@@ -104,23 +107,31 @@ class AsyncSubscription:
     async def _wait_for_next(self) -> tuple[int, events.Batch | events.DataEnded]:
         if self._reader is None:
             await self._reading.aclose()
-            self._reader = await self._reading.enter_async_context(self._log.read({_BATCHES: 0}))
+            self._reader = await self._reading.enter_async_context(self._log.read({_BATCHES: 0, _CONTROL: 0}))
         deadline = time.monotonic() + (math.inf if self._timeout is None else self._timeout)
         while True:
             while self._read:
                 _, event = self._read[0]
                 if isinstance(event, events.DataEnded) or event.batch >= self._next:
+                    self._obstacles.batch_came()
                     return self._read[0]
                 self._read.popleft()
             left = deadline - time.monotonic()
-            if left < 0 and reached(self._reader.offsets, await self._log.ends([_BATCHES])):
+            if left < 0 and reached(self._reader.offsets, await self._log.ends([_BATCHES, _CONTROL])):
+                cause = self._obstacles.described() or (
+                    f"It needs {self._asked.groups_per_batch} finished groups or the run's end, and a server or rank 0 "
+                    "to cut it. `rollbook status` shows whether the run exists and how far it is"
+                )
                 raise WaitTimeout(
-                    f"no batch {self._next} of run {self._asked.run!r} came within {self._timeout:g} seconds. It needs "
-                    f"{self._asked.groups_per_batch} finished groups or the run's end, and a server or rank 0 to cut "
-                    "it. `rollbook status` shows whether the run exists and how far it is"
+                    f"no batch {self._next} of run {self._asked.run!r} came within {self._timeout:g} seconds. {cause}"
                 )
             await self._stand_in_for_batcher()
-            for record in await self._reader.poll(min(max(left, 0.05), 1.0)):
+            if not (records := await self._reader.poll(min(max(left, 0.05), 1.0))):
+                self._obstacles.warn()
+            for record in records:
+                if record.position.topic == Topic.CONTROL:
+                    self._obstacles.note(record)
+                    continue
                 found = event_or_none(record, self._asked.run)
                 if isinstance(found, events.Batch | events.DataEnded) and found.group == self._asked.group:
                     self._read.append((record.position.offset, found))

@@ -69,6 +69,7 @@ class _PartitionWorker:
         self._steps = steps
         self._fenced = GroupCommit(self._commit)
         self._held: set[str] = set()
+        self._held_for_weights: dict[str, str] = {}  # by run: the cause last reported
         self._turns_to_recheck: dict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._earlier_attempts: dict[str, int] = {}
         self._finished_earlier: set[str] = set()
@@ -116,8 +117,9 @@ class _PartitionWorker:
         policy, number, callback = release.policy or release.run, self._earlier_attempts.pop(episode, 0), None
         while callback is None:
             async with self._slots.taken(release.run, release.task_index):
-                objection = await self._engine.objection(release) or await self._steward.objection(policy)
-                if objection is None:
+                objection = await self._engine.objection(release)
+                if objection is None and self._steward.may_sample(policy):
+                    self._held_for_weights.pop(release.run, None)
                     number += 1
                     attempt = Attempt(run=release.run, episode_id=episode, attempt=number)
                     await self._fenced.put(Entry.of(attempt, self._number))
@@ -125,20 +127,32 @@ class _PartitionWorker:
                         callback = await self._engine.run(release, sample, attempt, self._write_step)
             if objection is not None:
                 await self._hold(release, objection)
+            elif callback is None:
+                await self._wait_for_weights(release.run, policy)
         await self._fenced.put(Entry.of(callback, self._number))
 
     async def _hold(self, release: Release, objection: str) -> None:
-        """The task stays unfinished, until its pages or weights are back, or a worker with its settings finds it."""
+        """The task stays unfinished, until its pages are back, or a worker with its settings finds it."""
         if release.run not in self._held:
             self._held.add(release.run)
-            logger.warning("Run %r is held back in partition %d, because %s", release.run, self._number, objection)
-            await self._log.append([Entry.of(RunHeld(run=release.run, cause=objection))])
+            await self._report_hold(release.run, objection)
         task, pause = release.task, _FIRST_RECHECK_SECONDS
         async with self._turns_to_recheck[release.run, task.agent, task.case_id, task.timestep]:
             while await self._engine.objection(release):
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, _LONGEST_RECHECK_SECONDS)
-        await self._steward.until_no_objection(release.policy or release.run)
+
+    async def _wait_for_weights(self, run: str, policy: str) -> None:
+        """Without a slot, since a load can take minutes in which other policies could be sampled."""
+        while objection := await self._steward.objection(policy):
+            if self._held_for_weights.get(run) != objection:
+                self._held_for_weights[run] = objection
+                await self._report_hold(run, objection)
+            await self._steward.until_objection_changes(policy, objection)
+
+    async def _report_hold(self, run: str, cause: str) -> None:
+        logger.warning("Run %r is held back in partition %d, because %s", run, self._number, cause)
+        await self._log.append([Entry.of(RunHeld(run=run, cause=cause))])
 
     async def _write_step(self, step: Step) -> None:
         await self._steps.put(Entry.of(step, self._number))

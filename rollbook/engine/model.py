@@ -41,7 +41,8 @@ async def _start_backend(
         from rollbook.engine.backends.vllm.marks import deployment_of
 
         servers = await stack.enter_async_context(open_servers(config, settings))
-        return await VllmBackend.start(settings, servers, tokenizer, deployment_of(config))
+        source = config.locate_model(settings.name)
+        return await VllmBackend.start(settings, servers, tokenizer, deployment_of(config), source)
     if settings.backend != "torch":
         from rollbook.engine.backends.custom import CustomBackend
 

@@ -6,10 +6,10 @@ A `Director` decides when a policy may be sampled, and from which weights. Witho
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from rollbook.engine.backends.base import Backend, Completion, Request, Weights
+from rollbook.engine.backends.base import Backend, Completion, Request, Synced, Weights
 from rollbook.schemas.errors import ModelError
 
 Deadline = AbstractAsyncContextManager[asyncio.Timeout]
@@ -20,12 +20,15 @@ class Director(Protocol):
 
     def weights_of(self, policy: str) -> Weights | None: ...
 
+    def is_paused(self) -> bool: ...
+
 
 @dataclass(eq=False)
 class _Flight:
     policy: str
     versions: set[int]
-    spoiled: bool = False  # another policy's weights may have sampled it
+    # For each change to another policy's weights that it has met: whether that came to nothing, once it is over.
+    doubts: list[Callable[[], bool]] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -44,6 +47,8 @@ class PolicyBackend:
         self.adapters_coexist: bool = getattr(backend, "adapters_coexist", False)
         # Whether a request ends on the weights that it began with.
         self._never_straddles: bool = getattr(backend, "never_straddles", False)
+        # Whether no token comes from weights that it failed to load.
+        self._fails_cleanly: bool = getattr(backend, "fails_cleanly", False)
         self._director: Director | None = None
         self._flights: set[_Flight] = set()
         self._clocks: set[_Clock] = set()
@@ -54,39 +59,50 @@ class PolicyBackend:
 
     def directed_by(self, director: Director) -> None:
         self._director = director
+        if hasattr(self.inner, "is_paused"):  # it sends requests of its own
+            self.inner.is_paused = director.is_paused
 
     async def sample(self, request: Request) -> Completion:
         while True:
-            while not self._may_sample(request.policy):
-                await self._news.wait()
+            await self._until_it_may_sample(request.policy)
             weights = self._director.weights_of(request.policy) if self._director else None
             flight = _Flight(request.policy, {weights.version if weights else 0})
             self._flights.add(flight)
             try:
                 completion = await self.inner.sample(replace(request, weights=weights))
             except ModelError:
-                if flight.spoiled:
+                if flight.doubts:
                     continue
                 raise
             finally:
                 self._flights.remove(flight)
                 if not self._flights:
                     self._wake()
-            if not flight.spoiled:
+            if flight.doubts:
+                await self._until_it_may_sample(request.policy)
+            if all(self._fails_cleanly and came_to_nothing() for came_to_nothing in flight.doubts):
                 oldest, newest = min(flight.versions), max(flight.versions)
                 return replace(
                     completion, policy_version=oldest, last_policy_version=newest if newest > oldest else None
                 )
 
-    def expect(self, policy: str, version: int, affects: Callable[[str], bool]) -> None:
+    async def _until_it_may_sample(self, policy: str) -> None:
+        while not self._may_sample(policy):
+            await self._news.wait()
+
+    def expect(
+        self, policy: str, version: int, affects: Callable[[str], bool], came_to_nothing: Callable[[], bool]
+    ) -> None:
         """That version may come into service under the requests that are in flight."""
         for flight in () if self._never_straddles else self._flights:
             if flight.policy == policy:
                 flight.versions.add(version)
             elif affects(flight.policy):
-                flight.spoiled = True
+                flight.doubts.append(came_to_nothing)
 
-    async def load(self, weights: Weights | None) -> None:
+    async def load(self, weights: Weights | None, synced: Synced | None = None) -> None:
+        if hasattr(self.inner, "recall"):
+            self.inner.recall(synced)
         try:
             await self.inner.load(weights)
         except ModelError:

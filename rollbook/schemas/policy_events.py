@@ -3,6 +3,7 @@
 `consumers/policies/state.py` says what a sequence of them means. A `label` is unique to the record that brings it in.
 """
 
+import shlex
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -11,6 +12,12 @@ from rollbook.schemas.events import Event, RunEvent
 from rollbook.schemas.topics import Topic
 
 Stage = Literal["ready", "loaded", "failed", "restored", "idle"]
+
+
+def release_command(policy: str, *, restarted: bool = False) -> str:
+    """For messages, as a shell would take it."""
+    words = [*(["--restarted"] if restarted else []), *(["--"] if policy.startswith("-") else []), policy]
+    return f"`rollbook sampling release {shlex.join(words)}`"
 
 
 class PolicyPublished(Event):
@@ -32,6 +39,7 @@ class PolicyWanted(Event):
     topic = Topic.CONTROL
     policy: str
     label: str
+    resynced: bool = False  # or a trainer has synced the current version again, before anything was sampled from it
 
 
 class PolicySettled(Event):
@@ -47,6 +55,7 @@ class PolicyReleased(Event):
 
     topic = Topic.CONTROL
     policy: str
+    restarted: bool = False  # the user's word that no server still has the weights that its trainer synced
 
 
 class RunFinished(RunEvent):
@@ -83,7 +92,7 @@ class WorkersGone(Event):
 
 
 class WorkerAnswered(Event):
-    """A worker has done its part in a change of weights, or in a pause."""
+    """A worker has done its part in a change of weights or a pause, or is the first to take up a synced version."""
 
     topic = Topic.CONTROL
     worker: str

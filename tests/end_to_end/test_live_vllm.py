@@ -52,7 +52,8 @@ def save_versions(folder):
     adapted.save_pretrained(folder / "adapter")
     start.save_pretrained(folder / "broken")
     tensors = {name: 2 * tensor for name, tensor in load_file(folder / "broken" / "model.safetensors").items()}
-    tensors["model.layers.20.input_layernorm.weight"] = torch.ones(3)
+    # The right number of values, so that it is vLLM that finds the fault.
+    tensors["model.layers.20.input_layernorm.weight"] = torch.ones(2, start.config.hidden_size // 2)
     save_file(tensors, folder / "broken" / "model.safetensors", metadata={"format": "pt"})
     return [start.eval(), changed.eval(), adapted.eval()]
 

@@ -391,3 +391,93 @@ def test_the_parts_of_a_reward_reach_exports_and_the_ledger(project):
     [line], [row] = project.exported("run"), pq.read_table(project.folder / "out.parquet").to_pylist()
     parts = project.value("SELECT reward_parts FROM episodes")
     assert line["reward_parts"] == dict(row["reward_parts"]) == parts == {"contains": 1, "exact": 0}
+
+
+def test_a_repeat_copies_nothing_and_keeps_the_version_before(project, save):
+    with rollbook.connect(project.file) as book:
+        for version in (1, 2):
+            book.publish_policy("run", version, save(version))
+        [store] = project.config.home.glob("weights/v1/*")
+        changed = store.stat().st_mtime_ns
+        book.publish_policy("run", 2, save(2))
+    assert copies(project) == [1, 2] and store.stat().st_mtime_ns == changed
+
+
+@pytest.mark.parametrize("trouble", ["are not at", "made to fail"])
+def test_a_policy_that_cannot_be_loaded_costs_other_runs_no_reply(project, model, save, marks, trouble):
+    project.serve()
+    with rollbook.connect(project.file) as book:
+        book.publish_policy("a", 1, save(1))
+        sampled(book, "a"), sampled(book, "untrained")
+        if trouble == "are not at":
+            shutil.rmtree(*project.config.home.glob("weights/v1/*/v*"))
+        model.fails = lambda path, request: mark_in(request.get("kwargs", {}).get("weights_path", "none")) == 1
+        model.holds = lambda request: not model.held
+        book.submit([ONE_TURN], run="innocent")
+        wait_until(lambda: model.held)
+        book.submit([ONE_TURN], run="eval", policy="a")
+        assert trouble in hold_cause(project, "eval")
+        model.released.set()
+        assert [spans(episode) for episode in episodes(book, "innocent")] == [[(0, 0)]]
+    assert marks == [1, 0, 0]
+
+
+def test_episodes_that_wait_for_a_slow_load_take_no_slot(project, model, save):
+    project.configure(concurrency=2)
+    project.serve()
+    with rollbook.connect(project.file) as book, ThreadPoolExecutor() as threads:
+        loads = []
+        model.hangs = lambda path: path == "/v1/load_lora_adapter" and not loads.append(path)
+        publishing = threads.submit(book.publish_policy, "a", 1, save(1, adapter=True))
+        try:
+            wait_until(lambda: loads)
+            book.submit([ONE_TURN], run="a", samples=4)
+            wait_until(lambda: project.sql("FROM stored.releases WHERE run = 'a'"))
+            assert spans(sampled(book, "b")) == [(0, 0)]
+        finally:
+            model.released.set()
+        publishing.result()
+        assert [spans(episode) for episode in episodes(book, "a")] == [[(1, 1)]] * 4
+
+
+def test_a_waiting_trainer_is_told_of_a_hold_and_of_a_pause(project, save, caplog):
+    project.serve()
+    with rollbook.connect(project.file) as book:
+        book.publish_policy("a", 1, save(1))
+        book.submit([{**ONE_TURN, "id": "x"}], run="b", keep_open=True)
+        hold_cause(project, "b")
+        batches = book.subscribe("b", timeout=0.5)
+
+        def outcome():
+            try:
+                return next(batches)
+            except rollbook.WaitTimeout as error:
+                return str(error)
+
+        assert "because policy 'a' holds" in outcome() and "`rollbook sampling release a`" in outcome()
+        wait_until(lambda: outcome() and "Waiting for a batch of run 'b'" in caplog.text)
+        assert caplog.text.count("policy 'a' holds") == 1
+        project.cli("sampling", "release", "a")
+        wait_until(lambda: not isinstance(outcome(), str))
+        book.pause_sampling()
+        assert "Sampling is paused" in outcome() and "held" not in outcome()
+        book.resume_sampling()
+        assert "It needs 1 finished groups" in outcome()
+
+
+@pytest.mark.parametrize("publishes_first", [True, False])
+def test_a_loop_that_publishes_before_it_commits_stays_on_policy_and_the_other_order_ends_too(
+    project, save, publishes_first
+):
+    project.serve()
+    with rollbook.connect(project.file) as book:
+        book.submit([{**ONE_TURN, "id": str(number)} for number in range(3)], run="run", max_ahead=1)
+        batches, behind = book.subscribe("run", timeout=60), []
+        for update, batch in enumerate(batches):
+            behind.append(update - batch.episodes[0].policy_version)
+            if not publishes_first:
+                batches.commit(batch)
+            book.publish_policy("run", update + 1, save(update + 1))
+            if publishes_first:
+                batches.commit(batch)
+    assert len(behind) == 3 and set(behind) <= ({0} if publishes_first else {0, 1})

@@ -24,6 +24,9 @@ class Server:
     def may_sample(self, policy):
         return self.is_open
 
+    def is_paused(self):
+        return False
+
     def weights_of(self, policy):
         return Weights(policy, self.version, "label", None)
 
@@ -44,19 +47,31 @@ async def test_a_completion_covers_every_version_that_may_have_sampled_it(coming
     server.never_straddles = never_straddles
     backend, task, reply = await in_flight(server)
     for version in coming:
-        backend.expect("a", version, lambda policy: True)
+        backend.expect("a", version, lambda policy: True, lambda: False)
     reply.set_result(1)
     assert ((await task).policy_version, (await task).last_policy_version) == recorded
 
 
-@pytest.mark.parametrize("affected", [False, True])
-async def test_a_reply_that_another_policys_weights_may_have_sampled_is_asked_for_again(affected):
-    backend, task, reply = await in_flight(server := Server())
-    backend.expect("b", 9, lambda policy: affected)
+@pytest.mark.parametrize(
+    ("affected", "failed", "fails_cleanly", "again"),
+    [(False, False, True, False), (True, False, True, True), (True, True, True, False), (True, True, False, True)],
+)
+async def test_a_reply_that_another_policys_weights_may_have_sampled_is_asked_for_again(
+    affected, failed, fails_cleanly, again
+):
+    server = Server()
+    server.fails_cleanly = fails_cleanly
+    backend, task, reply = await in_flight(server)
+    server.is_open = False
+    backend.expect("b", 9, lambda policy: affected, lambda: failed and server.is_open)
     reply.set_result(1)
-    if affected:
+    await backend.until_idle_or(lambda: False)  # the reply is in before the change is over
+    server.is_open = True
+    backend.reconsider()
+    if again:
         (await asyncio.wait_for(server.requests.get(), 30)).set_result(2)
-    assert ((await task).ids.tolist(), (await task).last_policy_version) == ([1 + affected], None)
+    await asyncio.wait_for(task, 30)
+    assert ((await task).ids.tolist(), (await task).last_policy_version) == ([1 + again], None)
 
 
 async def test_a_time_out_stands_still_and_then_goes_on():

@@ -13,11 +13,12 @@ from rollbook.consumers.policies.control import ENGINE_GROUP, Control
 from rollbook.consumers.policies.store import WeightStore
 from rollbook.infra.log.base import Log
 from rollbook.infra.tasks import alongside, in_thread, mark_seen
-from rollbook.schemas.errors import InputError, ModelError, PublishFailed, WaitTimeout, did_you_mean
+from rollbook.schemas.errors import InputError, PublishFailed, WaitTimeout, did_you_mean
 from rollbook.schemas.identity import checked_name, checked_number
 from rollbook.schemas.policy_events import (
     PolicyPublished,
     PolicyReleased,
+    PolicyWanted,
     SamplingPaused,
     SamplingResumed,
     WorkersGone,
@@ -49,35 +50,65 @@ class Publisher:
         if weights is not None and not (isinstance(weights, str | os.PathLike) and os.fspath(weights)):
             raise InputError(f"weights must be a folder's path, or None, not {weights!r:.60}")
         state, store = self._state, WeightStore(self._home, self._log.identity, policy)
-        subject, label = f"version {version} of policy {policy!r}", f"v{version}-{secrets.token_hex(8)}"
+        source = None if weights is None else Path(weights).expanduser()
+        subject, error = f"version {version} of policy {policy!r}", None
         late = f"{subject} was not yet in service. It may still come: the same call again waits for it"
-        async with self._following(timeout, late), store.locked():
+        async with self._following(timeout, late):
             await self._control.catch_up()
-            await self._wait(lambda: not state.pending(policy))
-            former = state.current(policy)
-            await in_thread(store.keep_only, former.label if former else None)
-            source = None if weights is None else Path(weights).expanduser()
-            weights_hash, is_adapter = await in_thread(store.add, source, label) if source else (None, False)
-            new = PolicyPublished(
-                policy=policy,
-                version=version,
-                label=label,
-                parent=state.parent_of(policy, version),
-                weights_hash=weights_hash,
-                folder=str(store.folder / label) if source else None,
-                is_adapter=is_adapter,
-            )
-            if not (await _is_same(former, new, store) and state.is_served(policy)):
-                await self._control.refusal(new)
-                await self._control.say(new)
-                await self._wait(lambda: label in state.outcomes)
-            await self._control.record_outcomes()
-            if (error := state.outcomes.get(label)) or label not in state.outcomes:
-                await in_thread(store.remove, label)
+            at_first = state.current(policy)
+            async with store.locked():
+                await self._control.catch_up()
+                await self._wait(lambda: not state.pending(policy))
+                current = state.current(policy)
+                if current is None or current.version != version or not state.is_served(policy):
+                    is_repeat = False
+                elif source is not None:
+                    is_repeat = await asyncio.to_thread(store.has_copy, source, current) and state.is_served(policy)
+                else:
+                    is_repeat = await self._resync(current, is_newer_than_call=current != at_first)
+                if not is_repeat:
+                    error = await self._publish_anew(policy, version, source, store)
+                await self._control.record_outcomes()
         if error is not None:
             raise PublishFailed(f"{subject} was not put in service: {error}")
         if not self._state.workers:
             logger.info("No engine worker is running. The next one loads %s before it samples", subject)
+
+    async def _resync(self, current: PolicyPublished, is_newer_than_call: bool) -> bool:
+        """Whether it keeps its label. Synced weights cannot be compared, so nothing may have been cached before them.
+
+        The workers hear of it all the same, since their servers may have been restarted and synced again.
+        """
+        state = self._state
+        if current != state.synced or (state.synced_was_sampled and not is_newer_than_call):
+            return False
+        return (
+            await self._outcome_of(PolicyWanted(policy=current.policy, label=secrets.token_hex(8), resynced=True))
+            is None
+        )
+
+    async def _publish_anew(self, policy: str, version: int, source: Path | None, store: WeightStore) -> str | None:
+        former, label = self._state.current(policy), f"v{version}-{secrets.token_hex(8)}"
+        await in_thread(store.keep_only, former.label if former else None)
+        weights_hash, is_adapter = await in_thread(store.add, source, label) if source else (None, False)
+        new = PolicyPublished(
+            policy=policy,
+            version=version,
+            label=label,
+            parent=self._state.parent_of(policy, version),
+            weights_hash=weights_hash,
+            folder=str(store.folder / label) if source else None,
+            is_adapter=is_adapter,
+        )
+        if error := await self._outcome_of(new):
+            await in_thread(store.remove, label)
+        return error
+
+    async def _outcome_of(self, asked: PolicyPublished | PolicyWanted) -> str | None:
+        await self._control.refusal(asked)
+        await self._control.say(asked)
+        await self._wait(lambda: asked.label in self._state.outcomes)
+        return self._state.outcomes[asked.label]
 
     async def pause(self, timeout: float | None) -> None:
         checked_timeout(timeout)
@@ -96,12 +127,12 @@ class Publisher:
                 await self._control.say(SamplingResumed(by=_this_process()))
         return was_paused
 
-    async def release(self, policy: str) -> None:
+    async def release(self, policy: str, restarted: bool = False) -> None:
         async with self._following():
             await self._control.catch_up()
             if checked_name("policy", policy) not in self._state.policies:
                 raise InputError(f"there is no policy {policy!r}{did_you_mean(policy, self._state.policies)}")
-            await self._control.say(PolicyReleased(policy=policy))
+            await self._control.say(PolicyReleased(policy=policy, restarted=restarted))
 
     async def aclose(self) -> None:
         if self._follower is not None:
@@ -134,15 +165,6 @@ class Publisher:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_ROLL_CALL_SECONDS):
                     return await self._control.until(lambda: condition() and (self._state.workers or not running))  # noqa: B023
-
-
-async def _is_same(current: PolicyPublished | None, new: PolicyPublished, store: WeightStore) -> bool:
-    """Weights that their trainer syncs cannot be compared, so they always count as new."""
-    if current is None or not new.folder or (current.version, current.weights_hash) != (new.version, new.weights_hash):
-        return False
-    with suppress(ModelError):
-        return bool(await asyncio.to_thread(store.find, current, verify=True))
-    return False
 
 
 def _this_process() -> str:

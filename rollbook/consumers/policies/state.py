@@ -25,6 +25,7 @@ from rollbook.schemas.policy_events import (
     WorkerAnswered,
     WorkerJoined,
     WorkersGone,
+    release_command,
 )
 
 # A policy with work to do keeps the server from policies of its own rank and below.
@@ -39,11 +40,21 @@ class Change:
     failure: str | None = None
     touched: bool = False  # whether the new weights may be on a server
 
+    @property
+    def is_from_trainer(self) -> bool:
+        return isinstance(self.asked, PolicyPublished) or self.asked.resynced
+
+    def came_to_nothing(self) -> bool:
+        return self.failure is not None and not self.touched
+
 
 class PolicyState:
     def __init__(self) -> None:
         self.occupant: PolicyPublished | None = None  # has the whole server; None is the model as it started
         self.ever_occupied = False
+        self.synced: PolicyPublished | None = None  # a trainer put it on the server, and no worker has replaced it
+        self.synced_was_seen = False  # whether a worker has taken it up
+        self.synced_was_sampled = False  # or may have been
         self.change: Change | None = None
         self.waiting: deque[PolicyPublished | PolicyWanted] = deque()
         self.outcomes: dict[str, str | None] = {}  # by label: why it failed
@@ -76,6 +87,10 @@ class PolicyState:
                 self.unrecorded.discard(event.label)
             case PolicyReleased():
                 self._released.add(event.policy)
+                if event.restarted and self.synced and self.synced.policy == event.policy:
+                    if self.occupant == self.synced:
+                        self._replace_occupant(None)
+                    self.synced = None
             case SamplingPaused() if self.pause is None:
                 self.pause, self._idle = event, set()
             case SamplingResumed():
@@ -88,6 +103,8 @@ class PolicyState:
             case WorkerAnswered() if event.worker in self.workers:
                 self._note(event)
         self._advance()
+        if self.synced and self.workers and self.pause is None and self._unfinished.get(self.synced.policy):
+            self.synced_was_sampled = True
 
     def current(self, policy: str) -> PolicyPublished | None:
         return self._lineages[policy][-1] if policy in self._lineages else None
@@ -145,7 +162,7 @@ class PolicyState:
             if self.is_served(other) and self._rank(other) >= rank and (work := self._work_of(other)):
                 return (
                     f"policy {other!r} holds the model server: {work}. Use another server and log, wait for it, or"
-                    " give it up with `rollbook sampling release POLICY`"
+                    f" give it up with {release_command(other)}"
                 )
         return None
 
@@ -182,6 +199,8 @@ class PolicyState:
             change.touched |= answer.stage == "loaded"
             if answer.stage == "failed":
                 change.failure = change.failure or answer.cause or "a worker could not load it"
+        elif self.synced and answer.label == self.synced.label:
+            self.synced_was_seen = True
 
     def _advance(self) -> None:
         while self.change or self.waiting:
@@ -197,7 +216,7 @@ class PolicyState:
                 return
 
     def _begin(self, asked: PolicyPublished | PolicyWanted) -> None:
-        if isinstance(asked, PolicyWanted) and self.is_served(asked.policy):
+        if isinstance(asked, PolicyWanted) and not asked.resynced and self.is_served(asked.policy):
             self._end(asked, None)
         elif refusal := self.refusal(asked):
             self._end(asked, refusal)
@@ -212,11 +231,16 @@ class PolicyState:
             earlier.append(new)
             self._lineages[new.policy] = earlier
             self._released.discard(new.policy)
+        if change.target and change.target.folder is None:
+            self.synced_was_sampled &= change.target == self.synced
+            self.synced, self.synced_was_seen = change.target, bool(change.answered["loaded"])
+        elif change.answered["loaded"]:
+            self.synced = None
         self._replace_occupant(change.target)
         self._end(change.asked, None)
 
     def _replace_occupant(self, version: PolicyPublished | None) -> None:
-        if self.occupant and self.occupant.folder is None:
+        if self.occupant and self.occupant.folder is None and self.occupant != version:
             self._lost.add(self.occupant.label)
         self.occupant = self.footing(version)
         self.ever_occupied |= self.occupant is not None

@@ -8,11 +8,12 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from rollbook.consumers.policies.control import Control
 from rollbook.consumers.policies.state import Change
 from rollbook.consumers.policies.store import WeightStore
-from rollbook.engine.backends.base import Weights
+from rollbook.engine.backends.base import Synced, Weights
 from rollbook.engine.policies import PolicyBackend
 from rollbook.infra.log.base import Entry, Log, Writer
 from rollbook.infra.tasks import alongside
@@ -22,7 +23,14 @@ from rollbook.schemas.policy_events import PolicyPublished, PolicyWanted, Stage,
 logger = logging.getLogger(__name__)
 
 _RECHECK_SECONDS = 0.5
-_RELOAD_SECONDS = 15.0
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 15.0, 240.0
+
+
+class _Failure(NamedTuple):
+    circumstances: object  # once these change, it is tried again at once
+    cause: str
+    at: float
+    delay: float
 
 
 class Steward:
@@ -37,7 +45,7 @@ class Steward:
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._turns_to_recheck: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._episodes: dict[str, set[asyncio.Timeout]] = defaultdict(set)
-        self._failures: dict[str, tuple[PolicyPublished | None, float, str]] = {}  # version, time of retry, cause
+        self._failures: dict[str, _Failure] = {}  # by policy
         self._was_working = False
         backend.directed_by(self)
 
@@ -62,6 +70,9 @@ class Steward:
     def may_sample(self, policy: str) -> bool:
         return self._is_steady(policy) and self._has(policy)
 
+    def is_paused(self) -> bool:
+        return self._state.pause is not None
+
     async def objection(self, policy: str) -> str | None:
         """Why its episodes cannot begin. This waits out pauses and changes, and loads its weights if it may."""
         async with self._turns[policy]:
@@ -71,9 +82,9 @@ class Steward:
                     return cause
         return None
 
-    async def until_no_objection(self, policy: str) -> None:
+    async def until_objection_changes(self, policy: str, objection: str) -> None:
         async with self._turns_to_recheck[policy]:
-            while await self.objection(policy):
+            while await self.objection(policy) == objection:
                 await asyncio.sleep(_RECHECK_SECONDS)
 
     @asynccontextmanager
@@ -119,31 +130,48 @@ class Steward:
     async def _bring_in(self, policy: str) -> str | None:
         state = self._state
         version = state.current(policy)
-        failed, retry_at, cause = self._failures.get(policy, (None, 0.0, ""))
-        if failed == version and time.monotonic() < retry_at and not self._has(policy):
-            return cause
+        circumstances, last = (version, state.synced), self._failures.get(policy)
+        if last and (last.circumstances != circumstances or self._has(policy)):
+            last = None
+        if last and time.monotonic() < last.at + last.delay:
+            return last.cause
         try:
             if state.is_served(policy):
                 async with self._loading:
                     if self._is_steady(policy) and state.is_served(policy) and not self._has(policy):
-                        await self._load(state.current(policy))
+                        await self._catch_up(state.current(policy))
+                self._failures.pop(policy, None)
                 return None
             wanted = PolicyWanted(policy=policy, label=secrets.token_hex(8))
             if refusal := await self._control.refusal(wanted):
                 return refusal
+            await self._weights(version, verify=True)  # first, since asking stops every other policy for a moment
             await self._control.say(wanted)
             await self._control.until(lambda: wanted.label in state.outcomes)
             if (error := state.outcomes[wanted.label]) and not state.refusal(wanted):
                 raise ModelError(error)
+            self._failures.pop(policy, None)
             return None
         except ModelError as error:
             cause = f"version {version.version if version else 0} of policy {policy!r} cannot be loaded: {error}"
-            self._failures[policy] = version, time.monotonic() + _RELOAD_SECONDS, cause
+            delay = min(2 * last.delay, _LONGEST_RETRY_SECONDS) if last else _FIRST_RETRY_SECONDS
+            self._failures[policy] = _Failure(circumstances, cause, time.monotonic(), delay)
             return cause
 
-    async def _load(self, version: PolicyPublished | None, *, verify: bool = True) -> None:
+    async def _catch_up(self, version: PolicyPublished | None) -> None:
+        await self._load(version)
+        if version and version == self._state.synced and not self._state.synced_was_seen:
+            await self._control.say(WorkerAnswered(worker=self._name, label=version.label, stage="loaded"))
+
+    async def _load(self, version: PolicyPublished | None, *, verify: bool = True, is_news: bool = False) -> None:
+        """`is_news` if its trainer is publishing it now, and so vouches for a version without a folder."""
+        state = self._state
         try:
-            await self._backend.load(await self._weights(version, verify))
+            weights, left = await self._weights(version, verify), await self._weights(state.synced, verify=False)
+            is_just_synced = is_news and weights is not None and weights.folder is None
+            await self._backend.load(
+                weights, Synced(left, state.synced_was_seen) if left and not is_just_synced else None
+            )
         finally:
             self._control.announce()
 
@@ -170,12 +198,14 @@ class Steward:
     async def _do(self, duty: Stage, change: Change) -> tuple[Stage, str | None]:
         policy, target = change.asked.policy, change.target
         if duty == "ready":
-            self._backend.expect(policy, target.version if target else 0, self._state.is_changing)
+            self._backend.expect(
+                policy, target.version if target else 0, self._state.is_changing, change.came_to_nothing
+            )
         elif duty == "restored":
             await self._restore(policy)
         else:
             try:
-                await self._load(target, verify=isinstance(change.asked, PolicyWanted))
+                await self._load(target, verify=not change.is_from_trainer, is_news=change.is_from_trainer)
             except ModelError as error:
                 return "failed", str(error).encode(errors="replace").decode()
             logger.info("Loaded version %d of policy %r", target.version if target else 0, policy)

@@ -4,8 +4,8 @@ import asyncio
 import fcntl
 import hashlib
 import shutil
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from rollbook.consumers.policies.checkpoint import check_tensors, contents_of
@@ -43,11 +43,18 @@ class WeightStore:
                 shutil.copyfile(source / name, copy / name)
                 if name.endswith(".safetensors"):
                     check_tensors(copy / name, source / name)
-            return _hash_of(copy), contents.is_adapter
+            return _hash_of(copy.iterdir()), contents.is_adapter
         except (OSError, InputError) as error:
             self.remove(label)
             cause = f"{source}: cannot be copied to {self.folder}: {error}" if isinstance(error, OSError) else error
             raise InputError(cause) from None
+
+    def has_copy(self, source: Path, version: PolicyPublished) -> bool:
+        """Whether the folder has the very files of this version, whose copy is still whole."""
+        with suppress(OSError, InputError, ModelError):
+            if _hash_of(source / name for name in contents_of(source).files) == version.weights_hash:
+                return bool(self.find(version, verify=True))
+        return False
 
     def find(self, version: PolicyPublished, *, verify: bool) -> Path:
         """Under this home, or else where the publisher put it."""
@@ -56,7 +63,7 @@ class WeightStore:
             folder = next((place for place in places if place.is_dir()), None)
             if folder is None:
                 raise ModelError(f"its weights are not at {places[0]}. Trainer and workers must share that folder")
-            if verify and _hash_of(folder) != version.weights_hash:
+            if verify and _hash_of(folder.iterdir()) != version.weights_hash:
                 raise ModelError(f"the files in {folder} are no longer the ones that were published")
         except OSError as error:
             raise ModelError(f"its weights cannot be read: {error}") from None
@@ -71,10 +78,10 @@ class WeightStore:
                 self.remove(copy.name)
 
 
-def _hash_of(folder: Path) -> str:
-    """The SHA-256 of what `sha256sum *` prints in the folder."""
+def _hash_of(files: Iterable[Path]) -> str:
+    """The SHA-256 of what `sha256sum *` prints in a folder of these files."""
     listing = hashlib.sha256()
-    for path in sorted(folder.iterdir()):
+    for path in sorted(files):
         with path.open("rb") as file:
             listing.update(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {path.name}\n".encode())
     return listing.hexdigest()

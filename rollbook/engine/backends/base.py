@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rollbook.schemas.config import Sampling
+from rollbook.schemas.policy_events import release_command
 
 Decode = Callable[[NDArray[np.int32]], str]
 LogprobMode = Literal["raw", "processed"]
@@ -22,6 +23,23 @@ class Weights:
     label: str  # never the same for two different weights, and safe in a URL: it names adapters and salts caches
     folder: str | None  # None if the trainer has put them on the server itself
     is_adapter: bool = False  # a LoRA adapter over the model as it started
+
+
+@dataclass(frozen=True, slots=True)
+class Synced:
+    """What the log says that a trainer has left on the servers. A back end with `recall` is told before each load."""
+
+    weights: Weights
+    was_seen: bool  # whether a worker has taken them up, and so marked the servers that can be marked
+
+    @property
+    def way_out(self) -> str:
+        """For a server that can neither tell what it holds, nor load the starting model."""
+        version, policy = self.weights.version, self.weights.policy
+        return (
+            f"It may still hold version {version} of policy {policy!r}, which its trainer synced. "
+            f"Restart it, then run {release_command(policy, restarted=True)}"
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from typing import Any, Self, cast, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from rollbook.engine.backends.base import Completion, LogprobMode, Request, Weights
+from rollbook.engine.backends.base import Completion, LogprobMode, Request, Synced, Weights
 from rollbook.engine.backends.checks import PROBE, mode_of
 from rollbook.engine.plugins import UserCode, load_object, unusable
 from rollbook.schemas.config import Config, ModelConfig
@@ -59,6 +59,8 @@ class CustomBackend:
         self._instance = instance
         self._loaded: Weights | None = None
         self._is_sure = not self.has("load")  # a server behind it may have been loaded by another worker
+        self._synced: Synced | None = None
+        self.fails_cleanly = not self.has("load")
 
     @classmethod
     async def start(cls, config: Config, settings: ModelConfig) -> Self:
@@ -110,12 +112,17 @@ class CustomBackend:
         except ValueError as error:
             raise ModelError(f"{self._settings.backend}.sample {error}") from None
 
+    def recall(self, synced: Synced | None) -> None:
+        if not self.has("load"):  # so only a trainer or a restart changes its weights
+            self._synced, self._loaded = synced, synced.weights if synced else None
+
     async def load(self, weights: Weights | None) -> None:
         if weights == self._loaded and self._is_sure:
             return
         if weights is None or weights.folder is not None:
             if not self.has("load"):
-                raise ModelError(f"{self._settings.backend} has no method `load`, so it cannot change its weights")
+                cause = f"{self._settings.backend} has no method `load`, so it cannot change its weights"
+                raise ModelError(f"{cause}. {self._synced.way_out}" if self._synced and weights is None else cause)
             try:
                 await self._put(weights)
             except ModelError:

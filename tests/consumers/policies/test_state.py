@@ -168,3 +168,14 @@ def test_a_shared_server_never_has_weights_that_a_sampling_worker_does_not_expec
             write(WorkerAnswered(worker=worker, label=view.change.asked.label, stage=duty))
         assert all(view.change or view.occupant == server for view, _ in views.values())
     assert len(state.outcomes) > 5
+
+
+def test_synced_weights_are_remembered_until_a_worker_has_replaced_them_or_the_server_is_restarted():
+    history = [published("a1", synced=True), published("a2", adapter=True), PolicyReleased(policy="a")]
+    assert after(*history).synced.label == "a1"
+    assert after(*history, PolicyReleased(policy="b", restarted=True)).synced.label == "a1"
+    assert after(*history, PolicyReleased(policy="a", restarted=True)).synced is None
+    state = after(*history, joined("x", 0), published("a3"))
+    answer(state, "x", "ready")
+    answer(state, "x", "loaded")
+    assert state.synced is None

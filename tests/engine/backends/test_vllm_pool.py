@@ -130,8 +130,8 @@ def looks(monkeypatch):
     """What each look at a quiet server finds. Call it once the back end has started."""
     found, health_of = [], liveness.health_of
 
-    async def noted(server):
-        found.append(await health_of(server))
+    async def noted(server, may_probe):
+        found.append(await health_of(server, may_probe))
         return found[-1]
 
     def begin():

@@ -6,9 +6,11 @@ from dataclasses import replace
 
 import pytest
 
+from rollbook.engine.backends.base import Synced
 from rollbook.engine.backends.vllm import weights
+from rollbook.engine.backends.vllm.launch import open_servers
 from rollbook.engine.backends.vllm.marks import Mark, deployment_of
-from rollbook.schemas.config import Config
+from rollbook.schemas.config import Config, ModelConfig
 from rollbook.schemas.errors import ConfigurationError, ModelError
 from tests.support.scripted import MODEL, refusal
 from tests.support.servers import adapter, folder, in_flight, request, serving, synced, until
@@ -346,3 +348,43 @@ def test_a_deployment_is_its_log():
 
     assert of(home="a", kafka={"bootstrap": "x:1,y:1"}) == of(home="b", kafka={"bootstrap": "y:1, x:1"})
     assert len({of(home="a"), of(home="b"), of(kafka={}), of(kafka={"prefix": "other"})}) == 4
+
+
+async def test_a_restarted_server_among_several_is_not_marked_by_a_new_worker_and_returns_with_a_publish(pair):
+    async with serving(*pair) as backend:
+        await backend.load(synced(1))
+    pair[0].restart()
+    async with serving(*pair) as backend:
+        backend.recall(Synced(synced(1), was_seen=True))
+        await backend.load(synced(1))
+        await use_all(backend, synced(1))
+        assert pair[0].weight_version == "default"
+        before = len(pair[0].exchanges)
+        backend.recall(None)
+        await backend.load(synced(1))
+        assert Mark.read(pair[0].weight_version).label == "p-1"
+        async with asyncio.timeout(60):
+            while len(pair[0].exchanges) == before:
+                await use_all(backend, synced(1))
+
+
+async def test_a_server_that_was_just_launched_cannot_hold_what_was_synced_before(model):
+    async with open_servers(Config(), ModelConfig(name=MODEL, backend="vllm", urls=[model.url])) as servers:
+        keeper = weights.Keeper(servers, "ours", is_launched=True)
+        keeper.recall(Synced(synced(1), was_seen=False))
+        with pytest.raises(ModelError, match="publish the version again"):
+            await keeper.load(synced(1), servers)
+
+
+async def test_a_server_that_is_out_gets_no_probe_while_sampling_is_paused(model):
+    async with serving(model) as backend:
+        model.stop()
+        with pytest.raises(ModelError):
+            await backend.sample(request())
+        looks, probes = [], len(model.probes)
+        backend.is_paused = lambda: not looks.append(1)
+        model.restart()
+        await until(lambda: len(looks) > 10 or len(model.probes) > probes)
+        assert len(model.probes) == probes
+        backend.is_paused = lambda: False
+        await until(lambda: len(model.probes) > probes)

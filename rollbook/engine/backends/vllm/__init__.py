@@ -3,15 +3,16 @@
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
-from rollbook.engine.backends.base import Completion, LogprobMode, Request, Weights
+from rollbook.engine.backends.base import Completion, LogprobMode, Request, Synced, Weights
 from rollbook.engine.backends.checks import Vocabulary, require
 from rollbook.engine.backends.vllm import adapters, liveness, wire
 from rollbook.engine.backends.vllm import server as limits
+from rollbook.engine.backends.vllm.completeness import require_whole
 from rollbook.engine.backends.vllm.liveness import Health
 from rollbook.engine.backends.vllm.pool import Pool
 from rollbook.engine.backends.vllm.preflight import Preflight, agreement
@@ -33,16 +34,24 @@ class VllmBackend:
     context_window: int
     logprob_mode: LogprobMode
     adapters_coexist = True
+    fails_cleanly = True  # servers stay paused until they have the former weights back
 
     def __init__(
-        self, config: ModelConfig, servers: Sequence[Server], vocabulary: Vocabulary | None, deployment: str
+        self,
+        config: ModelConfig,
+        servers: Sequence[Server],
+        vocabulary: Vocabulary | None,
+        deployment: str,
+        source: str,
     ) -> None:
+        self.is_paused: Callable[[], bool] = lambda: False  # whether a trainer has paused sampling
         self._config = config
+        self._source = source
         self._servers = servers
         self._vocabulary = vocabulary
         self._deployment = deployment
         self._pool = Pool(len(servers))
-        self._keeper = Keeper(servers, deployment)
+        self._keeper = Keeper(servers, deployment, is_launched=config.launch is not None)
         self._confirm = [SharedCall(partial(self._keeper.confirm, server), fresh=True) for server in servers]
         self._readmit = [SharedCall(partial(self._admit, index)) for index in range(len(servers))]
         self._background: set[asyncio.Task[None]] = set()
@@ -50,9 +59,15 @@ class VllmBackend:
 
     @classmethod
     async def start(
-        cls, config: ModelConfig, servers: Sequence[Server], vocabulary: Vocabulary | None = None, deployment: str = ""
+        cls,
+        config: ModelConfig,
+        servers: Sequence[Server],
+        vocabulary: Vocabulary | None = None,
+        deployment: str = "",
+        source: str = "",
     ) -> Self:
-        backend = cls(config, servers, vocabulary, deployment)
+        """`source` is the model's folder or name on the hub, with which published folders are compared."""
+        backend = cls(config, servers, vocabulary, deployment, source or config.name)
         try:
             await backend._check_all()
         except BaseException:
@@ -144,7 +159,12 @@ class VllmBackend:
             raise Interrupted(f"{server.name} sampled under other weights than those in service")
         return completion
 
+    def recall(self, synced: Synced | None) -> None:
+        self._keeper.recall(synced)
+
     async def load(self, weights: Weights | None) -> None:
+        if weights is not None and weights.folder is not None and not weights.is_adapter:
+            await asyncio.to_thread(require_whole, weights.folder, self._source)
         await self._outwait_restarts()
         try:
             await self._keeper.load(weights, [self._servers[index] for index in self._pool.up()] or self._servers)
@@ -177,6 +197,8 @@ class VllmBackend:
         if preflight.failure is None:
             server.is_reloading &= self._keeper.is_busy  # if it is still paused, its mark says so
             await self._keeper.confirm(server, for_a_reply=False)
+            if not self._may_probe(index):
+                raise Unfit(f"{server.name} is not checked while sampling is paused")
             await preflight.sample(limits.PROBE_SECONDS)
         if preflight.failure is not None:
             raise Unfit(str(preflight.failure))
@@ -188,21 +210,27 @@ class VllmBackend:
             logger.info("%s is in service again", server.name)
         self._pool.down.discard(index)
 
+    def _may_probe(self, index: int) -> bool:
+        """In a pause, only for a request that the pause is still waiting for."""
+        return not self.is_paused() or self._pool.in_flight[index] > 0
+
     async def _watch(self, index: int) -> None:
         server, pause = self._servers[index], WATCH_SECONDS
         while True:
             await asyncio.sleep(pause)
             if server.silent_for() > liveness.QUIET_SECONDS:
-                health = await liveness.health_of(server)
+                health = await liveness.health_of(server, self._may_probe(index))
                 # A stall may be a mere queue, so work is given up for it only if it has somewhere else to go.
                 if health is Health.DEAD or (health is Health.STALLED and set(self._pool.up()) - {index}):
                     self._take_out(index, f"{server.name} hangs")
                     server.abandon()
-            if index in self._pool.down and not server.is_starting():
+            if index in self._pool.down and not server.is_starting() and self._may_probe(index):
                 with suppress(ModelError, TimeoutError):
                     async with asyncio.timeout(LONGEST_BACK_OFF):  # it goes on, while the watch is kept
                         await self._readmit[index]()
-            pause = min(2 * pause, LONGEST_BACK_OFF) if index in self._pool.down else WATCH_SECONDS
+            pause = (
+                min(2 * pause, LONGEST_BACK_OFF) if index in self._pool.down and not self.is_paused() else WATCH_SECONDS
+            )
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

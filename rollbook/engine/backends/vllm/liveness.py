@@ -18,13 +18,15 @@ class Health(Enum):
     DEAD = auto()
 
 
-async def health_of(server: Server) -> Health:
+async def health_of(server: Server, may_probe: bool = True) -> Health:
     try:
         await server.models()
     except Unreachable:
         return Health.DEAD
     except ModelError:
         pass
+    if not may_probe:
+        return Health.SOUND
     before = await _token_counts(server)
     try:
         await server.probe(limits.PROBE_SECONDS)

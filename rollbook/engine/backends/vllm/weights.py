@@ -11,8 +11,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from rollbook.engine.backends.base import Weights
+from rollbook.engine.backends.base import Synced, Weights
 from rollbook.engine.backends.vllm import adapters
+from rollbook.engine.backends.vllm import server as limits
 from rollbook.engine.backends.vllm.marks import AS_STARTED, RESET_ADVICE, Mark, Standing, described, standing
 from rollbook.engine.backends.vllm.reloading import (
     DEV_MODE_ADVICE,
@@ -44,11 +45,13 @@ def _is_synced(weights: Weights | None) -> bool:
 
 
 class Keeper:
-    def __init__(self, servers: Sequence[Server], deployment: str) -> None:
+    def __init__(self, servers: Sequence[Server], deployment: str, is_launched: bool = False) -> None:
         self.adapters = adapters.Adapters()
         self._servers = servers
         self._deployment = deployment
+        self._is_launched = is_launched
         self._current: Weights | None = None
+        self._synced: Synced | None = None
         worker = secrets.token_hex(8)
         self._loading, self._mending = (str(Mark(deployment, state, worker)) for state in ("loading", "mending"))
         self._broken = str(Mark(deployment, "broken", ""))
@@ -98,7 +101,7 @@ class Keeper:
                 await asyncio.sleep(POLL_SECONDS)
             elif _is_synced(base):
                 if lost or await server.weight_version() == held:
-                    raise Unfit(f"{server.name} has lost the weights that the trainer synced. Publish a new version")
+                    raise Unfit(_lost(server))
             else:
                 async with self._changing:
                     await uninterrupted(self._repair(server, held))
@@ -113,6 +116,10 @@ class Keeper:
             held = await server.weight_version()
         if (mark := Mark.read(held)) and mark.state != "ready":
             await uninterrupted(self._repair(server, held))
+
+    def recall(self, synced: Synced | None) -> None:
+        """A server that this worker launched cannot have been synced unseen, so its mark is believed in any case."""
+        self._synced = synced and Synced(synced.weights, synced.was_seen or self._is_launched)
 
     async def load(self, weights: Weights | None, up: Sequence[Server]) -> None:
         """Servers that are not `up` catch up in `confirm`."""
@@ -159,7 +166,8 @@ class Keeper:
             raise
 
     async def _note_sync(self, weights: Weights, up: Sequence[Server]) -> None:
-        if weights == self._current:
+        earlier = self._synced if self._synced and self._synced.weights == weights else None
+        if earlier and weights == self._current:
             return
         deaths = {server: server.deaths for server in self._servers}
         held: dict[Server, str | None] = {}
@@ -173,8 +181,20 @@ class Keeper:
             if held[server] == AS_STARTED or Mark.read(held[server]):
                 await leave_mark(server, self._mark_of(weights))
 
+        async def take_back(server: Server) -> None:  # it may be out because it had lost the last version
+            with suppress(ModelError, TimeoutError):
+                async with asyncio.timeout(limits.PROBE_SECONDS):
+                    await read(server)
+                    await mark(server)
+
         with suppress(Unreachable):
-            await on_each(await on_each(up, read), mark)
+            reached = await on_each(up, read)
+            if earlier is None or not earlier.was_seen:
+                await on_each(reached, mark)
+            elif all(held[server] == AS_STARTED for server in reached):  # of only some, `confirm` keeps those out
+                raise ModelError(_lost(reached[0]))
+        if earlier is None:
+            await on_each(set(self._servers) - set(up), take_back)
         self._deaths_at_sync = deaths
         self._put_in_service(weights, ())
 
@@ -216,16 +236,17 @@ class Keeper:
 
     async def _claim(self, server: Server, base: Weights | None, contested: bool) -> str | None:
         """Marks the server as loading, and gives what it held. None if it needs no loading."""
-        synced, polls = _is_synced(self._current), 0
+        synced, polls = self._synced, 0
         while True:
             held = await server.discover()
             found, mark = self._standing(held, base), Mark.read(held)
-            if synced and mark is None and held != AS_STARTED:  # the trainer's doing, so ours to replace
-                found = Standing.WRONG
+            if synced and mark is None and not (held == AS_STARTED and synced.was_seen):
+                found = Standing.WRONG  # the trainer's doing, so ours to replace
             if found is Standing.RIGHT:
                 return None
             if held is None:
-                raise ModelError(f"{server.name} cannot reload weights. {DEV_MODE_ADVICE}")
+                advice = synced.way_out if synced and base is None else DEV_MODE_ADVICE
+                raise ModelError(f"{server.name} cannot reload weights. {advice}")
             if found is Standing.FOREIGN:
                 raise ModelError(_foreign(server, held))
             if found is Standing.BUSY and (polls := polls + 1) < PATIENCE:
@@ -243,8 +264,13 @@ class Keeper:
         for server in self._servers if mixes and _base_of(weights) != _base_of(self._current) else strayed:
             server.era += 1
         self._current, self._found_at_start = weights, {}
+        self._synced = Synced(weights, was_seen=True) if weights and _is_synced(weights) else None
         self._known.update([weights.label] if weights else [])
         self.adapters.put_in_service(weights)
+
+
+def _lost(server: Server) -> str:
+    return f"{server.name} has lost the weights that the trainer synced. Sync them, and publish the version again"
 
 
 def _foreign(server: Server, held: str | None) -> str:
