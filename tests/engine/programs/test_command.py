@@ -149,7 +149,7 @@ async def test_a_pause_longer_than_its_timeout_costs_a_program_neither_its_life_
     search = mcp_command("search_case", query="ferry")
     agent(command=f"sleep 5.1; {search} | grep Marta || exit; sleep {number} & {ASK}", timeout=4)
     async with open_engine(project.config) as engine:
-        director = SimpleNamespace(may_sample=lambda policy: False, weights_of=lambda policy: None)
+        director = SimpleNamespace(may_sample=lambda policy: False, weights_of=lambda policy: None, is_paused=bool)
         engine.backend.directed_by(director)
         playing = asyncio.create_task(run_episode(engine, "Marta", answer="Marta", case_id="ferry", timestep=1))
         await asyncio.to_thread(wait_until, lambda: playing.done() or processes_with(number))
