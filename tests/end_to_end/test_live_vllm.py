@@ -97,10 +97,11 @@ def test_a_launched_vllm_gives_the_logprobs_of_each_version(project, tmp_path):
         return project.value(f"SELECT count(*) FROM {view} WHERE run = '{run}'")
 
     def check(run, rows, samples, versions, meanwhile=None):
-        book.submit(rows, run=run, samples=samples, policy="live")
-        if meanwhile:
+        if meanwhile:  # the last task comes after it, however fast the others are
+            book.submit(rows[:-1], run=run, samples=samples, policy="live", keep_open=True)
             wait_until(lambda: count("steps", run), 900)
             meanwhile()
+        book.submit(rows[-1:] if meanwhile else rows, run=run, samples=samples, policy="live")
         wait_until(lambda: count("episodes", run) == len(rows) * samples, 900)
         episodes = project.exported(run, "--all")
         assert all(episode["accepted"] for episode in episodes), episodes
@@ -125,7 +126,7 @@ def test_a_launched_vllm_gives_the_logprobs_of_each_version(project, tmp_path):
         wait_until(lambda: worker.poll() is not None or "Serving" in (tmp_path / "serve.log").read_text(), 900)
         with rollbook.connect(project.file) as book:
             check("start", tasks, 4, [0])
-            check("during", tasks, 2, [0, 1], lambda: book.publish_policy("live", 1, weights=tmp_path / "changed"))
+            check("during", tasks, 16, [0, 1], lambda: book.publish_policy("live", 1, weights=tmp_path / "changed"))
             check("folder", tasks, 1, [1])
             with pytest.raises(PublishFailed, match="answered 500"):
                 book.publish_policy("live", 2, weights=tmp_path / "broken")
