@@ -91,4 +91,4 @@ def _show_batch(config: Config, run: str) -> None:
         batches.commit(batch)
     print(f"batch {batch.index}, fingerprint {batch.fingerprint}; batch.to_torch():")
     for name, tensor in tensors.items():
-        print(f"    {name:15} {tensor.dtype!s:14} {tensor.tolist() if tensor.dim() == 1 else tuple(tensor.shape)}")
+        print(f"    {name:20} {tensor.dtype!s:14} {tensor.tolist() if tensor.dim() == 1 else tuple(tensor.shape)}")
