@@ -13,7 +13,7 @@ from pathlib import Path
 from rollbook.cli.common import config_of
 from rollbook.cli.doctor_checks import Checks, Examinations
 from rollbook.cli.terminal import as_json, printable
-from rollbook.engine.model import Check
+from rollbook.engine.backends.checks import Check
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import CheckFailed, ConfigurationError, RollbookError
 

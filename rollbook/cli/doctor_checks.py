@@ -12,8 +12,9 @@ from urllib.parse import urlsplit
 
 from rollbook.cli.common import run_async
 from rollbook.engine.agents.choosing import checked_renderer, open_agents
+from rollbook.engine.backends.checks import Check
+from rollbook.engine.backends.examining import examine_model
 from rollbook.engine.chat_tokenizer import ChatTokenizer
-from rollbook.engine.model import Check, examine_model
 from rollbook.engine.rewards import Grader
 from rollbook.engine.sandbox.base import Furnishing, Sandbox, check
 from rollbook.engine.sandbox.opening import configured_sandbox

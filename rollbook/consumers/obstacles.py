@@ -6,6 +6,7 @@ from rollbook.infra.log.base import Record
 from rollbook.infra.log.events import event_or_none
 from rollbook.schemas.events import RunHeld
 from rollbook.schemas.policy_events import SamplingPaused, SamplingResumed
+from rollbook.schemas.text import without_controls
 
 logger = logging.getLogger(__name__)
 
@@ -24,8 +25,7 @@ class Obstacles:
             case SamplingResumed():
                 self._pause = None
             case RunHeld(run=run, cause=cause) if run == self._run:
-                shown = "".join(each if each.isprintable() else " " for each in cause)
-                self._hold = f"A worker has held the run back, because {shown}"
+                self._hold = f"A worker has held the run back, because {without_controls(cause)}"
 
     def described(self) -> str:
         return ". ".join(filter(None, (self._pause, self._hold)))

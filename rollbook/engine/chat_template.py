@@ -11,7 +11,7 @@ from jinja2.nodes import Node
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from rollbook.engine.conversation import ToolSchema as ToolSchema
+from rollbook.engine.conversation import ToolSchema
 from rollbook.schemas.errors import ConfigurationError
 
 TemplateMessage = dict[str, Any]

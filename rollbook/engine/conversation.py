@@ -6,7 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 Role = Literal["system", "user", "assistant", "tool"]
-ToolSchema = dict[str, Any]  # {"type": "function", "function": {"name", "description", "parameters"}}
+ToolSchema = dict[str, Any]
+
+
+def function_tool(name: str, description: str, parameters: dict[str, Any]) -> ToolSchema:
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
 
 
 @dataclass(frozen=True, slots=True)

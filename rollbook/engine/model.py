@@ -6,8 +6,6 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from rollbook.engine.backends.base import Backend
-from rollbook.engine.backends.checks import Check as Check
-from rollbook.engine.backends.examining import examine_model as examine_model
 from rollbook.engine.chat_tokenizer import ChatTokenizer
 from rollbook.engine.sampler import Model
 from rollbook.schemas.config import Config, ModelConfig

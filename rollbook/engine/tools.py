@@ -8,7 +8,7 @@ from typing import Annotated, Any, Protocol
 
 from pydantic import ConfigDict, Field, ValidationError, create_model
 
-from rollbook.engine.conversation import ToolSchema
+from rollbook.engine.conversation import ToolSchema, function_tool
 from rollbook.engine.sandbox.base import Room
 from rollbook.engine.sandbox.usage import in_words
 from rollbook.engine.scope import Scope, ToolError
@@ -116,14 +116,8 @@ class _Builtin:
             name: {"type": schema.get("anyOf", [schema])[0]["type"]}
             for name, schema in self._arguments.model_json_schema()["properties"].items()
         }
-        self.schema: ToolSchema = {
-            "type": "function",
-            "function": {
-                "name": self.name,
-                "description": self.description,
-                "parameters": {"type": "object", "properties": properties, "required": self.required},
-            },
-        }
+        parameters_schema = {"type": "object", "properties": properties, "required": self.required}
+        self.schema = function_tool(self.name, self.description, parameters_schema)
 
     async def call(self, scope: Scope, arguments: dict[str, Any]) -> object:
         try:

@@ -15,7 +15,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from rollbook.engine.conversation import ToolSchema
+from rollbook.engine.conversation import function_tool
 from rollbook.engine.plugins import Contained, UserCode, load_object, unusable
 from rollbook.engine.scope import Scope, ToolError
 from rollbook.engine.tool_schema import Signature
@@ -43,10 +43,7 @@ class UserTool:
         self._logged: set[type] = set()
         self.name = reference.partition(":")[2]
         self.description, self.required = self._signature.description, self._signature.required
-        self.schema: ToolSchema = {
-            "type": "function",
-            "function": {"name": self.name, "description": self.description, "parameters": self._signature.parameters},
-        }
+        self.schema = function_tool(self.name, self.description, self._signature.parameters)
 
     async def call(self, scope: Scope, arguments: dict[str, Any]) -> str:
         """Raises ToolError or ToolCrashed."""

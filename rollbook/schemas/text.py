@@ -38,6 +38,11 @@ def read_text(path: Path) -> str:
     return decode_text(read_bytes(path), path)
 
 
+def without_controls(text: str, keep: str = "") -> str:
+    """For quoting another program in a message. What cannot be printed becomes a space."""
+    return "".join(char if char.isprintable() or char in keep else " " for char in text)
+
+
 def explain(problem: Mapping[str, Any], known_keys: Iterable[str]) -> str:
     """One of pydantic's problems as `key: cause`."""
     key = ".".join(map(str, problem["loc"]))

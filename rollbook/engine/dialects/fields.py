@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from rollbook.engine.conversation import Call, Message, Question, Role, ToolSchema
+from rollbook.engine.conversation import Call, Message, Question, Role, ToolSchema, function_tool
 from rollbook.engine.dialects.errors import ApiError
 from rollbook.engine.dialects.wire import Json, decode, encode
 
@@ -148,7 +148,7 @@ def tool_of(entry: Json, schema_key: str = "parameters") -> ToolSchema:
         raise ApiError("must not be empty", "name")
     description = optional(entry, "description", str)
     parameters = optional(entry, schema_key, dict) or {"type": "object", "properties": {}}
-    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+    return function_tool(name, description, parameters)
 
 
 def openai_tool(entry: Json) -> ToolSchema:

@@ -6,7 +6,8 @@ import uuid
 
 import pytest
 
-from rollbook.engine.model import examine_model, open_model
+from rollbook.engine.backends.examining import examine_model
+from rollbook.engine.model import open_model
 from rollbook.schemas.errors import ConfigurationError, ModelError
 from tests.support.servers import folder, request, synced
 from tests.support.tiny_tokenizer import END

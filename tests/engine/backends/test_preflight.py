@@ -2,8 +2,9 @@
 
 import pytest
 
+from rollbook.engine.backends.examining import examine_model
 from rollbook.engine.chat_tokenizer import ChatTokenizer
-from rollbook.engine.model import examine_model, open_model
+from rollbook.engine.model import open_model
 from rollbook.schemas.errors import ConfigurationError, ModelError
 from tests.support import tiny_tokenizer
 from tests.support.scripted import refusal

@@ -19,6 +19,7 @@ from typing import Any
 from rollbook.engine.sandbox.base import Room
 from rollbook.infra.tasks import alongside, in_thread
 from rollbook.schemas.errors import AgentError, SandboxError
+from rollbook.schemas.text import without_controls
 
 _FOLDER = ".rollbook-agent"
 _LAUNCHER = ("launch.sh", "forward.pl", "forward.py", "forward.cjs")
@@ -101,7 +102,7 @@ class Output:
         text = (self._tail + self._unread[: self._kept_bytes]).decode(errors="replace")
         for secret in self._hidden:
             text = text.replace(secret, "*" * len(secret))
-        text = "".join(c if c.isprintable() or c in "\n\t" else " " for c in text[-_TAIL_BYTES:]).strip()
+        text = without_controls(text[-_TAIL_BYTES:], keep="\n\t").strip()
         advice = f"\n{_UNSEEN}" if _NOT_FOUND.search(text) else ""
         return f"{what}: {text}{advice}" if text else what
 

@@ -9,6 +9,7 @@ import orjson
 
 from rollbook.engine.backends.base import Completion, Request
 from rollbook.schemas.errors import ModelError
+from rollbook.schemas.text import without_controls
 
 T = TypeVar("T")
 
@@ -129,7 +130,7 @@ def error_of(server: str, status: int, content: bytes) -> ModelError:
         said = str(cause["message"] if isinstance(cause, dict) else cause)
     except (ValueError, KeyError, AttributeError):
         said = content[:300].decode(errors="replace")
-    message = f"{server} answered {status}: " + "".join(c if c.isprintable() else " " for c in said[:1000])
+    message = f"{server} answered {status}: {without_controls(said[:1000])}"
     return Transient(message) if status >= 500 or status in (408, 429) else Refused(message, status)
 
 
