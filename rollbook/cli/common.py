@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rollbook.schemas.config import Config
-from rollbook.schemas.config_file import DEFAULT_FILE, load_config
+from rollbook.schemas.config_file import DEFAULT_FILE, load_config, with_pins
 
 T = TypeVar("T")
 
@@ -23,7 +23,13 @@ def is_configured(arguments: Namespace) -> bool:
 
 
 def config_of(arguments: Namespace) -> Config:
-    return load_config(config_path(arguments))
+    return with_pins(load_config(config_path(arguments)), getattr(arguments, "pins", None))
+
+
+def config_or_default(arguments: Namespace) -> Config:
+    if is_configured(arguments):
+        return config_of(arguments)
+    return with_pins(Config().anchored_at(config_path(arguments)), getattr(arguments, "pins", None))
 
 
 def run_async(work: Coroutine[Any, Any, T]) -> T:

@@ -24,7 +24,12 @@ def _role(name: str) -> str:
     return name
 
 
+def _add_pins(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--pins", metavar="FILE", help="default: $ROLLBOOK_PINS_PATH, else the configured ones")
+
+
 def _add_submission(command: argparse.ArgumentParser) -> None:
+    _add_pins(command)
     command.add_argument("file", type=Path, metavar="FILE", help="JSON lines, or a gsj taskbank.parquet")
     command.add_argument("--run", required=True, metavar="NAME", help="the run's name")
     command.add_argument("-n", "--samples", type=int, metavar="N", help="episodes for rows that do not say (default 1)")
@@ -63,9 +68,11 @@ def build_parser() -> argparse.ArgumentParser:
     command.add_argument("folder", nargs="?", type=Path, help="default: the current folder")
 
     command = add("doctor", "doctor", "Check the broker, model, agents, sandbox and corpus, and say how to fix each")
+    _add_pins(command)
     command.add_argument("--json", action="store_true", help="print one JSON document")
 
     command = add("serve", "serving", "Run the consumers")
+    _add_pins(command)
     command.add_argument("roles", nargs="*", type=_role, metavar="ROLE", help=f"{', '.join(ROLES)} (default: all)")
 
     command = add("submit", "submitting", "Check a task file and publish it")

@@ -39,6 +39,12 @@ class Episode:
     logprob_mode: str | None = None
     sampling: dict[str, Any] = field(default_factory=dict)
     agent_settings: dict[str, Any] | None = field(default=None, repr=False)
+    _polar_json: str | None = field(default=None, repr=False)
+
+    @property
+    def polar_result(self) -> dict[str, Any] | None:
+        """The result as Polar sent it, with its messages. None for an episode that Rollbook ran."""
+        return _object_in(self._polar_json)
 
     @classmethod
     def of(cls, callback: Callback, findings: list[str]) -> Self:
@@ -65,6 +71,7 @@ class Episode:
             logprob_mode=callback.logprob_mode,
             sampling=_object_in(callback.sampling_json) or {},
             agent_settings=_object_in(outcome.agent_settings_json),
+            _polar_json=callback.polar_json,
         )
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, ByteSize, Field, PrivateAttr, StringConstraints, field_validator, model_validator
 
 from rollbook.schemas.agent_config import AgentConfig as AgentConfig
+from rollbook.schemas.gate_config import GateConfig as GateConfig
 from rollbook.schemas.model_config import ModelConfig as ModelConfig
 from rollbook.schemas.model_config import Sampling as Sampling
 from rollbook.schemas.section import Count as Count
@@ -57,16 +58,13 @@ class SearchConfig(Section):
     device: str = "cpu"
 
 
-class GateConfig(Section):
-    max_zero_logprob_rate: Annotated[float, Field(ge=0, le=1)] = 0.25
-
-
 class Config(Section):
     home: Path = Path(".rollbook")
     kafka: KafkaConfig | None = None
     corpus: Path | None = None
     git_host: str | None = None
     decisions: Path | None = None
+    pins: Path | None = None
     search: SearchConfig = SearchConfig()
     concurrency: Count = 64
     partitions: Annotated[Count, Field(le=1024)] = 4
@@ -78,7 +76,7 @@ class Config(Section):
 
     _file: Path = PrivateAttr(Path("rollbook.yaml"))
 
-    @field_validator("search", "sandbox", mode="before")
+    @field_validator("search", "sandbox", "gates", mode="before")
     @classmethod
     def _blank_is_default(cls, section: object) -> object:
         return {} if section is None else section
@@ -89,6 +87,13 @@ class Config(Section):
         if kafka is None:  # or a slip of indentation would quietly send a run to the embedded log
             raise ValueError("is empty; give its `bootstrap`, or leave it out for the embedded log")
         return kafka
+
+    @field_validator("pins", mode="before")
+    @classmethod
+    def _pins_are_not_blank(cls, pins: object) -> object:
+        if pins is None or pins == "":
+            raise ValueError("is empty; name a pins file, or leave it out to run unpinned")
+        return pins
 
     @model_validator(mode="after")
     def _tools_have_their_decisions(self) -> Self:
@@ -105,7 +110,7 @@ class Config(Section):
     def anchored_at(self, file: Path) -> Self:
         """This configuration with its paths made absolute, as if it had been read from `file`."""
         folder = file.absolute().parent
-        paths = {"home": self.home, "corpus": self.corpus, "decisions": self.decisions}
+        paths = {"home": self.home, "corpus": self.corpus, "decisions": self.decisions, "pins": self.pins}
         anchored = self.model_copy(update={key: folder / path.expanduser() for key, path in paths.items() if path})
         anchored._file = file.absolute()
         return anchored

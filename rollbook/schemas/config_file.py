@@ -8,10 +8,11 @@ import yaml
 from pydantic import ValidationError
 
 from rollbook.schemas.config import Config, Section
-from rollbook.schemas.errors import ConfigurationError, InputError
+from rollbook.schemas.errors import ConfigurationError, InputError, PinsConfigurationError
 from rollbook.schemas.text import explain, read_text
 
 DEFAULT_FILE = "rollbook.yaml"
+PINS_VARIABLES = ("ROLLBOOK_PINS_PATH", "GSJ_PINS_PATH")
 
 
 class _Loader(yaml.SafeLoader):
@@ -26,6 +27,15 @@ class _Loader(yaml.SafeLoader):
                     raise yaml.MarkedYAMLError(problem=f"{key.value}: is given twice", problem_mark=key.start_mark)
                 seen.add(key.value)
         return node
+
+
+def with_pins(config: Config, named: str | os.PathLike[str] | None = None) -> Config:
+    """`named` goes before the environment, and that before the configuration's own."""
+    if named is None:
+        named = next(filter(None, map(os.environ.get, PINS_VARIABLES)), None)
+    if named == "":
+        raise PinsConfigurationError("the pins file's name is empty")
+    return config if named is None else config.model_copy(update={"pins": Path(os.path.expanduser(named)).absolute()})  # noqa: PTH111
 
 
 def load_config(file: str | os.PathLike[str] = DEFAULT_FILE) -> Config:
@@ -43,7 +53,7 @@ def load_config(file: str | os.PathLike[str] = DEFAULT_FILE) -> Config:
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise ConfigurationError(f"{path}: not usable YAML: {str(error).splitlines()[0]}") from None
     try:
-        return Config.model_validate({} if document is None else document).anchored_at(path)
+        return with_pins(Config.model_validate({} if document is None else document).anchored_at(path))
     except ValidationError as error:
         root = yaml.compose(text, _Loader)
         keys = {key for section in Section.__subclasses__() for key in section.model_fields}

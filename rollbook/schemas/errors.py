@@ -15,6 +15,10 @@ class ConfigurationError(RollbookError):
     """The configuration, or the machine that it describes, cannot be used."""
 
 
+class PinsConfigurationError(ConfigurationError):
+    """A pins file was named, and is missing, unreadable, empty or of the wrong shape."""
+
+
 class InputError(RollbookError):
     """A task, file, query or argument cannot be used."""
 

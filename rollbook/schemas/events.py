@@ -20,6 +20,7 @@ from rollbook.schemas.topics import Partition, Position, Topic
 Positive = Annotated[int, Field(ge=1)]
 MAX_SAMPLES = 4096
 Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES)]
+Source = Literal["rollbook", "polar"]  # who runs the episodes
 
 
 class Struct(BaseModel):
@@ -66,12 +67,13 @@ class RunOpened(RunEvent):
     """A run begins. If it is opened twice, the first record counts."""
 
     topic = Topic.CONTROL
-    format_version = 2
+    format_version = 3
     seed: int
     samples: Samples
     max_ahead: Positive | None
     config_json: str
     policy: str | None = None  # None is the policy with the run's own name
+    source: Source = "rollbook"
 
     @classmethod
     def of(
@@ -204,6 +206,15 @@ class Step(RunEvent):
     tool: ToolCall | None
 
 
+class PinnedText(RunEvent):
+    """The text behind a hash in an episode's evidence. A worker writes it once for a run, not with each episode."""
+
+    topic = Topic.STEPS
+    pin: str  # a key of a pins file
+    value: str
+    text: str
+
+
 class Trace(Struct):
     """One unbroken token sequence. Mask and logprobs align with `response_ids`; what was not sampled has 0 in both.
 
@@ -268,26 +279,52 @@ class Outcome(Struct):
     policy_version: int | None = None  # of its oldest token, from which staleness counts
     last_policy_version: int | None = None
     grader_output: str | None = None  # the end of each reward command's
+    source: Source = "rollbook"
+    session_id: str | None = None  # Polar's
+
+
+class TraceEvidence(Struct):
+    """Hashes of what the agent sent, before the gateway or the template added to it."""
+
+    system_prompts: list[str]
+    tools: str
+
+
+class Evidence(Struct):
+    """What an episode was sampled under, as the hashes that pins approve, and what its steps add up to."""
+
+    traces: list[TraceEvidence]
+    prompt_source: str  # `free`, or `skill:NAME`
+    skill_card: str | None
+    settings: list[str]
+    tokenizer: str
+    chat_template: str
+    tails: list[list[int]]  # the ids with which its template opens a turn; only for approving them
+    corpus: str | None  # None without a case
+    step_checksums: list[int]
+    step_offsets: list[int] = []  # of its model calls, in the partition of `steps` with its callback's number
 
 
 class Callback(RunEvent):
     """A finished episode, whole, with the evidence that the gates need."""
 
     topic = Topic.CALLBACKS
-    format_version = 3
+    format_version = 4
     outcome: Outcome
     traces: list[Trace]
     workspace: Workspace | None
     model: str
     sampling_json: str
     logprob_mode: str
+    evidence: Evidence | None = None
+    polar_json: str | None = None  # the result as Polar sent it, from which `outcome` and `traces` were read
 
 
 class Verdict(RunEvent):
-    """An episode is accepted if it has no findings, and quarantined otherwise."""
+    """An episode is accepted if it has no findings, and quarantined otherwise. Its highest revision counts."""
 
     topic = Topic.VERDICTS
-    format_version = 3
+    format_version = 4
     outcome: Outcome
     callback: Pointer
     findings: list[str]
@@ -297,6 +334,8 @@ class Verdict(RunEvent):
     traces: int | None = None
     logprob_mode: str | None = None
     sampling_json: str | None = None
+    pins_hash: str | None = None  # None if it was judged unpinned
+    revision: int = 0
 
     @property
     def accepted(self) -> bool:
@@ -380,6 +419,7 @@ RUN_EVENTS: tuple[type[Event], ...] = (
     Release,
     Attempt,
     Step,
+    PinnedText,
     Callback,
     Verdict,
     Batch,

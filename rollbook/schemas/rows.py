@@ -73,7 +73,7 @@ def parse_json(text: str) -> Any:
     if len(text) > MAX_ROW_BYTES:
         raise InputError(f"longer than a row may be ({MAX_ROW_BYTES >> 20} MiB)")
     try:
-        return json.loads(text, object_pairs_hook=_no_repeated_keys)
+        return json.loads(text, object_pairs_hook=no_repeated_keys)
     except json.JSONDecodeError as error:
         raise InputError(f"not JSON: {error.msg}, at column {error.colno}: {text[error.pos :][:30]!r}") from None
     except RecursionError:
@@ -82,7 +82,7 @@ def parse_json(text: str) -> Any:
         raise InputError(f"not usable JSON: {error}") from None
 
 
-def _no_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def no_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
         [(repeated, _)] = Counter(key for key, _ in pairs).most_common(1)

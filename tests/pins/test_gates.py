@@ -46,7 +46,7 @@ def test_a_sound_episode_passes(changes):
         (logprobs(0, 0), "LP6:zero_logprob_rate_at_mask1:2/4>0.25"),
         (trace(loss_mask=[]), "LP7:empty_loss_mask"),
         (trace(loss_mask=[0] * 6), "LP7:empty_loss_mask"),
-        (trace(loss_mask=[1] * 7), "LP8:loss_mask_length_ne_response_ids:7!=6"),
+        (trace(loss_mask=[1, 1, 0, 0, 1, 1, 1]), "LP8:loss_mask_length_ne_response_ids:7!=6"),
         (trace(loss_mask=[1, 2, 0, 0, 1, 1]), "LP9:loss_mask_value_not_binary:first=1:count=1"),
         (trace(finish_reason="abort"), "TR1:finish_reason_not_allowed:abort"),
     ],

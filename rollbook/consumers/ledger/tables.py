@@ -48,6 +48,7 @@ TABLES = {
         reward_parts=pa.map_(TEXT, REAL), logprob_mode=TEXT, traces=INTEGER, agent_settings_json=TEXT,
         sampling_json=TEXT, grader_output=TEXT,
     ),
+    "texts": _table(pin=TEXT, value=TEXT, text=TEXT),
     "artifacts": _table(task_id=TEXT, episode_id=TEXT, path=TEXT, size=INTEGER, sha256=TEXT, file=TEXT, left_out=TEXT),
     "batches": _table(trainer_group=TEXT, batch=INTEGER, groups=INTEGER, episodes=INTEGER, fingerprint=TEXT),
     "batch_episodes": _table(trainer_group=TEXT, batch=INTEGER, group_index=INTEGER, task_id=TEXT, episode_id=TEXT),
@@ -85,6 +86,8 @@ def rows_of(event: events.Event) -> Iterator[tuple[str, Row]]:
             yield "releases", fields | {"task": None} | event.task.model_dump(include={"task_id", "split", "snapshot"})
         case events.Step():
             yield "steps", fields | {"model": None, "tool": None} | _call(event)
+        case events.PinnedText():
+            yield "texts", fields
         case events.Verdict():
             place = {"callback_partition": event.callback.partition, "callback_offset": event.callback.offset}
             derived = {"accepted": event.accepted, "reward_parts": [*event.outcome.reward_parts.items()] or None}

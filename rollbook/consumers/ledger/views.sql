@@ -45,6 +45,8 @@ CREATE VIEW artifacts AS
 SELECT run, task_id, episode_id, path, size, sha256, file, left_out FROM stored.artifacts
 QUALIFY rank() OVER (PARTITION BY run, episode_id ORDER BY log_partition, log_offset) = 1;
 
+CREATE VIEW pinned_texts AS SELECT DISTINCT run, pin, value, text FROM stored.texts;
+
 CREATE VIEW findings AS
 SELECT run, task_id, episode_id, finding,
     regexp_extract(finding, '^[^:]*:?[^:]*') AS code,
