@@ -8,13 +8,14 @@ from contextlib import AsyncExitStack
 from typing import Any, Self, TypeVar
 
 from rollbook.consumers.episodes import Batch
+from rollbook.consumers.judge import Judge
 from rollbook.consumers.policies.publisher import Publisher, checked_timeout
 from rollbook.consumers.subscription import AsyncSubscription
 from rollbook.infra.log.base import Log
 from rollbook.infra.log.opening import open_log
 from rollbook.producers.submit import Submitted, plan_submission, seal
 from rollbook.producers.task_set import TaskSource, read_tasks
-from rollbook.schemas.config_file import DEFAULT_FILE, load_config
+from rollbook.schemas.config_file import DEFAULT_FILE, load_config, with_pins
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import TrainerSubscribed
 from rollbook.schemas.identity import checked_name, checked_number
@@ -107,8 +108,12 @@ class AsyncBook:
         rank: int = 0,
         world_size: int = 1,
         timeout: float | None = None,
+        pins: str | os.PathLike[str] | None = None,
     ) -> AsyncSubscription:
-        """The run's batches, from after the last one that `group` committed. `timeout` bounds the wait for each."""
+        """The run's batches, from after the last one that `group` committed. `timeout` bounds the wait for each.
+
+        Every episode is judged again here, under `pins`, or else the environment's, or else the configured ones.
+        """
         checked_timeout(timeout)
         world_size = checked_number("world_size", world_size, 1)
         shard = slice(checked_number("rank", rank, 0, world_size - 1), None, world_size)
@@ -117,7 +122,8 @@ class AsyncBook:
             group=checked_name("group", group),
             groups_per_batch=checked_number("groups_per_batch", groups_per_batch, 1),
         )
-        subscription = AsyncSubscription(self._log, self._config.gates, asked, shard, timeout)
+        judge = Judge(with_pins(self._config, pins))
+        subscription = AsyncSubscription(self._log, judge, asked, shard, timeout)
         self._open.push_async_callback(subscription.close)
         await subscription.start()
         return subscription
@@ -256,9 +262,16 @@ class Book:
         rank: int = 0,
         world_size: int = 1,
         timeout: float | None = None,
+        pins: str | os.PathLike[str] | None = None,
     ) -> Subscription:
         subscribing = self._inner.subscribe(
-            run, group=group, groups_per_batch=groups_per_batch, rank=rank, world_size=world_size, timeout=timeout
+            run,
+            group=group,
+            groups_per_batch=groups_per_batch,
+            rank=rank,
+            world_size=world_size,
+            timeout=timeout,
+            pins=pins,
         )
         return Subscription(self._background.run(subscribing), self._background)
 

@@ -16,6 +16,7 @@ from rollbook.cli.main import ROLES
 from rollbook.cli.submitting import plan_of, tasks_of
 from rollbook.cli.terminal import printable
 from rollbook.consumers.batcher import batch
+from rollbook.consumers.judge import Judge
 from rollbook.consumers.ledger.manifest import ledger_folder
 from rollbook.consumers.ledger.writer import keep_ledger
 from rollbook.consumers.ownership import persist
@@ -40,6 +41,7 @@ _FIRST_FAILURE = "The first episode to be quarantined"
 @asynccontextmanager
 async def serving(log: Log, config: Config, roles: Collection[str] = ROLES) -> AsyncIterator[None]:
     """The roles run while the block does. Whatever they need is checked and loaded before it begins."""
+    judge = Judge(config)
     async with AsyncExitStack() as stack:
         if "scheduler" in roles:
             router = Router(config)
@@ -48,7 +50,7 @@ async def serving(log: Log, config: Config, roles: Collection[str] = ROLES) -> A
         starters = {
             "scheduler": lambda: schedule(log, config, router),
             "engine": lambda: work(log, engine, config.concurrency, config.home),
-            "validator": lambda: validate(log, config.gates),
+            "validator": lambda: validate(log, judge),
             "batcher": lambda: batch(log),
             "ledger": lambda: keep_ledger(log, ledger_folder(config)),
         }
@@ -101,6 +103,8 @@ async def run_to_end(log: Log, config: Config, plan: Plan) -> None:
     if progress.quarantined and was_finished:
         logger.warning("This run had finished already. To sample its tasks again, give another --run.")
     judged, quarantined, rewards = len(progress.judged), progress.quarantined.total(), progress.rewards
+    if judged:
+        logger.info("Judged %s", progress.pins_in_words())
     if judged < episodes:
         logger.warning("The scheduler refused some tasks; `rollbook status` says why.")
     graded = f"mean reward {fmean(rewards):.3f} over {len(rewards)} graded" if rewards else "none graded"

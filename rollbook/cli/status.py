@@ -11,6 +11,9 @@ _SECTIONS = {
         SELECT run, state, tasks, released, episodes, episodes - accepted - quarantined AS pending,
             accepted, quarantined, mean_reward, max_ahead, policy
         FROM runs ORDER BY opened_at, run""",
+    "pins": """
+        SELECT run, coalesce(pins_hash, 'unpinned') AS judged_under, count(*) AS episodes
+        FROM episodes GROUP BY ALL ORDER BY ALL""",
     "trainers": """
         WITH recorded AS (SELECT run, trainer_group, count(*) AS batches FROM batches GROUP BY ALL),
         done AS (

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from typing import NamedTuple
 
 from rollbook.infra.log.base import Log, Record
 from rollbook.infra.log.events import event_or_none
@@ -12,16 +13,36 @@ from rollbook.schemas.topics import Topic
 _PAUSED = "Sampling is paused. If no trainer is going to resume it, `rollbook sampling resume` does."
 
 
+class _Standing(NamedTuple):
+    """What is kept of an episode's effective verdict."""
+
+    revision: int
+    cause: str | None  # of its quarantine
+    reward: float | None
+    pins_hash: str | None
+
+
+def under_pins(pins_hash: str | None) -> str:
+    return "unpinned" if pins_hash is None else f"under pins {pins_hash}"
+
+
 class RunProgress:
     def __init__(self, log: Log, run: str) -> None:
         self._log = log
         self._run = run
         self._offsets = log.beginning(Topic.CONTROL, Topic.VERDICTS)
         self._total: int | None = None
-        self.judged: set[str] = set()
+        self.judged: dict[str, _Standing] = {}
         self.quarantined: Counter[str] = Counter()  # by cause
         self.notices: set[str] = set()  # reasons why it may stand still
-        self.rewards: list[float] = []
+
+    @property
+    def rewards(self) -> list[float]:
+        return [each.reward for each in self.judged.values() if each.cause is None and each.reward is not None]
+
+    def pins_in_words(self) -> str:
+        counts = Counter(under_pins(each.pins_hash) for each in self.judged.values())
+        return ", ".join(f"{count} {words}" if len(counts) > 1 else words for words, count in counts.most_common())
 
     @property
     def finished(self) -> bool:
@@ -53,9 +74,17 @@ class RunProgress:
                 self.notices.add(f"A worker has held it back, because {cause}. It goes on once that has changed.")
             case RunReleased(episodes=total):
                 self._total = total
-            case Verdict(outcome=outcome, findings=findings) if outcome.episode_id not in self.judged:
-                self.judged.add(outcome.episode_id)
-                if findings:
-                    self.quarantined[f"{outcome.end_reason}: {outcome.error}" if outcome.error else findings[0]] += 1
-                elif outcome.reward is not None:
-                    self.rewards.append(outcome.reward)
+            case Verdict() as verdict:
+                self._note_verdict(verdict)
+
+    def _note_verdict(self, verdict: Verdict) -> None:
+        outcome, cause = verdict.outcome, None
+        if earlier := self.judged.get(outcome.episode_id):
+            if earlier.revision >= verdict.revision:
+                return
+            if earlier.cause is not None:
+                self.quarantined -= Counter([earlier.cause])
+        if verdict.findings:
+            cause = f"{outcome.end_reason}: {outcome.error}" if outcome.error else verdict.findings[0]
+            self.quarantined[cause] += 1
+        self.judged[outcome.episode_id] = _Standing(verdict.revision, cause, outcome.reward, verdict.pins_hash)

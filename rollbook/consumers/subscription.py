@@ -11,13 +11,12 @@ from urllib.parse import quote
 
 from rollbook.consumers import batcher
 from rollbook.consumers.episodes import Batch, Episode
+from rollbook.consumers.judge import Judge
 from rollbook.consumers.obstacles import Obstacles
 from rollbook.infra.log.base import Entry, Log, Progress, Reader, Record, Writer, reached
 from rollbook.infra.log.events import event_in, event_or_none, scan_events
 from rollbook.pins.fingerprints import episode_fingerprint
-from rollbook.pins.gates import judge
 from rollbook.schemas import events
-from rollbook.schemas.config import GateConfig
 from rollbook.schemas.errors import CheckFailed, Fenced, InputError, LogError, WaitTimeout
 from rollbook.schemas.identity import checked_number
 from rollbook.schemas.topics import Partition, Topic
@@ -31,10 +30,10 @@ class AsyncSubscription:
     """Iterate over it for batches. It ends when the run is sealed and its last group has been served."""
 
     def __init__(
-        self, log: Log, gates: GateConfig, asked: events.TrainerSubscribed, shard: slice, timeout: float | None
+        self, log: Log, judge: Judge, asked: events.TrainerSubscribed, shard: slice, timeout: float | None
     ) -> None:
         self._log = log
-        self._gates = gates
+        self._judge = judge
         self._asked = asked
         self._shard = shard
         self._timeout = timeout
@@ -89,16 +88,16 @@ class AsyncSubscription:
         groups = event.groups[self._shard]
         members = [member for group in groups for member in group.members]
         records = await self._log.fetch([member.callback.on(Topic.CALLBACKS) for member in members])
-        episodes = map(self._checked, members, records)
+        episodes = iter([await self._checked(member, record) for member, record in zip(members, records, strict=True)])
         batch = Batch(event.run, event.batch, event.fingerprint, [[next(episodes) for _ in g.members] for g in groups])
         self._served[event.batch] = offset, event.groups_so_far
         self._next = event.batch + 1
         return batch
 
-    def _checked(self, member: events.Member, record: Record) -> Episode:
+    async def _checked(self, member: events.Member, record: Record) -> Episode:
         callback = event_in(record)
         assert isinstance(callback, events.Callback)
-        if findings := judge(callback, self._gates):
+        if findings := (await self._judge(callback)).findings:
             raise CheckFailed(f"episode {member.episode_id} fails this trainer's gates: {', '.join(findings)}")
         if callback.outcome.split != "train" or episode_fingerprint(callback.traces) != member.fingerprint:
             raise CheckFailed(f"episode {member.episode_id} is not the training episode that its batch recorded")

@@ -1,35 +1,67 @@
 """The validator: one verdict for each callback, committed together with the offset past it."""
 
-from functools import partial
+import asyncio
+import logging
 
 import numpy as np
 
+from rollbook.consumers.judge import Judge, Judgement
 from rollbook.consumers.ownership import share
 from rollbook.infra.log.base import Entry, Log, Progress, Record, Writer
 from rollbook.infra.log.events import dead_letter, dead_lettered, event_in, scan_events
 from rollbook.pins.fingerprints import episode_fingerprint
-from rollbook.pins.gates import judge
-from rollbook.schemas.config import GateConfig
-from rollbook.schemas.errors import UnreadableRecord
+from rollbook.schemas.errors import PinsConfigurationError, UnreadableRecord
 from rollbook.schemas.events import Callback, Pointer, Verdict
 from rollbook.schemas.topics import Partition, Topic
 
+logger = logging.getLogger(__name__)
+
 GROUP = "validator"
+_RECHECK_PINS_SECONDS = 0.25
 
 
-async def validate(log: Log, gates: GateConfig) -> None:
-    await share(log, GROUP, Topic.CALLBACKS, partial(_validate_partition, log, gates))
+async def validate(log: Log, judge: Judge) -> None:
+    await share(log, GROUP, Topic.CALLBACKS, _Validator(log, judge).follow)
 
 
-async def _validate_partition(log: Log, gates: GateConfig, number: int, writer: Writer) -> None:
-    callbacks = Partition(Topic.CALLBACKS, number)
-    progress = (await log.progress(GROUP, [callbacks])).get(callbacks)
-    start = progress.offset if progress else await _past_last_judged(log, callbacks)
-    async with log.read({callbacks: start}) as reader:
+class _Validator:
+    def __init__(self, log: Log, judge: Judge) -> None:
+        self._log = log
+        self._judge = judge
+        self._waits_for_pins = False
+
+    async def follow(self, number: int, writer: Writer) -> None:
+        log, callbacks = self._log, Partition(Topic.CALLBACKS, number)
+        progress = (await log.progress(GROUP, [callbacks])).get(callbacks)
+        start = progress.offset if progress else await _past_last_judged(log, callbacks)
+        async with log.read({callbacks: start}) as reader:
+            while True:
+                if records := await reader.poll():
+                    entries = [await self._verdict_or_dead_letter(record) for record in records]
+                    await writer.commit(entries, {callbacks: Progress(reader.offsets[callbacks])})
+
+    async def _verdict_or_dead_letter(self, record: Record) -> Entry:
+        try:
+            callback = event_in(record)
+        except UnreadableRecord as error:
+            return dead_letter(record, error)
+        assert isinstance(callback, Callback)
+        judgement = await self._once_pins_are_usable(callback)
+        return Entry.of(_verdict(callback, Pointer.to(record.position), judgement), record.position.partition)
+
+    async def _once_pins_are_usable(self, callback: Callback) -> Judgement:
         while True:
-            if records := await reader.poll():
-                entries = [_verdict_or_dead_letter(record, gates) for record in records]
-                await writer.commit(entries, {callbacks: Progress(reader.offsets[callbacks])})
+            try:
+                if self._waits_for_pins:
+                    self._judge.pins()
+                    self._waits_for_pins = False
+                    logger.info("The pins can be used again, and the validator goes on")
+                return await self._judge(callback)
+            except PinsConfigurationError as error:
+                if not self._waits_for_pins:
+                    self._waits_for_pins = True
+                    logger.warning("No verdict is written until the file is mended. %s", error)
+                await asyncio.sleep(_RECHECK_PINS_SECONDS)
 
 
 async def _past_last_judged(log: Log, callbacks: Partition) -> int:
@@ -39,22 +71,17 @@ async def _past_last_judged(log: Log, callbacks: Partition) -> int:
     return max((at.offset + 1 for at in handled if (at.topic, at.partition) == callbacks), default=0)
 
 
-def _verdict_or_dead_letter(record: Record, gates: GateConfig) -> Entry:
-    try:
-        callback = event_in(record)
-    except UnreadableRecord as error:
-        return dead_letter(record, error)
-    assert isinstance(callback, Callback)
-    verdict = Verdict(
+def _verdict(callback: Callback, place: Pointer, judgement: Judgement) -> Verdict:
+    return Verdict(
         run=callback.run,
         outcome=callback.outcome,
-        callback=Pointer.to(record.position),
-        findings=judge(callback, gates),
+        callback=place,
+        findings=judgement.findings,
         tokens=sum(len(trace.prompt_ids) + len(trace.response_ids) for trace in callback.traces),
         sampled_tokens=sum(int(np.count_nonzero(trace.loss_mask)) for trace in callback.traces),
         fingerprint=episode_fingerprint(callback.traces),
         traces=len(callback.traces),
         logprob_mode=callback.logprob_mode,
         sampling_json=callback.sampling_json,
+        pins_hash=judgement.pins_hash,
     )
-    return Entry.of(verdict, record.position.partition)

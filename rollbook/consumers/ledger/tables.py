@@ -24,7 +24,7 @@ def _table(**columns: pa.DataType) -> pa.Schema:
 
 
 TABLES = {
-    "openings": _table(seed=INTEGER, samples=INTEGER, max_ahead=INTEGER, config_json=TEXT, policy=TEXT),
+    "openings": _table(seed=INTEGER, samples=INTEGER, max_ahead=INTEGER, config_json=TEXT, policy=TEXT, source=TEXT),
     "seals": _table(),
     "holds": _table(cause=TEXT),
     "totals": _table(tasks=INTEGER, episodes=INTEGER),
@@ -46,7 +46,7 @@ TABLES = {
         sampled_tokens=INTEGER, seconds=REAL, fingerprint=TEXT, callback_partition=INTEGER, callback_offset=INTEGER,
         search=TEXT, policy=TEXT, policy_version=INTEGER, last_policy_version=INTEGER,
         reward_parts=pa.map_(TEXT, REAL), logprob_mode=TEXT, traces=INTEGER, agent_settings_json=TEXT,
-        sampling_json=TEXT, grader_output=TEXT,
+        sampling_json=TEXT, grader_output=TEXT, pins_hash=TEXT, revision=INTEGER, source=TEXT, session_id=TEXT,
     ),
     "texts": _table(pin=TEXT, value=TEXT, text=TEXT),
     "artifacts": _table(task_id=TEXT, episode_id=TEXT, path=TEXT, size=INTEGER, sha256=TEXT, file=TEXT, left_out=TEXT),

@@ -28,6 +28,16 @@ FROM admitted t
 LEFT JOIN released r ON r.run = t.run AND r.task_id = t.task_id
 LEFT JOIN stored.first_openings o ON o.run = t.run;
 
+CREATE VIEW stored.revisions AS
+SELECT * REPLACE (coalesce(revision, 0) AS revision),
+    coalesce(revision, 0) < max(coalesce(revision, 0)) OVER (PARTITION BY run, episode_id) AS superseded
+FROM stored.verdicts
+QUALIFY row_number() OVER (PARTITION BY run, episode_id, coalesce(revision, 0) ORDER BY log_partition, log_offset) = 1;
+
+CREATE VIEW verdicts AS
+SELECT run, task_id, episode_id, revision, superseded, accepted, findings, pins_hash, pins_hash IS NOT NULL AS pinned, "at"
+FROM stored.revisions;
+
 CREATE VIEW episodes AS
 SELECT run, task_id, episode_id, sample, agent, case_id, timestep, split, accepted, findings, reward, end_reason, status,
     error, task_index, attempt, turns, tool_calls, tokens, sampled_tokens, seconds, fingerprint, callback_partition,
@@ -37,9 +47,13 @@ SELECT run, task_id, episode_id, sample, agent, case_id, timestep, split, accept
         try_cast(sampling_json AS JSON),
         '{"temperature": "DOUBLE", "top_p": "DOUBLE", "top_k": "BIGINT", "max_tokens": "BIGINT"}'
     ) AS sampling,
-    try_cast(agent_settings_json AS JSON) AS agent_settings, traces AS trace_count, grader_output
+    try_cast(agent_settings_json AS JSON) AS agent_settings, traces AS trace_count, grader_output,
+    pins_hash, pins_hash IS NOT NULL AS pinned, coalesce(revision, 0) AS revision,
+    coalesce(source, 'rollbook') AS source, session_id
 FROM stored.verdicts
-QUALIFY row_number() OVER (PARTITION BY run, episode_id ORDER BY log_partition, log_offset) = 1;
+QUALIFY row_number() OVER (
+    PARTITION BY run, episode_id ORDER BY coalesce(revision, 0) DESC, log_partition, log_offset
+) = 1;
 
 CREATE VIEW artifacts AS
 SELECT run, task_id, episode_id, path, size, sha256, file, left_out FROM stored.artifacts
@@ -74,7 +88,9 @@ FROM stored.batches ORDER BY run, trainer_group, batch, log_offset;
 CREATE VIEW batch_episodes AS
 SELECT DISTINCT run, trainer_group, batch, group_index, task_id, episode_id FROM stored.batch_episodes;
 
-CREATE VIEW left_out AS SELECT DISTINCT run, trainer_group, task_id, episode_id, reason FROM stored.left_out;
+CREATE VIEW left_out AS
+SELECT run, trainer_group, task_id, episode_id, arg_max(reason, log_offset) AS reason
+FROM stored.left_out ANTI JOIN stored.batch_episodes USING (run, trainer_group, episode_id) GROUP BY ALL;
 
 CREATE VIEW updates AS SELECT * EXCLUDE (log_partition, log_offset) FROM stored.updates ORDER BY log_offset;
 
@@ -110,7 +126,8 @@ SELECT o.run,
     coalesce(a.tasks, 0) AS tasks, coalesce(a.released, 0) AS released, coalesce(a.episodes, 0) AS episodes,
     coalesce(j.accepted, 0) AS accepted, coalesce(j.quarantined, 0) AS quarantined, j.mean_reward,
     o.seed, o.samples, o.max_ahead, try_cast(o.config_json AS JSON) AS config, o."at" AS opened_at,
-    try_cast(o.config_json AS JSON) ->> 'corpus_hash' AS corpus_hash, coalesce(o.policy, o.run) AS policy
+    try_cast(o.config_json AS JSON) ->> 'corpus_hash' AS corpus_hash, coalesce(o.policy, o.run) AS policy,
+    coalesce(o.source, 'rollbook') AS source
 FROM stored.first_openings o
 LEFT JOIN asked a ON a.run = o.run
 LEFT JOIN judged j ON j.run = o.run
