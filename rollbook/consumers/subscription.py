@@ -14,7 +14,7 @@ from rollbook.consumers.episodes import Batch, Episode
 from rollbook.consumers.judge import Judge
 from rollbook.consumers.obstacles import Obstacles
 from rollbook.infra.log.base import Entry, Log, Progress, Reader, Record, Writer, reached
-from rollbook.infra.log.events import event_in, event_or_none, scan_events
+from rollbook.infra.log.events import callback_in, event_or_none, scan_events
 from rollbook.pins.fingerprints import episode_fingerprint
 from rollbook.schemas import events
 from rollbook.schemas.errors import CheckFailed, Fenced, InputError, LogError, WaitTimeout
@@ -95,8 +95,7 @@ class AsyncSubscription:
         return batch
 
     async def _checked(self, member: events.Member, record: Record) -> Episode:
-        callback = event_in(record)
-        assert isinstance(callback, events.Callback)
+        callback = callback_in(record)
         if findings := (await self._judge(callback)).findings:
             raise CheckFailed(f"episode {member.episode_id} fails this trainer's gates: {', '.join(findings)}")
         if callback.outcome.split != "train" or episode_fingerprint(callback.traces) != member.fingerprint:

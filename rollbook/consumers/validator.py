@@ -7,8 +7,9 @@ import numpy as np
 
 from rollbook.consumers.judge import Judge, Judgement
 from rollbook.consumers.ownership import share
+from rollbook.consumers.step_evidence import with_logged_steps
 from rollbook.infra.log.base import Entry, Log, Progress, Record, Writer
-from rollbook.infra.log.events import dead_letter, dead_lettered, event_in, scan_events
+from rollbook.infra.log.events import callback_in, dead_letter, dead_lettered, scan_events
 from rollbook.pins.fingerprints import episode_fingerprint
 from rollbook.schemas.errors import PinsConfigurationError, UnreadableRecord
 from rollbook.schemas.events import Callback, Pointer, Verdict
@@ -37,17 +38,20 @@ class _Validator:
         async with log.read({callbacks: start}) as reader:
             while True:
                 if records := await reader.poll():
-                    entries = [await self._verdict_or_dead_letter(record) for record in records]
+                    entries = await self._verdicts_and_dead_letters(records)
                     await writer.commit(entries, {callbacks: Progress(reader.offsets[callbacks])})
 
-    async def _verdict_or_dead_letter(self, record: Record) -> Entry:
-        try:
-            callback = event_in(record)
-        except UnreadableRecord as error:
-            return dead_letter(record, error)
-        assert isinstance(callback, Callback)
-        judgement = await self._once_pins_are_usable(callback)
-        return Entry.of(_verdict(callback, Pointer.to(record.position), judgement), record.position.partition)
+    async def _verdicts_and_dead_letters(self, records: list[Record]) -> list[Entry]:
+        callbacks, entries = {}, []
+        for record in records:
+            try:
+                callbacks[record.position] = callback_in(record)
+            except UnreadableRecord as error:
+                entries.append(dead_letter(record, error))
+        for at, callback in (await with_logged_steps(self._log, callbacks)).items():
+            judgement = await self._once_pins_are_usable(callback)
+            entries.append(Entry.of(_verdict(callback, Pointer.to(at), judgement), at.partition))
+        return entries
 
     async def _once_pins_are_usable(self, callback: Callback) -> Judgement:
         while True:

@@ -14,12 +14,13 @@ from rollbook.consumers.ownership import share
 from rollbook.consumers.policies.control import ENGINE_GROUP
 from rollbook.consumers.policies.steward import Steward
 from rollbook.consumers.slots import FairSlots
+from rollbook.consumers.step_evidence import AttemptSteps, StepWriter
 from rollbook.consumers.watermark import Watermark, bookmark_in
 from rollbook.engine.engine import Engine
 from rollbook.infra.log.base import Entry, Log, Progress, Writer
 from rollbook.infra.log.events import event_or_none, scan_events
 from rollbook.infra.tasks import GroupCommit, alongside, task_group
-from rollbook.schemas.events import Attempt, Callback, Event, Release, RunHeld, Step
+from rollbook.schemas.events import Attempt, Callback, Event, Release, RunHeld
 from rollbook.schemas.identity import episode_id
 from rollbook.schemas.topics import Partition, Topic
 
@@ -31,7 +32,7 @@ _FIRST_RECHECK_SECONDS, _LONGEST_RECHECK_SECONDS = 1.0, 30.0
 
 async def work(log: Log, engine: Engine, concurrency: int, home: Path) -> None:
     slots = FairSlots(concurrency)
-    steps = GroupCommit[Entry](log.append)
+    steps = StepWriter(log)
     steward = Steward(log, home, engine.backend)
     async with alongside(steps.run(), steward.run()):
         await share(
@@ -57,7 +58,7 @@ class _PartitionWorker:
         engine: Engine,
         steward: Steward,
         slots: FairSlots,
-        steps: GroupCommit[Entry],
+        steps: StepWriter,
     ) -> None:
         self._log = log
         self._writer = writer
@@ -123,13 +124,14 @@ class _PartitionWorker:
                     number += 1
                     attempt = Attempt(run=release.run, episode_id=episode, attempt=number)
                     await self._fenced.put(Entry.of(attempt, self._number))
+                    steps = AttemptSteps(self._steps, self._number)
                     async with self._steward.unless_displaced(policy):
-                        callback = await self._engine.run(release, sample, attempt, self._write_step)
+                        callback = await self._engine.run(release, sample, attempt, steps.write)
             if objection is not None:
                 await self._hold(release, objection)
             elif callback is None:
                 await self._wait_for_weights(release.run, policy)
-        await self._fenced.put(Entry.of(callback, self._number))
+        await self._fenced.put(Entry.of(await steps.cited_by(callback), self._number))
 
     async def _hold(self, release: Release, objection: str) -> None:
         """The task stays unfinished, until its pages are back, or a worker with its settings finds it."""
@@ -153,6 +155,3 @@ class _PartitionWorker:
     async def _report_hold(self, run: str, cause: str) -> None:
         logger.warning("Run %r is held back in partition %d, because %s", run, self._number, cause)
         await self._log.append([Entry.of(RunHeld(run=run, cause=cause))])
-
-    async def _write_step(self, step: Step) -> None:
-        await self._steps.put(Entry.of(step, self._number))

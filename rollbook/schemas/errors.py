@@ -31,6 +31,10 @@ class LogInterrupted(LogError):
     """The broker failed a request, as it does while it restarts. Starting the work again may succeed."""
 
 
+class NoSuchRecord(LogError):
+    """The log answers, and has no record at a position that was asked for."""
+
+
 class Fenced(LogError):
     """Another process has claimed this writer's place."""
 

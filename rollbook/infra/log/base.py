@@ -87,7 +87,7 @@ class Log(ABC):
 
     @abstractmethod
     async def fetch(self, positions: Sequence[Position]) -> list[Record]:
-        """The records at these positions, in the same order."""
+        """The records at these positions, in the same order. Raises NoSuchRecord."""
 
     @abstractmethod
     async def ends(self, partitions: Iterable[Partition]) -> dict[Partition, int]:

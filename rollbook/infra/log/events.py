@@ -7,7 +7,7 @@ from typing import TypeVar
 from rollbook.infra.log.base import Entry, Log, Offsets, Record
 from rollbook.schemas import codec
 from rollbook.schemas.errors import UnreadableRecord
-from rollbook.schemas.events import DeadLetter, Event, Pointer, RunEvent
+from rollbook.schemas.events import Callback, DeadLetter, Event, Pointer, RunEvent
 from rollbook.schemas.rows import task_from_record
 from rollbook.schemas.topics import Position, Topic
 
@@ -21,6 +21,13 @@ def event_in(record: Record) -> Event:
     if record.position.topic == Topic.TASKS:
         return task_from_record(record.value, record.position)
     return codec.decode(record.position.topic, record.value)
+
+
+def callback_in(record: Record) -> Callback:
+    """For a record of `callbacks`. Raises UnreadableRecord."""
+    callback = event_in(record)
+    assert isinstance(callback, Callback)
+    return callback
 
 
 def event_or_none(record: Record, run: str | None = None) -> Event | None:

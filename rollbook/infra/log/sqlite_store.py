@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import cramjam
 
 from rollbook.infra.log.base import FORMAT_VERSION, Entry, Offsets, Progress, Record
-from rollbook.schemas.errors import Fenced, LogError
+from rollbook.schemas.errors import Fenced, LogError, NoSuchRecord
 from rollbook.schemas.topics import EPISODE_TOPICS, Partition, Position, Topic
 
 _TABLES = (
@@ -145,7 +145,7 @@ class SqliteStore:
         for position in positions:
             row = self._db.execute(f"{_SELECT} = ?", position).fetchone()
             if row is None:
-                raise LogError(f"{self.path}: there is no record at {position}")
+                raise NoSuchRecord(f"{self.path}: there is no record at {position}")
             records.append(_record(position.topic, position.partition, row))
         return records
 

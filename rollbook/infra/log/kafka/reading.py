@@ -9,7 +9,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord
 from rollbook.infra.log.base import FORMAT_VERSION, Offsets, Record
 from rollbook.infra.log.kafka import overflow
 from rollbook.infra.log.kafka.cluster import Cluster
-from rollbook.schemas.errors import LogError
+from rollbook.schemas.errors import LogError, NoSuchRecord
 from rollbook.schemas.topics import Partition, Position
 
 FORMAT_HEADER = ("rollbook-format", b"%d" % FORMAT_VERSION)
@@ -35,7 +35,7 @@ class Fetcher:
         found = await self._find(positions)
         for position in positions:
             if position not in found:
-                raise LogError(f"Kafka at {self._cluster.bootstrap}: there is no record at {position}")
+                raise NoSuchRecord(f"Kafka at {self._cluster.bootstrap}: there is no record at {position}")
         return [await self.whole(found[position]) for position in positions]
 
     async def whole(self, raw: ConsumerRecord) -> Record:
