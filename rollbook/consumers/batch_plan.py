@@ -1,14 +1,31 @@
 """Cuts one run's verdicts into batches of whole groups, for one trainer group. A pure state machine.
 
 A group is ready when all of its episodes are judged. It keeps its accepted training episodes; every other episode is
-recorded as left out. The last batch may be short.
+recorded as left out. The last batch may be short. Until a group is in a batch, later revisions of its verdicts count,
+even after the data has ended.
 """
 
 from collections import defaultdict
 from typing import NamedTuple
 
 from rollbook.pins.fingerprints import batch_fingerprint
-from rollbook.schemas.events import Batch, DataEnded, Group, LeftOut, Member, TrainerSubscribed, Verdict
+from rollbook.schemas.events import (
+    Batch,
+    DataEnded,
+    Event,
+    Group,
+    LeftOut,
+    Member,
+    RunReleased,
+    RunRevalidated,
+    TrainerSubscribed,
+    Verdict,
+)
+
+
+class _Judged(NamedTuple):
+    revision: int
+    role: Member | LeftOut
 
 
 class _Ready(NamedTuple):
@@ -20,54 +37,83 @@ class _Ready(NamedTuple):
 class BatchPlan:
     def __init__(self, subscription: TrainerSubscribed) -> None:
         self._subscription = subscription
-        self._partial: dict[str, dict[int, Verdict]] = defaultdict(dict)
+        self._unbatched: dict[str, dict[int, _Judged]] = defaultdict(dict)  # by task, and then by sample
+        self._batched: set[str] = set()
         self._complete: set[str] = set()
-        self._ready: list[_Ready] = []
-        self._left_out: list[LeftOut] = []
+        self._ready: dict[str, _Ready] = {}
+        self._passed_over: dict[str, list[LeftOut]] = {}  # tasks with nothing to train on, until that is recorded
+        self._recorded_reasons: dict[str, str] = {}  # by episode
         self._batches = 0
         self._groups_so_far = 0
+        self._revalidations = 0
+        self._last_end: DataEnded | None = None
         self.total_tasks: int | None = None
-        self.ended = False
+
+    @property
+    def ended(self) -> bool:
+        return self._last_end is not None and self._last_end.revalidations >= self._revalidations
 
     def recall(self, event: Batch | DataEnded) -> None:
         """Take in what an earlier batcher recorded."""
+        self._recorded_reasons.update((episode.episode_id, episode.reason) for episode in event.left_out)
         if isinstance(event, DataEnded):
-            self.ended = True
+            self._last_end = event
             return
-        self._complete.update(group.task_id for group in event.groups)
-        self._complete.update(episode.task_id for episode in event.left_out)
+        for group in event.groups:
+            self._batched.add(group.task_id)
+            self._complete.add(group.task_id)
+            self._unbatched.pop(group.task_id, None)
         self._batches, self._groups_so_far = event.batch + 1, event.groups_so_far
 
+    def note(self, event: Event | None) -> None:
+        """Take in one of the run's control events, once."""
+        if isinstance(event, RunReleased):
+            self.total_tasks = event.tasks
+        self._revalidations += isinstance(event, RunRevalidated)
+
     def add(self, verdict: Verdict) -> None:
-        outcome = verdict.outcome
-        if outcome.task_id in self._complete:
+        outcome, task_id = verdict.outcome, verdict.outcome.task_id
+        if task_id in self._batched:
             return
-        verdicts = self._partial[outcome.task_id]
-        verdicts.setdefault(outcome.sample, verdict)
-        if len(verdicts) < outcome.samples:
+        samples = self._unbatched[task_id]
+        earlier = samples.get(outcome.sample)
+        if earlier.revision >= verdict.revision if earlier else task_id in self._complete:
             return
-        del self._partial[outcome.task_id]
-        self._complete.add(outcome.task_id)
-        ordered = [verdicts[sample] for sample in sorted(verdicts)]
-        members = [_member(each) for each in ordered if each.trainable]
-        left_out = [_left_out(each) for each in ordered if not each.trainable]
-        if members:
-            self._ready.append(_Ready(outcome.task_index, Group(task_id=outcome.task_id, members=members), left_out))
+        samples[outcome.sample] = _Judged(verdict.revision, _role(verdict))
+        if len(samples) >= outcome.samples:
+            self._complete.add(task_id)
+            self._sort_out(task_id, outcome.task_index, [samples[sample].role for sample in sorted(samples)])
+
+    def _sort_out(self, task_id: str, task_index: int, roles: list[Member | LeftOut]) -> None:
+        left_out = [
+            role
+            for role in roles
+            if isinstance(role, LeftOut) and self._recorded_reasons.get(role.episode_id) != role.reason
+        ]
+        self._ready.pop(task_id, None)
+        self._passed_over.pop(task_id, None)
+        if members := [role for role in roles if isinstance(role, Member)]:
+            self._ready[task_id] = _Ready(task_index, Group(task_id=task_id, members=members), left_out)
         else:
-            self._left_out += left_out
+            self._passed_over[task_id] = left_out
 
     def cut(self) -> list[Batch | DataEnded]:
         """Of the groups that are ready, earlier tasks go first."""
         size = self._subscription.groups_per_batch
         at_end = self.total_tasks is not None and len(self._complete) >= self.total_tasks
         count = len(self._ready) if at_end else len(self._ready) // size * size
-        self._ready.sort(key=lambda ready: ready.task_index)
-        taken, self._ready = self._ready[:count], self._ready[count:]
+        taken = sorted(self._ready.values(), key=lambda ready: ready.task_index)[:count]
         events: list[Batch | DataEnded] = [self._batch(taken[start : start + size]) for start in range(0, count, size)]
         if at_end and not self.ended:
-            self.ended = True
-            run, group = self._subscription.run, self._subscription.group
-            events.append(DataEnded(run=run, group=group, batches=self._batches, left_out=self._left_out))
+            end = DataEnded(
+                run=self._subscription.run,
+                group=self._subscription.group,
+                batches=self._batches,
+                left_out=self._take_passed_over(),
+                revalidations=self._revalidations,
+            )
+            self.recall(end)
+            events.append(end)
         return events
 
     def _batch(self, taken: list[_Ready]) -> Batch:
@@ -77,18 +123,21 @@ class BatchPlan:
             batch=self._batches,
             groups=[ready.group for ready in taken],
             groups_so_far=self._groups_so_far + len(taken),
-            left_out=self._left_out + [episode for ready in taken for episode in ready.left_out],
+            left_out=self._take_passed_over() + [episode for ready in taken for episode in ready.left_out],
             fingerprint=batch_fingerprint(member.fingerprint for ready in taken for member in ready.group.members),
         )
-        self._left_out = []
+        for ready in taken:
+            del self._ready[ready.group.task_id]
         self.recall(batch)
         return batch
 
+    def _take_passed_over(self) -> list[LeftOut]:
+        tasks, self._passed_over = self._passed_over, {}
+        return [episode for episodes in tasks.values() for episode in episodes]
 
-def _member(verdict: Verdict) -> Member:
-    return Member(episode_id=verdict.outcome.episode_id, callback=verdict.callback, fingerprint=verdict.fingerprint)
 
-
-def _left_out(verdict: Verdict) -> LeftOut:
-    reason = "eval" if verdict.accepted else "quarantined"
-    return LeftOut(task_id=verdict.outcome.task_id, episode_id=verdict.outcome.episode_id, reason=reason)
+def _role(verdict: Verdict) -> Member | LeftOut:
+    task_id, episode_id = verdict.outcome.task_id, verdict.outcome.episode_id
+    if verdict.trainable:
+        return Member(episode_id=episode_id, callback=verdict.callback, fingerprint=verdict.fingerprint)
+    return LeftOut(task_id=task_id, episode_id=episode_id, reason="eval" if verdict.accepted else "quarantined")

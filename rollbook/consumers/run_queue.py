@@ -35,7 +35,7 @@ class RunQueue:
         self._groups: dict[str, _Group] = {}
         self._outstanding = 0
         self._trained = 0
-        self._untrainable = 0
+        self._untrainable: set[str] = set()
         self._largest_batch = 0
 
     @property
@@ -77,7 +77,7 @@ class RunQueue:
         if self.opened.max_ahead is None:
             return False
         # A trainer needs one whole batch to move, and never sees the groups that have nothing to train on.
-        return released - self._trained - self._untrainable >= max(self.opened.max_ahead, self._largest_batch)
+        return released - self._trained - len(self._untrainable) >= max(self.opened.max_ahead, self._largest_batch)
 
     def release(self, task: Task) -> Release:
         task = task.model_copy(update={"samples": task.samples or self.opened.samples})
@@ -95,6 +95,10 @@ class RunQueue:
     def judged(self, verdict: Verdict) -> None:
         outcome = verdict.outcome
         group = self._groups.get(outcome.task_id)
+        if verdict.revision and verdict.trainable:  # rescued, so the trainer will count its group after all
+            self._untrainable.discard(outcome.task_id)
+            if group is not None:
+                group.trainable = True
         if group is None or outcome.sample not in group.unjudged:
             return
         group.unjudged.remove(outcome.sample)
@@ -102,7 +106,8 @@ class RunQueue:
         self._outstanding -= 1
         if not group.unjudged:
             del self._groups[outcome.task_id]
-            self._untrainable += not group.trainable
+            if not group.trainable:
+                self._untrainable.add(outcome.task_id)
 
     def subscribed(self, groups_per_batch: int) -> None:
         self._largest_batch = max(self._largest_batch, groups_per_batch)

@@ -46,6 +46,7 @@ class AsyncSubscription:
         self._own_batcher: asyncio.Task[None] | None = None
         self._reader: Reader | None = None
         self._read: deque[tuple[int, events.Batch | events.DataEnded]] = deque()
+        self._revalidations = 0  # that the reader has met
         self._obstacles = Obstacles(asked.run)
         self._served: dict[int, tuple[int, int]] = {}  # by batch: its offset, and the groups so far
         self._next = self._after_committed = 0
@@ -106,11 +107,11 @@ class AsyncSubscription:
         if self._reader is None:
             await self._reading.aclose()
             self._reader = await self._reading.enter_async_context(self._log.read({_BATCHES: 0, _CONTROL: 0}))
+            self._revalidations = 0
         deadline = time.monotonic() + (math.inf if self._timeout is None else self._timeout)
         while True:
             while self._read:
-                _, event = self._read[0]
-                if isinstance(event, events.DataEnded) or event.batch >= self._next:
+                if await self._is_next(self._reader, self._read[0][1]):
                     self._obstacles.batch_came()
                     return self._read[0]
                 self._read.popleft()
@@ -126,12 +127,25 @@ class AsyncSubscription:
             await self._stand_in_for_batcher()
             if not (records := await self._reader.poll(min(max(left, 0.05), 1.0))):
                 self._obstacles.warn()
-            for record in records:
-                if record.position.topic == Topic.CONTROL:
-                    self._obstacles.note(record)
-                    continue
-                found = event_or_none(record, self._asked.run)
-                if isinstance(found, events.Batch | events.DataEnded) and found.group == self._asked.group:
+            self._take_in(records)
+
+    async def _is_next(self, reader: Reader, event: events.Batch | events.DataEnded) -> bool:
+        """An end counts only if it came after every revalidation so far, which may have rescued further groups."""
+        if isinstance(event, events.Batch):
+            return event.batch >= self._next
+        control = await self._log.ends([_CONTROL])
+        while not reached(reader.offsets, control):
+            self._take_in(await reader.poll(0.05))
+        return event.revalidations >= self._revalidations
+
+    def _take_in(self, records: list[Record]) -> None:
+        for record in records:
+            if record.position.topic == Topic.CONTROL:
+                self._obstacles.note(record)
+            match found := event_or_none(record, self._asked.run):
+                case events.RunRevalidated():
+                    self._revalidations += 1
+                case events.Batch() | events.DataEnded() if found.group == self._asked.group:
                     self._read.append((record.position.offset, found))
 
     async def _stand_in_for_batcher(self) -> None:

@@ -114,6 +114,13 @@ class RunHeld(RunEvent):
     cause: str
 
 
+class RunRevalidated(RunEvent):
+    """Quarantined episodes were accepted, by verdicts in this record's transaction. The run's data may go on."""
+
+    topic = Topic.CONTROL
+    accepted: int
+
+
 class TrainerSubscribed(RunEvent):
     """A trainer group asks for batches. If it asks twice, the first record counts."""
 
@@ -376,12 +383,14 @@ class Batch(RunEvent):
 
 
 class DataEnded(RunEvent):
-    """A trainer group has had its last batch."""
+    """A trainer group has had its last batch, unless the run has more `RunRevalidated` than this has counted."""
 
     topic = Topic.BATCHES
+    format_version = 2
     group: str
     batches: int
     left_out: list[LeftOut]
+    revalidations: int = 0
 
 
 class Update(RunEvent):
@@ -414,6 +423,7 @@ RUN_EVENTS: tuple[type[Event], ...] = (
     RunSealed,
     RunReleased,
     RunHeld,
+    RunRevalidated,
     TrainerSubscribed,
     Task,
     Release,
