@@ -15,6 +15,7 @@ from rollbook.consumers.policies.control import ENGINE_GROUP
 from rollbook.consumers.policies.steward import Steward
 from rollbook.consumers.slots import FairSlots
 from rollbook.consumers.step_evidence import AttemptSteps, StepWriter
+from rollbook.consumers.text_keeper import TextKeeper
 from rollbook.consumers.watermark import Watermark, bookmark_in
 from rollbook.engine.engine import Engine
 from rollbook.infra.log.base import Entry, Log, Progress, Writer
@@ -32,14 +33,14 @@ _FIRST_RECHECK_SECONDS, _LONGEST_RECHECK_SECONDS = 1.0, 30.0
 
 async def work(log: Log, engine: Engine, concurrency: int, home: Path) -> None:
     slots = FairSlots(concurrency)
-    steps = StepWriter(log)
+    steps, texts = StepWriter(log), TextKeeper(log)
     steward = Steward(log, home, engine.backend)
-    async with alongside(steps.run(), steward.run()):
+    async with alongside(steps.run(), texts.run(), steward.run()):
         await share(
             log,
             GROUP,
             Topic.RELEASES,
-            lambda number, writer: _PartitionWorker(log, writer, number, engine, steward, slots, steps).run(),
+            lambda number, writer: _PartitionWorker(log, writer, number, engine, steward, slots, steps, texts).run(),
         )
 
 
@@ -59,6 +60,7 @@ class _PartitionWorker:
         steward: Steward,
         slots: FairSlots,
         steps: StepWriter,
+        texts: TextKeeper,
     ) -> None:
         self._log = log
         self._writer = writer
@@ -68,6 +70,7 @@ class _PartitionWorker:
         self._steward = steward
         self._slots = slots
         self._steps = steps
+        self._texts = texts
         self._fenced = GroupCommit(self._commit)
         self._held: set[str] = set()
         self._held_for_weights: dict[str, str] = {}  # by run: the cause last reported
@@ -126,7 +129,7 @@ class _PartitionWorker:
                     await self._fenced.put(Entry.of(attempt, self._number))
                     steps = AttemptSteps(self._steps, self._number)
                     async with self._steward.unless_displaced(policy):
-                        callback = await self._engine.run(release, sample, attempt, steps.write)
+                        callback = await self._engine.run(release, sample, attempt, steps.write, self._texts.keep)
             if objection is not None:
                 await self._hold(release, objection)
             elif callback is None:

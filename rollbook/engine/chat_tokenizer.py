@@ -15,6 +15,7 @@ from tokenizers import Tokenizer
 from rollbook.engine.chat_template import ChatTemplate
 from rollbook.engine.model_files import ModelFiles
 from rollbook.engine.tool_formats.harmony import is_harmony
+from rollbook.pins.hashes import UNHASHABLE, git_blob_id
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError
 
@@ -38,7 +39,11 @@ def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
 
 
 class ChatTokenizer:
-    def __init__(self, tokenizer: Tokenizer, template: ChatTemplate, end_ids: Iterable[int]) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, template: ChatTemplate, end_ids: Iterable[int], blob_id: str = UNHASHABLE
+    ) -> None:
+        """`blob_id` is git's for the file that the tokeniser was read from."""
+        self.blob_id = blob_id
         tokenizer.no_truncation()
         tokenizer.no_padding()
         self._tokenizer = tokenizer
@@ -69,11 +74,11 @@ class ChatTokenizer:
     def load(cls, source: str, options: Mapping[str, object] | None = None) -> Self:
         """`options` are variables for the template."""
         files = ModelFiles(source)
-        serialised = files.text("tokenizer.json")
+        serialised = files.data("tokenizer.json")
         if serialised is None:
             raise ConfigurationError(f"model: {source!r} has no tokenizer.json, or cannot be reached")
         try:
-            tokenizer = Tokenizer.from_str(serialised)
+            tokenizer = Tokenizer.from_buffer(serialised)
         except Exception as error:  # tokenizers raises nothing narrower
             raise ConfigurationError(f"model: tokenizer.json of {source!r} cannot be read: {error}") from None
         settings = files.settings("tokenizer_config.json")
@@ -91,7 +96,8 @@ class ChatTokenizer:
         end_ids: list[Any] = [*listed] if isinstance(listed, list) else [listed]
         end_ids.append(tokenizer.token_to_id(special_tokens.get("eos_token", "")))
         variables = {**special_tokens, **(options or {})}
-        return cls(tokenizer, ChatTemplate(template, variables), [end for end in end_ids if end is not None])
+        ends = [end for end in end_ids if end is not None]
+        return cls(tokenizer, ChatTemplate(template, variables), ends, git_blob_id(serialised))
 
     @classmethod
     def configured(cls, config: Config) -> Self:
@@ -138,9 +144,11 @@ class ChatTokenizer:
         return ids[replaced[0] + 1 :] if replaced else ids
 
     def decode(self, ids: Ids) -> str:
-        if len(ids) and ids[-1] in self.stop_ids:
-            ids = ids[:-1]
-        return str(self._tokenizer.decode(cast(Sequence[int], ids), skip_special_tokens=False))
+        """Without the token that ends the turn."""
+        return self.spell(cast(Sequence[int], ids[:-1] if len(ids) and ids[-1] in self.stop_ids else ids))
+
+    def spell(self, ids: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(ids, skip_special_tokens=False))
 
     def count_roughly(self, text: str, up_to: float = math.inf) -> int:
         """Never too high. It goes by pieces, since tokenising takes hundreds of times a text's size in memory."""

@@ -31,6 +31,13 @@ class Message:
     failed: bool = False  # whether the agent says that this call failed
 
 
+def with_system_prompt(prompt: str | None, task: list[Message]) -> list[Message]:
+    if not prompt:
+        return [*task]
+    own = [message.content for message in task[:1] if message.role == "system"]
+    return [Message("system", "\n\n".join(filter(None, [prompt, *own]))), *task[len(own) :]]
+
+
 def as_chat(message: Message) -> dict[str, Any]:
     """In the shape of OpenAI's Chat Completions."""
     calls = [

@@ -6,12 +6,13 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 
 from rollbook.engine.agents.base import Agent, Ending
 from rollbook.engine.agents.choosing import checked_renderer, open_agents
 from rollbook.engine.artifacts import Artifacts
 from rollbook.engine.conversation import Message, as_chat
+from rollbook.engine.evidence import Conditions, KeepTexts, evidence_of
 from rollbook.engine.gateway import Gateway
 from rollbook.engine.journal import Journal, WriteStep
 from rollbook.engine.model import open_model
@@ -24,7 +25,7 @@ from rollbook.engine.stage import Stage, open_stage
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import EpisodeFailure, RollbookError, SandboxError
 from rollbook.schemas.events import Artifact, Attempt, Callback, Outcome, Release
-from rollbook.schemas.experiment import calls_in_hermes, changes_since
+from rollbook.schemas.experiment import calls_in_hermes, changes_since, searches_lexically
 from rollbook.schemas.identity import episode_seed
 
 logger = logging.getLogger(__name__)
@@ -56,6 +57,7 @@ class Engine:
         self._renderers = {name: checked_renderer(config, name, model.tokenizer) for name in agents}
         self._hermes = Renderer(model.tokenizer, "hermes")
         self._changes = lru_cache(128)(lambda recorded, agent: changes_since(recorded, config, {agent}))
+        self._known = cache(partial(Conditions.of, config))
 
     async def objection(self, release: Release) -> str | None:
         """Why this engine would not run the task as it was submitted."""
@@ -63,7 +65,15 @@ class Engine:
             return f"{self._config.file.name} has other settings: {'; '.join(changes)}"
         return await self._stage.objection(release.task)
 
-    async def run(self, release: Release, sample: int, attempt: Attempt, write_step: WriteStep) -> Callback:
+    async def run(
+        self,
+        release: Release,
+        sample: int,
+        attempt: Attempt,
+        write_step: WriteStep,
+        keep_texts: KeepTexts | None = None,
+    ) -> Callback:
+        """`keep_texts` is given the texts behind the callback's hashes."""
         task, began = release.task, time.monotonic()
         journal, so_far, failure = Journal(attempt, write_step), _SoFar(), None
         gateway = self._gateway(release, sample, attempt.episode_id, journal)
@@ -89,7 +99,7 @@ class Engine:
             end_reason=end_reason,
             error=failure,
             reward=so_far.grade.reward,
-            turns=journal.model_calls,
+            turns=len(journal.model_calls),
             tool_calls=journal.tool_calls,
             seconds=time.monotonic() - began,
             search=case.index.method if case and case.index else None,
@@ -101,6 +111,9 @@ class Engine:
             policy_version=min((version for trace in traces for version in trace.policy_versions), default=None),
             last_policy_version=max((v for trace in traces for v in trace.last_policy_versions), default=None),
         )
+        evidence, texts = evidence_of(release, self._conditions(release), gateway.shown, journal.model_calls, settings)
+        if keep_texts:
+            await keep_texts(texts)
         return Callback(
             run=release.run,
             outcome=outcome,
@@ -109,11 +122,20 @@ class Engine:
             model=self._model.name,
             sampling_json=self._model.sampling.model_dump_json(),
             logprob_mode=self._model.backend.logprob_mode,
+            evidence=evidence,
         )
 
-    def _gateway(self, release: Release, sample: int, episode_id: str, journal: Journal) -> Gateway:
+    def _conditions(self, release: Release) -> Conditions:
+        return self._known(
+            release.task.agent or "", self._renderer(release), is_lexical=searches_lexically(release.config_json)
+        )
+
+    def _renderer(self, release: Release) -> Renderer:
         name = release.task.agent or ""
-        agent = self._config.agents[name]
+        return self._hermes if calls_in_hermes(release.config_json, name) else self._renderers[name]
+
+    def _gateway(self, release: Release, sample: int, episode_id: str, journal: Journal) -> Gateway:
+        agent = self._config.agents[release.task.agent or ""]
         terms = Terms(
             seed=episode_seed(release.seed, release.task.task_id, sample),
             max_turns=agent.max_turns,
@@ -122,8 +144,7 @@ class Engine:
             episode_id=episode_id,
             answers_bad_calls=agent.kind == "builtin",
         )
-        renderer = self._hermes if calls_in_hermes(release.config_json, name) else self._renderers[name]
-        return Gateway(self._model, renderer, journal, terms)
+        return Gateway(self._model, self._renderer(release), journal, terms)
 
     async def _play(self, release: Release, attempt: Attempt, gateway: Gateway, so_far: _SoFar) -> str:
         """Gives the end reason."""

@@ -38,6 +38,7 @@ class Gateway:
         self.failures: dict[Hashable, BaseException] = {}  # of questions that no retry has answered
         self.spent = asyncio.Event()  # an agent that goes on asking will get nothing
         self._sampler = Sampler(model, renderer, journal, terms)
+        self.shown = self._sampler.shown
         self._max_turns = terms.max_turns
         self._asked: dict[Hashable, _Asked] = {}
         self._refusals = 0

@@ -13,7 +13,7 @@ class Journal:
         self._attempt = attempt
         self._write = write
         self._step_began = time.monotonic()
-        self.model_calls = 0
+        self.model_calls: list[ModelCall] = []
         self.tool_calls = 0
 
     async def record(self, call: ModelCall | ToolCall) -> None:
@@ -21,12 +21,12 @@ class Journal:
             run=self._attempt.run,
             episode_id=self._attempt.episode_id,
             attempt=self._attempt.attempt,
-            step=self.model_calls + self.tool_calls,
+            step=len(self.model_calls) + self.tool_calls,
             seconds=time.monotonic() - self._step_began,
             model=call if isinstance(call, ModelCall) else None,
             tool=call if isinstance(call, ToolCall) else None,
         )
-        self.model_calls += step.model is not None
+        self.model_calls += [step.model] if step.model else []
         self.tool_calls += step.tool is not None
         await self._write(step)
         self._step_began = time.monotonic()

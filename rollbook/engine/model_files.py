@@ -11,10 +11,17 @@ class ModelFiles:
     def __init__(self, source: str) -> None:
         self.source = source
 
-    def text(self, name: str) -> str | None:
+    def data(self, name: str) -> bytes | None:
         """None if the model has no such file."""
         path = Path(self.source, name) if Path(self.source).is_dir() else self._from_hub(name)
-        return path.read_text(encoding="utf-8") if path is not None and path.is_file() else None
+        return path.read_bytes() if path is not None and path.is_file() else None
+
+    def text(self, name: str) -> str | None:
+        """With its line ends as they are stored, since a template is hashed."""
+        try:
+            return None if (data := self.data(name)) is None else data.decode()
+        except UnicodeDecodeError:
+            raise ConfigurationError(f"model: {name} of {self.source!r} is not UTF-8 text") from None
 
     def settings(self, name: str) -> dict[str, Any]:
         try:

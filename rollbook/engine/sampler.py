@@ -17,6 +17,7 @@ from rollbook.engine.conversation import Answer, Call, Message, Question, Refusa
 from rollbook.engine.history import History, Route, Turn
 from rollbook.engine.journal import Journal
 from rollbook.engine.renderer import Renderer
+from rollbook.engine.shown import Shown
 from rollbook.engine.traces import Traces
 from rollbook.schemas.config import Sampling
 from rollbook.schemas.errors import ModelError
@@ -56,6 +57,7 @@ class _FarTooLong(Refusal):
 class Sampler:
     def __init__(self, model: Model, renderer: Renderer, journal: Journal, terms: Terms) -> None:
         self.traces = Traces()
+        self.shown = Shown()
         self._model = model
         self._renderer = renderer
         self._journal = journal
@@ -113,6 +115,7 @@ class Sampler:
         text = model.tokenizer.decode(completion.ids)
         answer = self._read(question, text, completion, short_hash(seed), len(prompt))
         trace = self.traces.add(route.base, prompt, completion)
+        self.shown.note(trace, question, roster=route.path[0])
         self._history.remember(route, Turn(answer, completion.ids, trace, len(prompt) + len(completion.ids)))
         forked_from = route.base.trace if route.base and route.base.trace != trace else None
         await self._journal.record(

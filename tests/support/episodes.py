@@ -8,7 +8,7 @@ from tests.support.events import task
 from tests.support.scripted import script
 
 
-async def run_episode(engine, *turns, seed=0, sample=0, recorded="{}", **row):
+async def run_episode(engine, *turns, seed=0, sample=0, recorded="{}", keep_texts=None, **row):
     steps = []
 
     async def write(step):
@@ -16,7 +16,7 @@ async def run_episode(engine, *turns, seed=0, sample=0, recorded="{}", **row):
 
     scripted = task(**{"prompt": script(*turns), **row})
     release = Release(run="run", task=scripted, task_index=0, seed=seed, config_json=recorded)
-    return await engine.run(release, sample, Attempt(run="run", episode_id="e", attempt=1), write), steps
+    return await engine.run(release, sample, Attempt(run="run", episode_id="e", attempt=1), write, keep_texts), steps
 
 
 async def tool_outputs(engine, *turns, **row):

@@ -1,6 +1,8 @@
 """What every episode's traces must hold, whatever its agent did."""
 
+from rollbook.pins.approved import TAIL_IDS, Pins
 from rollbook.pins.gates import judge
+from rollbook.pins.own_gates import own_claims
 from rollbook.schemas.config import GateConfig
 
 
@@ -22,6 +24,15 @@ def assert_exact(callback, steps, exchanges):
     assert sorted(trained) == sorted(served)
     assert from_steps(steps) == sequences
     assert judge(callback, GateConfig()) == []
+    assert judge(callback, GateConfig(skip=["G9:missing_evidence"]), pins_of(callback)) == []
+
+
+def pins_of(callback):
+    """Pins that approve what an episode claims. Its tails come from the template, and not from its ids."""
+    listed = {TAIL_IDS: callback.evidence.tails}
+    for key, value, _ in own_claims(callback, callback.evidence):
+        listed.setdefault(key, []).append(value)
+    return Pins(listed)
 
 
 def from_steps(steps):

@@ -26,13 +26,6 @@ class Agent(Protocol):
         """Raises EpisodeFailure."""
 
 
-def with_system_prompt(config: AgentConfig, task: list[Message]) -> list[Message]:
-    if not config.system_prompt:
-        return [*task]
-    own = [message.content for message in task[:1] if message.role == "system"]
-    return [Message("system", "\n\n".join(filter(None, [config.system_prompt, *own]))), *task[len(own) :]]
-
-
 async def conclude(gateway: Gateway, work: Coroutine[Any, Any, str | None]) -> Ending:
     """Runs an agent until it ends, or the gateway will answer no more. `work` may give the reply to be graded."""
     working, spent = asyncio.create_task(work), asyncio.create_task(gateway.spent.wait())

@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from rollbook.engine.agents.base import Ending, ending_of, with_system_prompt
+from rollbook.engine.agents.base import Ending, ending_of
 from rollbook.engine.agents.toolbox import Toolbox
-from rollbook.engine.conversation import Message, Question, Refusal
+from rollbook.engine.conversation import Message, Question, Refusal, with_system_prompt
 from rollbook.engine.gateway import Gateway
 from rollbook.engine.scope import Scope
 from rollbook.schemas.config import AgentConfig
@@ -16,7 +16,7 @@ class BuiltinAgent:
         self._toolbox = toolbox
 
     async def run(self, task: list[Message], gateway: Gateway, scope: Scope) -> Ending:
-        messages = with_system_prompt(self.config, task)
+        messages = with_system_prompt(self.config.system_prompt, task)
         with suppress(Refusal):
             while (answer := await gateway.chat(Question(tuple(messages), self._toolbox.schemas))).attempts:
                 messages.append(answer.message)

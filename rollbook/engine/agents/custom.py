@@ -9,10 +9,10 @@ from collections.abc import Awaitable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rollbook.engine.agents.base import Ending, conclude, with_system_prompt
+from rollbook.engine.agents.base import Ending, conclude
 from rollbook.engine.agents.bridge import Bridge
 from rollbook.engine.agents.toolbox import Toolbox
-from rollbook.engine.conversation import Call, Message, Refusal, as_chat
+from rollbook.engine.conversation import Call, Message, Refusal, as_chat, with_system_prompt
 from rollbook.engine.dialects import fields
 from rollbook.engine.dialects.base import Episode
 from rollbook.engine.dialects.chat_completions import ChatCompletions
@@ -64,7 +64,9 @@ class CustomAgent:
     async def _work(self, task: list[Message], gateway: Gateway, scope: Scope, bridge: Bridge) -> str | None:
         url = await self._door.loopback_url()
         with self._door.admitting(gateway) as key:
-            episode = AgentEpisode(with_system_prompt(self.config, task), self._toolbox, gateway, scope, bridge)
+            episode = AgentEpisode(
+                with_system_prompt(self.config.system_prompt, task), self._toolbox, gateway, scope, bridge
+            )
             episode.base_url, episode.api_key = url, key
             try:
                 reply = await UserCode(self._in_own_thread)(episode, bridge)

@@ -7,12 +7,12 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from rollbook.engine.agents.base import Ending, conclude, with_system_prompt
+from rollbook.engine.agents.base import Ending, conclude
 from rollbook.engine.agents.programs.command import command_program
 from rollbook.engine.agents.programs.launch import Output, Program, folder_in, launch, or_fail
 from rollbook.engine.agents.programs.mini_swe import mini_swe_program
 from rollbook.engine.agents.programs.pi import pi_program
-from rollbook.engine.conversation import Message
+from rollbook.engine.conversation import Message, with_system_prompt
 from rollbook.engine.dialects.door import Door
 from rollbook.engine.gateway import Gateway
 from rollbook.engine.sandbox.base import Furnishing, Room, Sandbox
@@ -90,7 +90,7 @@ class ProgramAgent:
     async def _launch(
         self, room: Room, line: str, task: list[Message], variables: dict[str, str], seconds: float, output: Output
     ) -> None:
-        messages = with_system_prompt(self.config, task)
+        messages = with_system_prompt(self.config.system_prompt, task)
         opening = list(takewhile(lambda message: message.role == "system", messages))
         system, rest = "\n\n".join(message.content for message in opening), messages[len(opening) :]
         prompt = rest[0].content if len(rest) == 1 else "\n\n".join(f"{m.role}: {m.content}" for m in rest)

@@ -1,0 +1,44 @@
+"""The document behind `settings_hash`: what shapes an episode and has no pin of its own.
+
+The recipe is a stored format. Its keys are listed one by one and unset ones are left out, so that a setting that a
+later release adds changes no hash. It holds no address, secret or time-out.
+"""
+
+import json
+
+from rollbook.schemas.config import Config
+from rollbook.schemas.identity import short_hash
+from rollbook.schemas.reward_config import parts_of, recorded_reward
+
+
+def settings_of(config: Config, name: str, call_format: str, *, is_lexical: bool = False) -> dict[str, object]:
+    """`is_lexical` is for a run that was opened when there was no other search."""
+    agent, model = config.agents[name], config.model
+    assert model is not None
+    searches, uses_our_tools = agent.searches_case or agent.reads_decisions, agent.tools and not agent.is_program
+    mode = "lexical" if is_lexical else config.search.mode or "hybrid"
+    rewards = [part.model_copy(update={"name": None, "timeout": None}) for part in parts_of(agent.reward)]
+    settings = {
+        "format": 1,
+        "kind": agent.kind,
+        "tool_format": call_format,
+        "max_turns": agent.max_turns,
+        "search_hits": agent.search_hits if searches else None,
+        "search_mode": mode if searches else None,
+        "search_model": config.search.model if searches and mode != "lexical" else None,
+        "max_output_bytes": int(config.sandbox.max_output_bytes) if uses_our_tools else None,
+        "tools": agent.tools if agent.kind == "pi" else None,
+        "mcp": agent.mcp or None,
+        "command": agent.command or None,
+        "options": _hashed(agent.options),
+        "environment": _hashed(agent.environment),
+        "reward": recorded_reward(rewards),
+        "context_window": model.context_window,
+        "thinking": model.thinking,
+        "template_options": model.template_options or None,
+    }
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+def _hashed(settings: object) -> str | None:
+    return f"hash {short_hash(json.dumps(settings, sort_keys=True))}" if settings else None
