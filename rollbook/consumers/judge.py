@@ -1,6 +1,7 @@
 """The gates as one process has them: its settings, its pins file as it is now, and its users' own gates."""
 
 import asyncio
+import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -47,7 +48,7 @@ class Judge:
             findings += await self._custom_findings(callback, findings)
         return Judgement(findings, pins.hash if pins else None)
 
-    async def of_result(self, result: Json, result_json: str) -> list[str]:
+    async def of_result(self, result: Json) -> list[str]:
         """For a result that is on no log."""
         if not exported.is_ours(result):
             self.require_pins_for_polar()
@@ -57,7 +58,7 @@ class Judge:
         if exported.is_ours(result):
             return findings + await self._custom_findings(exported.callback_in(result), findings)
         seat = Seat("", spelt(result.get("session_id")), spelt(result.get("task_id")), 0, 0, 1)
-        callback = received_callback(result, result_json, seat, self._settings.polar)
+        callback = received_callback(result, json.dumps(result), seat, self._settings.polar)
         return findings + await self._custom_findings(callback, findings)
 
     def _wants_custom(self, findings: list[str]) -> bool:
