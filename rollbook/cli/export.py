@@ -7,13 +7,14 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rollbook.cli.common import config_of, run_async
+from rollbook.cli.export_polar import polar_lines
 from rollbook.consumers.episodes import Episode
 from rollbook.consumers.ledger.manifest import ledger_folder
 from rollbook.consumers.ledger.reader import Ledger
@@ -28,6 +29,7 @@ from rollbook.schemas.topics import Position, Topic
 FORMAT_VERSION = 1
 
 _EPISODES_PER_FETCH = 256
+_NAMES = {"jsonl": "JSON lines", "parquet": "Parquet", "polar": "Polar results, one a line"}
 _TRACE = pa.struct(
     {
         "prompt_ids": pa.list_(pa.int32()),
@@ -71,13 +73,13 @@ WriteRows = Callable[[list[dict[str, Any]]], None]
 
 
 def export(arguments: Namespace) -> None:
-    parquet = (arguments.format or arguments.output.suffix.lower().lstrip(".")) == "parquet"
-    count = run_async(_export(config_of(arguments), arguments.run, arguments.all, arguments.output, parquet))
+    form = arguments.format or ("parquet" if arguments.output.suffix.lower() == ".parquet" else "jsonl")
+    count = run_async(_export(config_of(arguments), arguments.run, arguments.all, arguments.output, form))
     hint = "" if count or arguments.all else "; --all adds the quarantined"
-    print(f"Exported {count} episodes as {'Parquet' if parquet else 'JSON lines'}{hint}", file=sys.stderr)
+    print(f"Exported {count} episodes as {_NAMES[form]}{hint}", file=sys.stderr)
 
 
-async def _export(config: Config, run: str, quarantined_too: bool, output: Path, parquet: bool) -> int:
+async def _export(config: Config, run: str, quarantined_too: bool, output: Path, form: str) -> int:
     async with open_log(config) as log:
         await catch_up(log, ledger_folder(config))
         ledger = Ledger(ledger_folder(config))
@@ -89,16 +91,19 @@ async def _export(config: Config, run: str, quarantined_too: bool, output: Path,
             " ORDER BY task_index, sample",
             [run, quarantined_too],
         )
-        with _destination(output) as file, (_parquet if parquet else _json_lines)(file) as write:
+        with _destination(output) as file, (_parquet if form == "parquet" else _json_lines)(file) as write:
             for chunk in listed.to_batches(_EPISODES_PER_FETCH):
                 partitions, offsets, findings = chunk.to_pydict().values()
                 places = [Position(Topic.CALLBACKS, *place) for place in zip(partitions, offsets, strict=True)]
-                write(list(map(_row, map(event_in, await log.fetch(places)), findings)))
+                callbacks = [cast(Callback, event_in(record)) for record in await log.fetch(places)]
+                if form == "polar":
+                    file.writelines(await polar_lines(log, ledger, run, dict(zip(places, callbacks, strict=True))))
+                else:
+                    write(list(map(_row, callbacks, findings)))
     return len(listed)
 
 
-def _row(callback: object, findings: list[str]) -> dict[str, Any]:
-    assert isinstance(callback, Callback)
+def _row(callback: Callback, findings: list[str]) -> dict[str, Any]:
     episode = Episode.of(callback, findings)
     fields = {**vars(episode), "traces": [vars(trace) for trace in episode.traces], "format": FORMAT_VERSION}
     # Not the policy, which is mostly the run's name: users compare the exports of two runs without their names.
