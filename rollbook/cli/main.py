@@ -12,15 +12,17 @@ from importlib import import_module
 from pathlib import Path
 
 from rollbook import __version__
+from rollbook.cli.audit_parser import add_audit_actions
 from rollbook.cli.corpus_parser import add_corpus_actions, add_mcp_actions
 from rollbook.schemas.errors import RollbookError, needs_extra
 
 ROLES = ("scheduler", "engine", "validator", "batcher", "ledger")
+RECEIVER = "receiver"
 
 
 def _role(name: str) -> str:
-    if name not in ROLES:  # `choices` rejects an empty list before Python 3.12
-        raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(ROLES)}")
+    if name not in (*ROLES, RECEIVER):  # `choices` rejects an empty list before Python 3.12
+        raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(ROLES)}, {RECEIVER}")
     return name
 
 
@@ -71,9 +73,15 @@ def build_parser() -> argparse.ArgumentParser:
     _add_pins(command)
     command.add_argument("--json", action="store_true", help="print one JSON document")
 
-    command = add("serve", "serving", "Run the consumers")
+    command = add("serve", "serving", "Run the consumers, or receive Polar's results")
     _add_pins(command)
-    command.add_argument("roles", nargs="*", type=_role, metavar="ROLE", help=f"{', '.join(ROLES)} (default: all)")
+    roles = f"{', '.join(ROLES)} (the default), or {RECEIVER}, which alone brings the last three with it"
+    command.add_argument("roles", nargs="*", type=_role, metavar="ROLE", help=roles)
+    receiver = command.add_argument_group("for the receiver, instead of the configured values")
+    receiver.add_argument("--host", metavar="H", help="default: 127.0.0.1; others need $ROLLBOOK_RECEIVER_TOKEN")
+    receiver.add_argument("--port", type=int, metavar="P", help="default: 8300; 0 picks a free one")
+    receiver.add_argument("--run", metavar="NAME", help="the run of deliveries whose URL names none")
+    receiver.add_argument("-n", "--samples", type=int, metavar="N", help="the group size, where the URL gives none")
 
     command = add("submit", "submitting", "Check a task file and publish it")
     _add_submission(command)
@@ -83,6 +91,11 @@ def build_parser() -> argparse.ArgumentParser:
     _add_submission(add("run", "serving", "Submit and serve until every episode has a verdict. Run again, it resumes"))
 
     add("seal", "submitting", "Say that a run will get no more tasks").add_argument("run", metavar="RUN")
+
+    command = add("revalidate", "revalidate", "Judge a run's quarantined episodes again, with today's pins and gates")
+    command.add_argument("run", metavar="RUN")
+    _add_pins(command)
+    command.add_argument("--json", action="store_true", help="print one JSON document")
 
     sampling = add("sampling", "sampling", "Pause or resume sampling, or free the model server for another policy")
     actions = sampling.add_subparsers(required=True, metavar="ACTION")
@@ -96,7 +109,7 @@ def build_parser() -> argparse.ArgumentParser:
     command.add_argument("--json", action="store_true", help="print one JSON document")
 
     command = add("show", "show", "Print an episode's transcript")
-    command.add_argument("episode", metavar="EPISODE", help="its id, or the start of it")
+    command.add_argument("episode", metavar="EPISODE", help="its id or Polar's session id, or the start of one")
 
     command = add("sql", "sql", "Query the ledger with DuckDB")
     command.add_argument("query", metavar="QUERY", help='"SHOW TABLES" lists the views')
@@ -105,8 +118,16 @@ def build_parser() -> argparse.ArgumentParser:
     command = add("export", "export", "Write a run's accepted episodes, with their tokens")
     command.add_argument("--run", required=True, metavar="NAME")
     command.add_argument("-o", "--output", required=True, type=Path, metavar="FILE", help="- for standard output")
-    command.add_argument("--format", choices=("jsonl", "parquet"), help="default: by the file's ending, else jsonl")
+    command.add_argument("--format", choices=("jsonl", "parquet", "polar"), help="default: by the ending, else jsonl")
     command.add_argument("--all", action="store_true", help="add the quarantined episodes")
+
+    command = add("check", "check", "Run the gates on results in Polar's shape, without a log")
+    command.add_argument("files", nargs="*", type=Path, metavar="FILE", help="- or none for standard input")
+    _add_pins(command)
+    command.add_argument("--json", action="store_true", help="print a list of {session_id, findings}")
+
+    audit = add("audit", "audit", "Check what a run recorded").add_subparsers(required=True, metavar="CHECK")
+    add_audit_actions(partial(add, under=audit))
 
     corpus = add("corpus", "corpus", "Prepare and inspect a corpus").add_subparsers(required=True, metavar="ACTION")
     add_corpus_actions(partial(add, under=corpus))

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from argparse import Namespace
 from collections.abc import AsyncIterator, Collection
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from statistics import fmean
 
 from tqdm import tqdm
@@ -12,7 +12,8 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from rollbook.cli.common import config_of, run_async
 from rollbook.cli.ledger_access import catch_up_or_warn
-from rollbook.cli.main import ROLES
+from rollbook.cli.main import RECEIVER, ROLES
+from rollbook.cli.receiving import Receiver, receiver_flags
 from rollbook.cli.submitting import plan_of, tasks_of
 from rollbook.cli.terminal import printable
 from rollbook.consumers.batcher import batch
@@ -32,6 +33,7 @@ from rollbook.infra.tasks import alongside
 from rollbook.producers.routing import Router
 from rollbook.producers.submit import Plan
 from rollbook.schemas.config import Config
+from rollbook.schemas.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -39,9 +41,11 @@ _FIRST_FAILURE = "The first episode to be quarantined"
 
 
 @asynccontextmanager
-async def serving(log: Log, config: Config, roles: Collection[str] = ROLES) -> AsyncIterator[None]:
+async def serving(
+    log: Log, config: Config, roles: Collection[str] = ROLES, judge: Judge | None = None
+) -> AsyncIterator[None]:
     """The roles run while the block does. Whatever they need is checked and loaded before it begins."""
-    judge = Judge(config)
+    judge = judge or Judge(config)
     async with AsyncExitStack() as stack:
         if "scheduler" in roles:
             router = Router(config)
@@ -58,11 +62,27 @@ async def serving(log: Log, config: Config, roles: Collection[str] = ROLES) -> A
             yield
 
 
+def _roles(named: list[str], config: Config) -> list[str]:
+    if {*named} == {RECEIVER}:
+        return [RECEIVER, "validator", "batcher", "ledger"]
+    if named or config.receiver is None:
+        return named or [*ROLES]
+    return [role for role in (*ROLES, RECEIVER) if role != "engine" or config.model is not None]
+
+
 def serve(arguments: Namespace) -> None:
-    config, roles = config_of(arguments), arguments.roles or ROLES
+    config, flags = config_of(arguments), receiver_flags(arguments)
+    roles, judge = _roles(arguments.roles, config), Judge(config)
+    if flags and RECEIVER not in roles:
+        raise InputError(f"--{next(iter(flags))} is for the receiver, which `rollbook serve receiver` starts")
 
     async def until_stopped() -> None:
-        async with open_log(config) as log, serving(log, config, roles):
+        async with AsyncExitStack() as stack:
+            receiver = stack.enter_context(closing(Receiver(config, flags, judge))) if RECEIVER in roles else None
+            log = await stack.enter_async_context(open_log(config))
+            await stack.enter_async_context(serving(log, config, roles, judge))
+            if receiver is not None:
+                await stack.enter_async_context(receiver.running(log))
             while "engine" in roles and not await log.has_members(ENGINE_GROUP):
                 await asyncio.sleep(0.05)  # from then on, a trainer that publishes waits for this worker
             where = f"Kafka at {config.kafka.bootstrap}" if config.kafka else "the embedded log"

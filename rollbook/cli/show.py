@@ -3,25 +3,51 @@
 import json
 import textwrap
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from rollbook.cli.common import config_of
+from rollbook.cli.common import config_of, run_async
 from rollbook.cli.ledger_access import current_ledger
+from rollbook.cli.polar_transcript import polar_blocks
 from rollbook.cli.terminal import printable
+from rollbook.consumers.episodes import Episode
 from rollbook.consumers.ledger.reader import Ledger
+from rollbook.infra.log.events import event_in
+from rollbook.infra.log.opening import open_log
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError
+from rollbook.schemas.events import Callback
+from rollbook.schemas.topics import Position, Topic
 
 
 def show(arguments: Namespace) -> None:
-    print(transcript(current_ledger(config_of(arguments)), arguments.episode))
+    config = config_of(arguments)
+    ledger = current_ledger(config)
+    episode_id = _episode_named(ledger, arguments.episode)
+    print(transcript(ledger, episode_id))
+    for row in ledger.rows("FROM episodes WHERE episode_id = ? AND session_id IS NOT NULL", [episode_id]):
+        place = Position(Topic.CALLBACKS, row["callback_partition"], row["callback_offset"])
+        print(f"\n{_rendered(polar_blocks(run_async(_polar_result(config, place))))}")
 
 
-def transcript(ledger: Ledger, id_start: str) -> str:
+async def _polar_result(config: Config, place: Position) -> dict[str, Any]:
+    """Polar's episodes have no steps, so their messages are only on the log."""
+    async with open_log(config) as log:
+        [record] = await log.fetch([place])
+    callback = event_in(record)
+    assert isinstance(callback, Callback)
+    return Episode.of(callback, []).polar_result or {}
+
+
+def _episode_named(ledger: Ledger, id_start: str) -> str:
     matches = ledger.rows(
-        "FROM (SELECT episode_id FROM episodes UNION SELECT episode_id FROM stored.steps)"
-        " WHERE starts_with(episode_id, ?) ORDER BY 1 LIMIT 4",
-        [id_start],
+        """
+        SELECT DISTINCT episode_id FROM (
+            SELECT episode_id, unnest([episode_id, session_id]) AS name FROM episodes
+            UNION SELECT episode_id, episode_id FROM stored.steps
+        )
+        WHERE starts_with(name, $1) QUALIFY rank() OVER (ORDER BY name <> $1) = 1 ORDER BY 1 LIMIT 4""",
+        [printable(id_start)],
     )
     if not matches:
         raise InputError(
@@ -29,23 +55,32 @@ def transcript(ledger: Ledger, id_start: str) -> str:
         )
     if len(matches) > 1:
         raise InputError(f"{id_start!r} starts several ids, such as {', '.join(row['episode_id'] for row in matches)}")
-    episode_id = matches[0]["episode_id"]
+    return str(matches[0]["episode_id"])
+
+
+def transcript(ledger: Ledger, episode_id: str) -> str:
+    """What the ledger has of it."""
     judged = ledger.rows("SELECT * FROM episodes WHERE episode_id = ?", [episode_id])
     steps = ledger.rows("SELECT * FROM steps WHERE episode_id = ? ORDER BY step", [episode_id])
     header = [*_header(judged[0])] if judged else [f"episode {episode_id}: no verdict yet"]
     for artifact in ledger.rows("SELECT * FROM artifacts WHERE episode_id = ? ORDER BY path", [episode_id]):
         place = f"at {artifact['file']} under home" if artifact["file"] else f"left out: {artifact['left_out']}"
         header.append(f"artifact: {artifact['path']}, {artifact['size']} bytes, {place}")
-    blocks = [
+    blocks = _rendered(block for step in steps for block in _blocks(step))
+    return "\n".join([*map(printable, header), "", blocks]).rstrip()
+
+
+def _rendered(blocks: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(
         f"{printable(title)}\n{textwrap.indent(printable(text.rstrip(), keep=chr(10) + chr(9)), '    ')}"
-        for step in steps
-        for title, text in _blocks(step)
-    ]
-    return "\n".join([*map(printable, header), "", *blocks]).rstrip()
+        for title, text in blocks
+    )
 
 
 def _header(episode: dict[str, Any]) -> Iterator[str]:
     yield "episode {episode_id}: run {run}, task {task_id}, sample {sample}, agent {agent}".format_map(episode)
+    if episode["session_id"] is not None:
+        yield "from Polar, session {session_id}".format_map(episode)
     if episode["case_id"] is not None:
         yield "case {case_id} at timestep {timestep}".format_map(episode)
     verdict = "accepted" if episode["accepted"] else "quarantined"
@@ -56,9 +91,12 @@ def _header(episode: dict[str, Any]) -> Iterator[str]:
     if parts := dict(episode["reward_parts"] or ()):
         shown = (f"{name} {'none' if part is None else format(part, 'g')}" for name, part in parts.items())
         yield f"reward parts: {', '.join(shown)}"
-    if episode["last_policy_version"]:
+    if episode["last_policy_version"] or (episode["source"] == "polar" and episode["policy_version"] is not None):
         versions = dict.fromkeys([episode["policy_version"], episode["last_policy_version"]])
         yield f"policy {episode['policy']}, version {' to '.join(map(str, versions))}"
+    if episode["revision"]:
+        yield f"judged again: this is revision {episode['revision']} of its verdict"
+    yield "judged unpinned" if episode["pins_hash"] is None else f"judged under pins {episode['pins_hash'][:12]}"
     yield from (f"finding: {finding}" for finding in episode["findings"])
     if episode["error"]:
         yield from f"error: {episode['error']}".replace("\n", "\n    ").split("\n")

@@ -53,6 +53,7 @@ class _Scheduler:
         self._partitions = log.partition_counts[Topic.RELEASES]
         self._queues: dict[str, RunQueue] = {}
         self._finished: dict[str, list[Pointer]] = {}  # by run: where its part of the tasks topic ends
+        self._from_polar: set[str] = set()  # the receiver writes all that there is of these runs
         self._refused: set[Position] = set()
         self._control = log.beginning(Topic.CONTROL)
 
@@ -91,9 +92,12 @@ class _Scheduler:
 
     def _apply(self, event: Event | None) -> None:
         """Control events may be met twice."""
-        if not isinstance(event, RunEvent) or event.run in self._finished:
+        if not isinstance(event, RunEvent) or event.run in self._finished or event.run in self._from_polar:
             return
         if isinstance(event, RunOpened) and event.run not in self._queues:
+            if event.source == "polar":
+                self._from_polar.add(event.run)
+                return
             # There can be a worker for each partition, and each needs its next episodes at hand.
             self._queues[event.run] = RunQueue(event, window=2 * self._config.concurrency * self._partitions)
         if (queue := self._queues.get(event.run)) is None:
@@ -122,9 +126,11 @@ class _Scheduler:
         except UnreadableRecord as error:
             return [dead_letter(record, error, error.run)]
         try:
-            if task.run not in self._queues and task.run not in self._finished:
+            if not self._knows(task.run):
                 self._route(task)
                 await self._open(task.run)
+            if task.run in self._from_polar:
+                raise InputError(f"run {task.run!r} takes Polar's results, and no tasks")
             if task.run in self._finished:
                 if not lies_before(record.position, self._finished[task.run]):
                     raise InputError(f"run {task.run!r} is sealed")
@@ -134,9 +140,12 @@ class _Scheduler:
             return [dead_letter(record, error, task.run)]
         return []
 
+    def _knows(self, run: str) -> bool:
+        return run in self._queues or run in self._finished or run in self._from_polar
+
     async def _open(self, run: str) -> None:
         await self._read_control()  # its opening may be written, and merely not read yet
-        if run not in self._queues:
+        if not self._knows(run):
             corpus_hash = await asyncio.to_thread(self._router.corpus_hash)
             await self._writer.commit([Entry.of(RunOpened.of(run, self._config, corpus_hash))])
             await self._read_control()

@@ -1,11 +1,14 @@
 """Opens a run, publishes its tasks and seals it. Done again, it publishes only what is missing."""
 
 import asyncio
+import logging
 from collections.abc import Sequence
+from contextlib import aclosing
 from dataclasses import dataclass
 
 from rollbook.infra.log.base import Entry, Log
 from rollbook.infra.log.events import dead_lettered, event_or_none, scan_events
+from rollbook.producers.receiver.desk import Desk
 from rollbook.producers.routing import Router
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError
@@ -13,6 +16,8 @@ from rollbook.schemas.events import RunEvent, RunOpened, RunSealed, Task, pointe
 from rollbook.schemas.experiment import changes_since, differences
 from rollbook.schemas.identity import checked_name, checked_number
 from rollbook.schemas.topics import Topic
+
+logger = logging.getLogger(__name__)
 
 _TASKS_PER_APPEND = 2000
 
@@ -39,6 +44,7 @@ class Plan:
             raise InputError(f"run {self.summary.run!r} is sealed, and cannot be opened again. Choose a new --run")
         if self.opening is not None:
             await log.append([Entry.of(self.opening)])
+            _refuse_polars((await _state(log, self.summary.run))[0])  # a receiver may have opened it meanwhile
         for start in range(0, len(self.missing), _TASKS_PER_APPEND):
             await log.append([Entry.of(task) for task in self.missing[start : start + _TASKS_PER_APPEND]])
         if not keep_open and not self.sealed_already:
@@ -59,6 +65,7 @@ async def plan_submission(
     """Settings that are left out are the run's own, or for a new run the defaults."""
     run = tasks[0].run
     opened, sealed = await _state(log, run)
+    _refuse_polars(opened)
     asked = RunOpened.of(
         run,
         config,
@@ -98,12 +105,30 @@ async def plan_submission(
 
 async def seal(log: Log, config: Config, run: str) -> None:
     opened, sealed = await _state(log, checked_name("run", run))
+    if opened is not None and opened.source == "polar":
+        return await _seal_polars(log, run)
     if opened is None:
         if not await _published(log, run):
             raise InputError(f"there is no run {run!r}")
         await log.append([Entry.of(RunOpened.of(run, config, await asyncio.to_thread(Router(config).corpus_hash)))])
     if not sealed:
         await _append_seal(log, run)
+
+
+async def _seal_polars(log: Log, run: str) -> None:
+    async with aclosing(Desk(log, run)) as desk:
+        if missing := await desk.seal():
+            logger.warning(
+                "Run %r: %d episodes were never delivered, and are recorded as failed."
+                " Their groups are served once a validator has seen that",
+                run,
+                missing,
+            )
+
+
+def _refuse_polars(opened: RunOpened | None) -> None:
+    if opened is not None and opened.source == "polar":
+        raise InputError(f"run {opened.run!r} takes Polar's results, and no tasks. Choose a new --run")
 
 
 async def _append_seal(log: Log, run: str) -> None:

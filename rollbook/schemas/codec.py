@@ -14,8 +14,9 @@ from pydantic import ValidationError
 from rollbook.schemas.errors import UnreadableRecord
 from rollbook.schemas.events import RUN_EVENTS, Event
 from rollbook.schemas.policy_events import POLICY_EVENTS
+from rollbook.schemas.receiver_events import RECEIVER_EVENTS
 
-EVENTS = (*RUN_EVENTS, *POLICY_EVENTS)
+EVENTS = (*RUN_EVENTS, *POLICY_EVENTS, *RECEIVER_EVENTS)
 SCHEMA_FOLDER = Path(__file__).parent / "avro"
 MAGIC = b"\xc3\x01"
 _HEADER_SIZE = 10

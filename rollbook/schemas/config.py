@@ -10,6 +10,7 @@ from rollbook.schemas.agent_config import AgentConfig as AgentConfig
 from rollbook.schemas.gate_config import GateConfig as GateConfig
 from rollbook.schemas.model_config import ModelConfig as ModelConfig
 from rollbook.schemas.model_config import Sampling as Sampling
+from rollbook.schemas.receiver_config import ReceiverConfig
 from rollbook.schemas.section import Count as Count
 from rollbook.schemas.section import Seconds, Size
 from rollbook.schemas.section import Section as Section
@@ -73,10 +74,11 @@ class Config(Section):
     agents: dict[str, AgentConfig] = {}
     sandbox: SandboxConfig = SandboxConfig()
     gates: GateConfig = GateConfig()
+    receiver: ReceiverConfig | None = None
 
     _file: Path = PrivateAttr(Path("rollbook.yaml"))
 
-    @field_validator("search", "sandbox", "gates", mode="before")
+    @field_validator("search", "sandbox", "gates", "receiver", mode="before")
     @classmethod
     def _blank_is_default(cls, section: object) -> object:
         return {} if section is None else section

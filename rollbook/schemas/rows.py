@@ -94,7 +94,8 @@ def nests_deeper(value: object, levels: int) -> bool:
     if not isinstance(value, dict | list):
         return False
     items = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(nests_deeper(item, levels - 1) for item in items)
+    is_flat = not any(issubclass(kind, dict | list) for kind in {*map(type, items)})  # quick for arrays of tokens
+    return levels == 0 or (not is_flat and any(nests_deeper(item, levels - 1) for item in items))
 
 
 def _json_field(key: str, value: object) -> str:

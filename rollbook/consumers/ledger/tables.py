@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rollbook.schemas import events, policy_events
+from rollbook.schemas import events, policy_events, receiver_events
 from rollbook.schemas.rows import task_fingerprint
 
 TEXT, INTEGER, REAL, BOOLEAN = pa.string(), pa.int64(), pa.float64(), pa.bool_()
@@ -31,6 +31,7 @@ TABLES = {
     "tasks": _table(
         task_id=TEXT, agent=TEXT, samples=INTEGER, case_id=TEXT, timestep=INTEGER, split=TEXT, prompt=TEXT,
         messages_json=TEXT, answer_json=TEXT, metadata_json=TEXT, fingerprint=TEXT, image=TEXT,
+        received=BOOLEAN,
     ),
     "releases": _table(task_id=TEXT, task_index=INTEGER, split=TEXT, snapshot=TEXT),
     "steps": _table(
@@ -84,6 +85,9 @@ def rows_of(event: events.Event) -> Iterator[tuple[str, Row]]:
             yield "tasks", fields | _prompt(event) | {"fingerprint": task_fingerprint(event)}
         case events.Release():
             yield "releases", fields | {"task": None} | event.task.model_dump(include={"task_id", "split", "snapshot"})
+        case receiver_events.Received(task=events.Task() as task):
+            yield from ((table, row | {"received": True}) for table, row in rows_of(task))
+            yield "releases", fields | {"task": None, "split": task.split}
         case events.Step():
             yield "steps", fields | {"model": None, "tool": None} | _call(event)
         case events.PinnedText():

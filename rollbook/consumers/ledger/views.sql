@@ -13,7 +13,10 @@ WITH admitted AS (
     SELECT t.* FROM stored.tasks t
     ANTI JOIN stored.dead_letters d
         ON d.topic = 'tasks' AND d.source_partition = t.log_partition AND d.source_offset = t.log_offset
-    QUALIFY row_number() OVER (PARTITION BY t.run, task_id ORDER BY t.log_partition, t.log_offset) = 1
+        AND t.received IS NULL  -- Polar's tasks lie on another topic, and come again if the first showed no prompt
+    QUALIFY row_number() OVER (
+        PARTITION BY t.run, task_id ORDER BY if(t.received, -t.log_offset, NULL), t.log_partition, t.log_offset
+    ) = 1
 ), released AS (
     SELECT run, task_id, min(task_index) AS task_index, min(split) AS split, min(snapshot) AS snapshot
     FROM stored.releases GROUP BY ALL

@@ -1,0 +1,1 @@
+"""Takes Polar's results over HTTP and puts them on the log. Only `service` needs the `server` extra."""
