@@ -26,15 +26,20 @@ class Limits:
     sequences: int = 256  # in one step
 
 
-def load(source: str, config: ModelConfig) -> tuple[PreTrainedModel, Limits]:
-    name = config.device or ("cuda" if torch.cuda.is_available() else "cpu")
-    with _refusing(f"cannot use the device {name!r}"):
+def usable_device(name: str | None) -> torch.device:
+    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    with refusing(f"cannot use the device {name!r}"):
         device = torch.device(name)
         torch.ones(1, device=device).item()
-    with _refusing(f"cannot load the model {source!r}"):
+    return device
+
+
+def load(source: str, config: ModelConfig) -> tuple[PreTrainedModel, Limits]:
+    device = usable_device(config.device)
+    with refusing(f"cannot load the model {source!r}"):
         model = read_model(source, getattr(torch, config.dtype))
         torch.nn.Module.to(model, device)
-    with _refusing(f"the torch back end cannot run {source!r}", ". Try `backend: vllm`"):
+    with refusing(f"the torch back end cannot run {source!r}", ". Try `backend: vllm`"):
         token_bytes = adopt(model)
     window = _context_window(model) or config.context_window
     if window is None:
@@ -48,7 +53,7 @@ def one_line(error: Exception) -> str:
 
 
 @contextmanager
-def _refusing(problem: str, advice: str = "") -> Iterator[None]:
+def refusing(problem: str, advice: str = "") -> Iterator[None]:
     try:
         yield
     except Exception as error:
