@@ -11,6 +11,7 @@ from rollbook.consumers.episodes import Batch
 from rollbook.consumers.judge import Judge
 from rollbook.consumers.policies.publisher import Publisher, checked_timeout
 from rollbook.consumers.subscription import AsyncSubscription
+from rollbook.engine.vetting import vet_submission
 from rollbook.infra.log.base import Log
 from rollbook.infra.log.opening import open_log
 from rollbook.producers.submit import Submitted, plan_submission, seal
@@ -74,6 +75,9 @@ class AsyncBook:
         checked = await asyncio.to_thread(read_tasks, self._config, tasks, run, agent=agent, samples=samples)
         plan = await plan_submission(
             self._log, self._config, checked, samples=samples, seed=seed, max_ahead=max_ahead, policy=policy
+        )
+        await asyncio.to_thread(
+            vet_submission, self._config, plan.missing, plan.config_json, extends_run=not plan.opening
         )
         return await plan.publish(self._log, keep_open=keep_open)
 

@@ -66,7 +66,8 @@ def _checks(config: Config, scratch: Path) -> Checks:
     yield from examine("git host", look.git_host, "Start it, or correct `git_host`; see docs/git.md")
     yield from examine("decisions", look.decisions, "Correct `decisions`, or its file; see docs/search.md")
     yield from examine("search", look.search, "Correct the `search` section. `mode: lexical` needs no model")
-    yield from examine("pins", look.pins, "")
+    yield from examine("pins", look.pins, "Correct the file, or have `rollbook pins approve` write a new one")
+    yield from examine("gates", look.gates, "Correct `gates.custom`, or the code that it names")
 
 
 def _examine(config: Config, name: str, examination: Callable[[], Checks], fix: str) -> list[Check]:

@@ -11,6 +11,8 @@ from typing import Any, NoReturn, TypeVar
 from urllib.parse import urlsplit
 
 from rollbook.cli.common import run_async
+from rollbook.cli.pins_sources import Sources
+from rollbook.consumers.judge import Judge
 from rollbook.engine.agents.choosing import checked_renderer, open_agents
 from rollbook.engine.backends.checks import Check
 from rollbook.engine.backends.examining import examine_model
@@ -21,7 +23,10 @@ from rollbook.engine.sandbox.opening import configured_sandbox
 from rollbook.engine.stage import Stage
 from rollbook.engine.tools import tools_of
 from rollbook.engine.user_loop import DaemonThreads
+from rollbook.engine.vetting import ADVICE
 from rollbook.infra.log.opening import open_log
+from rollbook.pins.files import PinsFile
+from rollbook.pins.unapproved import findings_for
 from rollbook.retrieval.corpus.folder import Corpus
 from rollbook.retrieval.git.source import GitHost
 from rollbook.retrieval.search.decisions import read_decisions
@@ -35,8 +40,6 @@ T = TypeVar("T")
 Checks = Iterator[Check]
 
 CONNECT_SECONDS = 20
-
-_PINS_VARIABLES = ("ROLLBOOK_PINS_PATH", "GSJ_PINS_PATH")
 
 
 def _run(work: Coroutine[Any, Any, T]) -> T:
@@ -179,11 +182,26 @@ class Examinations:
             yield Check("", None, f"lexical only, since {config.search.model} cannot be loaded", fix)
 
     def pins(self) -> Checks:
-        unused = "".join(f"; {name} is set, but not used" for name in _PINS_VARIABLES if os.environ.get(name))
-        fix = "This release has no pins. Each run records its settings, in the view `runs`"
-        yield Check(
-            "", None, f"runs are unpinned: no prompt, tool or tokeniser is held to an approved one{unused}", fix
-        )
+        config = self.config
+        if (pins := PinsFile(config.pins).current()) is None:
+            fix = "Run `rollbook pins approve`, and name its file under `pins`"
+            yield Check("", None, "runs are unpinned: no prompt, tool or tokeniser is held to an approved one", fix)
+            return
+        sources = Sources(config, pins)
+        try:
+            sources.add_configuration()
+        except ConfigurationError:  # which the check of its subject reports
+            yield Check("", None, f"{config.pins} can be read, but was not compared", "Correct what has failed first")
+            return
+        if findings := findings_for(sources.certain(), pins, config.gates):
+            yield Check("", False, "\n".join([f"the configuration fails {config.pins}:", *findings]), ADVICE)
+        else:
+            yield Check("", True, "\n".join([f"{config.pins} approves the configuration", *sources.notes]))
+
+    def gates(self) -> Checks:
+        if custom := self.config.gates.custom:
+            Judge(self.config.model_copy(update={"pins": None}))
+            yield Check("", True, ", ".join(custom))
 
 
 async def _describe_kafka(config: KafkaConfig) -> str:

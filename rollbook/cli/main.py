@@ -14,6 +14,7 @@ from pathlib import Path
 from rollbook import __version__
 from rollbook.cli.audit_parser import add_audit_actions
 from rollbook.cli.corpus_parser import add_corpus_actions, add_mcp_actions
+from rollbook.cli.pins_parser import add_pins_actions
 from rollbook.schemas.errors import RollbookError, needs_extra
 
 ROLES = ("scheduler", "engine", "validator", "batcher", "ledger")
@@ -125,6 +126,9 @@ def build_parser() -> argparse.ArgumentParser:
     command.add_argument("files", nargs="*", type=Path, metavar="FILE", help="- or none for standard input")
     _add_pins(command)
     command.add_argument("--json", action="store_true", help="print a list of {session_id, findings}")
+
+    pins = add("pins", "pins", "Approve prompts, tools and settings").add_subparsers(required=True, metavar="ACTION")
+    add_pins_actions(partial(add, under=pins), _add_pins)
 
     audit = add("audit", "audit", "Check what a run recorded").add_subparsers(required=True, metavar="CHECK")
     add_audit_actions(partial(add, under=audit))

@@ -27,6 +27,7 @@ from rollbook.consumers.scheduler import schedule
 from rollbook.consumers.validator import validate
 from rollbook.consumers.worker import work
 from rollbook.engine.engine import open_engine
+from rollbook.engine.vetting import vet_submission
 from rollbook.infra.log.base import Log
 from rollbook.infra.log.opening import open_log
 from rollbook.infra.tasks import alongside
@@ -42,7 +43,7 @@ _FIRST_FAILURE = "The first episode to be quarantined"
 
 @asynccontextmanager
 async def serving(
-    log: Log, config: Config, roles: Collection[str] = ROLES, judge: Judge | None = None
+    log: Log, config: Config, roles: Collection[str] = ROLES, judge: Judge | None = None, *, for_a_run: bool = False
 ) -> AsyncIterator[None]:
     """The roles run while the block does. Whatever they need is checked and loaded before it begins."""
     judge = judge or Judge(config)
@@ -51,6 +52,8 @@ async def serving(
             router = Router(config)
         if "engine" in roles:
             engine = await stack.enter_async_context(open_engine(config))
+            if for_a_run:  # a server holds tasks back instead, until an approval comes
+                engine.require_approved_mode()
         starters = {
             "scheduler": lambda: schedule(log, config, router),
             "engine": lambda: work(log, engine, config.concurrency, config.home),
@@ -113,7 +116,8 @@ async def run_to_end(log: Log, config: Config, plan: Plan) -> None:
     progress = RunProgress(log, name)
     await progress.catch_up()
     if not (was_finished := progress.finished):
-        async with serving(log, config):
+        vet_submission(config, plan.tasks, plan.config_json, extends_run=bool(plan.missing) and not plan.opening)
+        async with serving(log, config, for_a_run=True):
             await plan.publish(log)
             logger.info("Running %s: %d episodes, %d done", name, episodes, len(progress.judged))
             await _watch(progress, name, episodes)

@@ -23,7 +23,7 @@ from rollbook.schemas.topics import Position, Topic
 def show(arguments: Namespace) -> None:
     config = config_of(arguments)
     ledger = current_ledger(config)
-    episode_id = _episode_named(ledger, arguments.episode)
+    episode_id = episode_named(ledger, arguments.episode)
     print(transcript(ledger, episode_id))
     for row in ledger.rows("FROM episodes WHERE episode_id = ? AND session_id IS NOT NULL", [episode_id]):
         place = Position(Topic.CALLBACKS, row["callback_partition"], row["callback_offset"])
@@ -39,7 +39,7 @@ async def _polar_result(config: Config, place: Position) -> dict[str, Any]:
     return Episode.of(callback, []).polar_result or {}
 
 
-def _episode_named(ledger: Ledger, id_start: str) -> str:
+def episode_named(ledger: Ledger, id_start: str) -> str:
     matches = ledger.rows(
         """
         SELECT DISTINCT episode_id FROM (

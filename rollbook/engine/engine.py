@@ -6,13 +6,14 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, lru_cache, partial
+from functools import lru_cache
 
 from rollbook.engine.agents.base import Agent, Ending
 from rollbook.engine.agents.choosing import checked_renderer, open_agents
 from rollbook.engine.artifacts import Artifacts
 from rollbook.engine.conversation import Message, as_chat
-from rollbook.engine.evidence import Conditions, KeepTexts, evidence_of
+from rollbook.engine.evidence import KeepTexts, evidence_of
+from rollbook.engine.expected import Expected
 from rollbook.engine.gateway import Gateway
 from rollbook.engine.journal import Journal, WriteStep
 from rollbook.engine.model import open_model
@@ -22,10 +23,11 @@ from rollbook.engine.rewards import Grade, Grader, GradingFailed, Submission
 from rollbook.engine.sampler import Model, Terms
 from rollbook.engine.scope import Scope
 from rollbook.engine.stage import Stage, open_stage
+from rollbook.engine.vetting import WorkerPins
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import EpisodeFailure, RollbookError, SandboxError
 from rollbook.schemas.events import Artifact, Attempt, Callback, Outcome, Release
-from rollbook.schemas.experiment import calls_in_hermes, changes_since, searches_lexically
+from rollbook.schemas.experiment import calls_in_hermes, changes_since
 from rollbook.schemas.identity import episode_seed
 
 logger = logging.getLogger(__name__)
@@ -46,7 +48,13 @@ class _SoFar:
 
 class Engine:
     def __init__(
-        self, config: Config, model: Model, stage: Stage, agents: dict[str, Agent], graders: dict[str, Grader]
+        self,
+        config: Config,
+        model: Model,
+        stage: Stage,
+        agents: dict[str, Agent],
+        graders: dict[str, Grader],
+        pins: WorkerPins,
     ) -> None:
         self._config = config
         self.backend = PolicyBackend(model.backend)
@@ -57,13 +65,19 @@ class Engine:
         self._renderers = {name: checked_renderer(config, name, model.tokenizer) for name in agents}
         self._hermes = Renderer(model.tokenizer, "hermes")
         self._changes = lru_cache(128)(lambda recorded, agent: changes_since(recorded, config, {agent}))
-        self._known = cache(partial(Conditions.of, config))
+        self._expected = Expected(config, model.tokenizer)
+        self._pins = pins
 
     async def objection(self, release: Release) -> str | None:
         """Why this engine would not run the task as it was submitted."""
         if changes := self._changes(release.config_json, release.task.agent or ""):
             return f"{self._config.file.name} has other settings: {'; '.join(changes)}"
-        return await self._stage.objection(release.task)
+        unapproved = self._pins.objection(release, self._expected, self.backend.logprob_mode)
+        return unapproved or await self._stage.objection(release.task)
+
+    def require_approved_mode(self) -> None:
+        """Raises ConfigurationError. Only a back end that is up can tell which logprobs it gives."""
+        self._pins.require_mode(self.backend.logprob_mode)
 
     async def run(
         self,
@@ -111,7 +125,8 @@ class Engine:
             policy_version=min((version for trace in traces for version in trace.policy_versions), default=None),
             last_policy_version=max((v for trace in traces for v in trace.last_policy_versions), default=None),
         )
-        evidence, texts = evidence_of(release, self._conditions(release), gateway.shown, journal.model_calls, settings)
+        conditions = self._expected.conditions(task.agent or "", release.config_json)
+        evidence, texts = evidence_of(release, conditions, gateway.shown, journal.model_calls, settings)
         if keep_texts:
             await keep_texts(texts)
         return Callback(
@@ -125,17 +140,9 @@ class Engine:
             evidence=evidence,
         )
 
-    def _conditions(self, release: Release) -> Conditions:
-        return self._known(
-            release.task.agent or "", self._renderer(release), is_lexical=searches_lexically(release.config_json)
-        )
-
-    def _renderer(self, release: Release) -> Renderer:
-        name = release.task.agent or ""
-        return self._hermes if calls_in_hermes(release.config_json, name) else self._renderers[name]
-
     def _gateway(self, release: Release, sample: int, episode_id: str, journal: Journal) -> Gateway:
-        agent = self._config.agents[release.task.agent or ""]
+        name = release.task.agent or ""
+        agent = self._config.agents[name]
         terms = Terms(
             seed=episode_seed(release.seed, release.task.task_id, sample),
             max_turns=agent.max_turns,
@@ -144,7 +151,8 @@ class Engine:
             episode_id=episode_id,
             answers_bad_calls=agent.kind == "builtin",
         )
-        return Gateway(self._model, self._renderer(release), journal, terms)
+        renderer = self._hermes if calls_in_hermes(release.config_json, name) else self._renderers[name]
+        return Gateway(self._model, renderer, journal, terms)
 
     async def _play(self, release: Release, attempt: Attempt, gateway: Gateway, so_far: _SoFar) -> str:
         """Gives the end reason."""
@@ -200,8 +208,8 @@ def _cause(error: Exception) -> tuple[str, str]:
 @asynccontextmanager
 async def open_engine(config: Config) -> AsyncIterator[Engine]:
     """Checks the sandbox and loads the model, so that a worker that cannot work fails before it takes any."""
-    graders = {name: Grader(config, name) for name in config.agents}
+    pins, graders = WorkerPins(config), {name: Grader(config, name) for name in config.agents}
     async with open_stage(config) as stage, open_agents(config, stage) as agents, open_model(config) as model:
-        engine = Engine(config, model, stage, agents, graders)
+        engine = Engine(config, model, stage, agents, graders, pins)
         await stage.prepare_search()  # after the model, whose back end tunes torch before it is first imported
         yield engine

@@ -7,6 +7,7 @@ from itertools import takewhile
 from rollbook.engine.chat_tokenizer import HELLO, SAMPLED
 from rollbook.engine.conversation import Call, Message
 from rollbook.engine.renderer import Renderer
+from rollbook.pins.recorded import common_suffix
 from rollbook.schemas.errors import ConfigurationError
 
 # The end of a message may merge into one token with what the template writes next.
@@ -37,8 +38,3 @@ def _tail(renderer: Renderer, texts: Sequence[str]) -> list[int]:
     prompt = prompted[len([*takewhile(lambda pair: pair[0] == pair[1], zip(bare, prompted, strict=False))]) :]
     length = len(tokenizer.encode(prompt)) if prompt and texts[0].endswith(prompt) else _WITHOUT_A_PROMPT
     return common_suffix([tokenizer.encode(f"word{text}").tolist()[-length:] for text in texts])
-
-
-def common_suffix(sequences: Sequence[Sequence[int]]) -> list[int]:
-    columns = zip(*map(reversed, sequences), strict=False)
-    return [column[0] for column in takewhile(lambda column: len({*column}) == 1, columns)][::-1]

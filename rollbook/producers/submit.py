@@ -38,6 +38,8 @@ class Plan:
     missing: Sequence[Task]
     sealed_already: bool
     summary: Submitted
+    tasks: Sequence[Task]
+    config_json: str  # the run's record
 
     async def publish(self, log: Log, *, keep_open: bool = False) -> Submitted:
         if keep_open and self.sealed_already:
@@ -100,7 +102,8 @@ async def plan_submission(
     if sealed and missing:
         raise InputError(f"run {run!r} is sealed, and {len(missing)} of these tasks are not in it. Choose a new --run")
     episodes = sum(task.samples or default_samples for task in tasks)
-    return Plan(None if opened else asked, missing, sealed, Submitted(run, len(tasks), episodes, len(missing)))
+    summary = Submitted(run, len(tasks), episodes, len(missing))
+    return Plan(None if opened else asked, missing, sealed, summary, tasks, (opened or asked).config_json)
 
 
 async def seal(log: Log, config: Config, run: str) -> None:

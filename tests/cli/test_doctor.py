@@ -50,15 +50,11 @@ def closed_port():
         yield f"127.0.0.1:{held.getsockname()[1]}"
 
 
-def test_a_sound_project_passes_with_a_warning_about_pins_and_is_left_as_it_was(project, doctor, model, monkeypatch):
-    monkeypatch.setenv("GSJ_PINS_PATH", "pins.json")
+def test_a_sound_project_passes_with_a_warning_about_pins_and_is_left_as_it_was(project, doctor, model):
     before = set(project.folder.rglob("*"))
     checks = doctor()
     assert all(checks[name].startswith("ok") for name in ("broker", "window", "agent reader", "corpus", "search"))
-    assert (
-        checks["pins"].startswith("warning: runs are unpinned")
-        and "GSJ_PINS_PATH is set, but not used" in checks["pins"]
-    )
+    assert checks["pins"].startswith("warning: runs are unpinned")
     assert "hermes format, and tools are described in the system prompt" in checks["template for reader"]
     assert set(project.folder.rglob("*")) == before and model.probes and not model.calls
 
@@ -164,8 +160,19 @@ def test_a_module_that_prints_and_hangs_spoils_only_its_own_checks(project, doct
     assert all(checks[name] == "failed: the check did not end in 2 seconds" for name in failing)
 
 
+def test_pins_are_read_and_compared_with_the_configuration(project, doctor):
+    assert "there is no such file" in doctor("pins", pins="pins.json")["pins"]
+    project.cli("pins", "approve")
+    assert doctor()["pins"].endswith("approves the configuration")
+    assert "G8:sampling_hash_not_approved:" in doctor("pins", sampling={"temperature": 0.5})["pins"]
+
+
+def test_a_gate_that_cannot_be_loaded_fails(doctor):
+    assert "no_such_gates" in doctor("gates", gates={"custom": ["no_such_gates:gate"]})["gates"]
+
+
 def test_an_unusable_configuration_exits_2(project):
-    project.configure(pins="pins.json")
-    assert "pins: unknown key" in project.cli("doctor", status=2).err
+    project.configure(pin="pins.json")
+    assert "pin: unknown key" in project.cli("doctor", status=2).err
     [check] = json.loads(project.cli("doctor", "--json", status=2).out)["checks"]
     assert (check["name"], check["status"]) == ("configuration", "failed")

@@ -4,6 +4,9 @@ home: .rollbook                # the embedded log, the ledger, artifacts and sto
 corpus: corpus                 # leave out if no task names a case
 concurrency: 64                # episodes in flight in each engine worker
 
+# `rollbook pins approve` writes this file. With it, only approved prompts, tools and settings reach a trainer.
+# pins: pins.json
+
 # Without this section, the log is a SQLite file under home. `rollbook kafka up` starts a local broker.
 # kafka:
 #   bootstrap: 127.0.0.1:9092

@@ -2,12 +2,16 @@
 
 import asyncio
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from rollbook.engine.backends.checks import Check, Vocabulary
 from rollbook.engine.model_files import ModelFiles
 from rollbook.schemas.config import Config, ModelConfig
 from rollbook.schemas.errors import ConfigurationError, ModelError
 from rollbook.schemas.model_config import Launch
+
+if TYPE_CHECKING:
+    from rollbook.engine.backends.vllm.preflight import Preflight
 
 
 async def examine_model(config: Config, tokenizer: Vocabulary | None) -> list[Check]:
@@ -26,9 +30,16 @@ async def examine_model(config: Config, tokenizer: Vocabulary | None) -> list[Ch
 
 
 async def _served(config: Config, model: ModelConfig, tokenizer: Vocabulary | None) -> list[Check]:
+    from rollbook.engine.backends.vllm.preflight import agreement
+
+    preflights = await examined_servers(config, model, tokenizer)
+    return [*(check for each in preflights for check in each.checks), *agreement(preflights)]
+
+
+async def examined_servers(config: Config, model: ModelConfig, tokenizer: Vocabulary | None) -> "list[Preflight]":
     from rollbook.engine.backends.vllm.launch import open_servers
     from rollbook.engine.backends.vllm.marks import deployment_of
-    from rollbook.engine.backends.vllm.preflight import Preflight, agreement
+    from rollbook.engine.backends.vllm.preflight import Preflight
     from rollbook.engine.backends.vllm.server import PROBE_SECONDS
 
     async def examine(preflight: Preflight) -> None:
@@ -45,7 +56,7 @@ async def _served(config: Config, model: ModelConfig, tokenizer: Vocabulary | No
     async with open_servers(config, model) as servers:
         preflights = [Preflight(server, model, tokenizer) for server in servers]
         await asyncio.gather(*map(examine, preflights))
-    return [*(check for each in preflights for check in each.checks), *agreement(preflights)]
+    return preflights
 
 
 def _launched(config: Config, launch: Launch) -> list[Check]:

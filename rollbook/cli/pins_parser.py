@@ -1,0 +1,18 @@
+"""The shape of the `pins` commands."""
+
+from argparse import ArgumentParser
+from collections.abc import Callable
+from pathlib import Path
+
+from rollbook.cli.corpus_parser import AddAction
+
+
+def add_pins_actions(add: AddAction, add_pins_flag: Callable[[ArgumentParser], None]) -> None:
+    approve = add("approve", "pins", "Approve what the configuration, a file or an episode yields, and keep its texts")
+    diff = add("diff", "pins", "Show how those differ from what is approved")
+    for command in (approve, diff):
+        command.add_argument("file", nargs="?", type=Path, metavar="FILE", help="tasks, or results in Polar's shape")
+        command.add_argument("--episode", action="append", default=[], metavar="ID", help="as for `show`; may repeat")
+        command.add_argument("--agent", metavar="A", help="only this agent, which also takes every row of FILE")
+        add_pins_flag(command)
+    approve.add_argument("--replace", action="store_true", help="withdraw the other values of each key that it gives")

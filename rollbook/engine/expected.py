@@ -1,0 +1,76 @@
+"""The claims that episodes will make, as far as the configuration alone tells.
+
+It can be imported in a light install, where what needs a tokeniser or a tool's schema raises ModuleNotFoundError.
+"""
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from rollbook.pins.approved import Claim
+from rollbook.pins.own_gates import sampling_claim
+from rollbook.retrieval.corpus.folder import Corpus
+from rollbook.schemas.config import Config
+from rollbook.schemas.errors import ConfigurationError
+from rollbook.schemas.experiment import calls_in_hermes, searches_lexically
+
+if TYPE_CHECKING:
+    from rollbook.engine.chat_tokenizer import ChatTokenizer
+    from rollbook.engine.evidence import Conditions
+
+_LONGEST_CORPUS_RECORD = 2**18  # characters; every process that judges reads the pins file whole
+
+
+class Expected:
+    """Its methods raise ConfigurationError."""
+
+    def __init__(self, config: Config, tokenizer: "ChatTokenizer | None" = None) -> None:
+        self._config = config
+        self._given = tokenizer
+        self._conditions: dict[tuple[str, bool, bool], Conditions] = {}
+        self._tools: dict[str, Claim] = {}
+
+    @cached_property
+    def _tokenizer(self) -> "ChatTokenizer":
+        from rollbook.engine.chat_tokenizer import ChatTokenizer
+
+        try:
+            return self._given or ChatTokenizer.configured(self._config)
+        except ConfigurationError as error:
+            raise ConfigurationError(f"{self._config.file}: {error}") from None
+
+    def conditions(self, name: str, recorded: str = "{}") -> "Conditions":
+        """`recorded` is the run's record, since a run from an earlier release ends as it began."""
+        key = _, is_hermes, is_lexical = name, calls_in_hermes(recorded, name), searches_lexically(recorded)
+        if key not in self._conditions:
+            from rollbook.engine.evidence import Conditions
+            from rollbook.engine.renderer import Renderer
+
+            renderer = Renderer(self._tokenizer, "hermes" if is_hermes else self._config.agents[name].tool_format)
+            self._conditions[key] = Conditions.of(self._config, name, renderer, is_lexical=is_lexical)
+        return self._conditions[key]
+
+    def tools(self, name: str) -> Claim:
+        """Those that the agent is handed. Not for a program, which brings its own."""
+        if name not in self._tools:
+            from rollbook.engine.tools import tools_of
+
+            schemas = [tool.schema for tool in tools_of(self._config, name).values()]
+            self._tools[name] = Claim.of_json("tool_roster_hash", schemas)
+        return self._tools[name]
+
+    def of_every_episode(self, name: str, recorded: str = "{}") -> Iterator[Claim]:
+        """What needs least comes first."""
+        yield sampling_claim(self._config.sampling.model_dump_json())
+        if self._config.agents[name].kind == "builtin":
+            yield self.tools(name)
+        yield from self.conditions(name, recorded).certain
+
+    def corpus(self) -> Claim | None:
+        """It reads the whole corpus."""
+        if (corpus := Corpus.configured(self._config)) is None:
+            return None
+        contents = corpus.survey().contents
+        record = json.dumps(contents.record, ensure_ascii=False, separators=(",", ":"))
+        return Claim("corpus_hash", contents.hash, record if len(record) <= _LONGEST_CORPUS_RECORD else None)
