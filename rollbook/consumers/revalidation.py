@@ -100,7 +100,7 @@ class _Revalidation:
     def _check_pins(self, quarantined: list[_Standing]) -> None:
         if self._judge.pins() is None and (pinned := sum(each.is_pinned for each in quarantined)):
             raise PinsConfigurationError(
-                f"{pinned} episodes of run {self._run!r} were quarantined under pins, and no pins are named now. "
+                f"run {self._run!r} has episodes that were quarantined under pins ({pinned}), and no pins are named. "
                 "Name them with --pins, ROLLBOOK_PINS_PATH or the configuration's `pins`"
             )
         if any(each.is_from_polar for each in quarantined):

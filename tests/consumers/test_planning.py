@@ -12,7 +12,7 @@ from rollbook.consumers.watermark import Watermark, bookmark_in
 from rollbook.infra.log.base import Progress
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.events import Batch, DataEnded, Pointer, RunOpened, TrainerSubscribed
+from rollbook.schemas.events import Batch, DataEnded, Pointer, RunOpened, RunRevalidated, TrainerSubscribed
 from rollbook.schemas.topics import Position
 from tests.support.events import task, verdict
 
@@ -54,6 +54,23 @@ def test_max_ahead_waits_for_the_trainer_but_never_deadlocks_it():
     assert release(queue) == [3, 4]
     queue.trained(groups_so_far=3)
     assert release(queue) == [5, 6, 7]
+
+
+def rescued(*place, **changes):
+    return verdict(*place, **changes).model_copy(update={"revision": 1})
+
+
+def test_a_rescued_group_counts_against_max_ahead_once():
+    queue = queue_of(20, max_ahead=2, samples=2)
+    assert release(queue) == [0, 1]
+    for place in [(0, 0), (0, 1), (1, 0)]:
+        queue.judged(verdict(*place, findings=["X:y"]))
+    assert release(queue) == [2]
+    for each in [rescued(0, 0), rescued(0, 1), rescued(1, 0), verdict(1, 1, findings=["X:y"])]:
+        queue.judged(each)
+    assert release(queue) == []
+    queue.trained(groups_so_far=2)
+    assert release(queue) == [3]
 
 
 def test_repeated_ids_and_tasks_after_the_seal_are_refused():
@@ -102,6 +119,45 @@ def test_every_episode_is_batched_or_left_out_once_whatever_the_order_and_the_re
     sound = [each.outcome.episode_id for each in verdicts if not each.findings and each.outcome.split == "train"]
     assert sorted(served) == sorted(sound)
     assert sorted(served + left_out) == sorted(each.outcome.episode_id for each in verdicts)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_rescued_group_is_batched_once_whenever_it_is_rescued_and_whatever_the_restarts(seed):
+    rng = random.Random(seed)
+    subscription = TrainerSubscribed(run="run", group="g", groups_per_batch=rng.randint(1, 3))
+    sound = {(task, sample): rng.random() < 0.3 for task in range(8) for sample in range(2)}
+    unjudged, quarantined = rng.sample(sorted(sound), len(sound)), set()
+    history, recorded, expected, plan = [], [], {}, None
+    while unjudged or quarantined:
+        if unjudged and (not quarantined or rng.random() < 0.85):
+            place = unjudged.pop()
+            news = [verdict(*place, findings=[] if sound[place] else ["X:y"], samples=2)]
+            quarantined |= set() if sound[place] else {place}
+        else:
+            task = rng.choice(sorted(quarantined))[0]
+            places = sorted(place for place in quarantined if place[0] == task)
+            news = [*(rescued(*place, samples=2) for place in places), RunRevalidated(run="run", accepted=len(places))]
+            quarantined -= set(places)
+        history += news
+        if plan is None or rng.random() < 0.3:
+            plan, news = BatchPlan(subscription), history
+            plan.total_tasks = 8
+            for event in recorded:
+                plan.recall(event)
+        for event in news:
+            (plan.note if isinstance(event, RunRevalidated) else plan.add)(event)
+        recorded += (cut := plan.cut())
+        assert plan.ended == (not unjudged) and plan.cut() == []
+        for group in (group for event in cut if isinstance(event, Batch) for group in event.groups):
+            task = int(group.task_id[1:])
+            assert task not in expected
+            expected[task] = [verdict(task, n).outcome.episode_id for n in range(2) if (task, n) not in quarantined]
+            assert [member.episode_id for member in group.members] == expected[task]
+
+    assert sorted(expected) == list(range(8))
+    assert [event.batch for event in recorded if isinstance(event, Batch)] == list(range(recorded[-1].batches))
+    left_out = [episode.episode_id for event in recorded for episode in event.left_out]
+    assert len(left_out) == len(set(left_out)) and len({*left_out}.union(*expected.values())) == 16
 
 
 @pytest.mark.parametrize("seed", range(30))

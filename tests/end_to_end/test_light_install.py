@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.logged_runs import approve
 from tests.support.needs import unavailable
 from tests.support.project import finish
 
@@ -22,6 +23,19 @@ with rollbook.connect("rollbook.yaml") as book:
     [batch] = book.subscribe("run")
     assert batch.to_numpy()["loss_mask"].sum() == 2
 print(json.dumps(list(sys.modules)))
+"""
+
+
+GATES = "def is_rewarded(episode):\n    return None if episode.reward else 'MINE:no_reward'\n"
+
+STRICT_TRAINER = """
+import rollbook
+
+with rollbook.connect("strict.yaml") as book:
+    try:
+        next(book.subscribe("run", pins="pins.json"))
+    except rollbook.CheckFailed as error:
+        print(error)
 """
 
 
@@ -50,6 +64,11 @@ def test_the_light_install_is_enough_for_a_trainer_and_says_what_else_to_install
 
     trained = run("-c", TRAINER)
     assert trained.returncode == 0, trained.stderr
+    approve(finished.folder / "pins.json", "a")
+    (finished.folder / "my_gates.py").write_text(GATES)
+    (finished.folder / "strict.yaml").write_text("gates: {custom: ['my_gates:is_rewarded']}")
+    strict = run("-c", STRICT_TRAINER)
+    assert "G4:tokenizer_hash_not_approved" in strict.stdout and "MINE:no_reward" in strict.stdout, strict.stderr
     assert run("-m", "rollbook", "init", "new").returncode == 0
     refused = run("-m", "rollbook", "serve")
     assert refused.returncode == 2 and "pip install '.[server]'" in refused.stderr

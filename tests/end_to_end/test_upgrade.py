@@ -10,6 +10,7 @@ import pytest
 
 import rollbook
 from rollbook.consumers.ledger import segments
+from tests.support.logged_runs import approve
 
 
 def unpack(project, log_version):
@@ -32,7 +33,7 @@ def begins_as(now, then):
     return now == then
 
 
-@pytest.mark.parametrize("log_version", [1, 2])
+@pytest.mark.parametrize("log_version", [1, 2, 3])
 def test_its_views_and_exports_read_as_they_did(project, log_version):
     as_read = unpack(project, log_version)
     for view, rows in as_read["views"].items():
@@ -56,7 +57,38 @@ def test_a_run_that_was_killed_before_there_were_policies_ends_under_the_version
         {"attempt": 1, "policy": "unfinished", "policy_version": None},
         {"attempt": 2, "policy": "unfinished", "policy_version": 1},
     ]
-    assert log_format(project) == 3
+    assert log_format(project) == 4
+
+
+def test_a_run_that_was_killed_before_there_were_pins_ends_unpinned(project, monkeypatch):
+    unpack(project, 3)
+    monkeypatch.setattr(segments, "MERGE_FROM", 2)
+    printed = project.cli("run", project.folder / "tasks.jsonl", "--run", "unfinished")
+    assert "2 accepted, 1 quarantined" in printed.out and "unpinned" in printed.err
+    assert project.sql("SELECT DISTINCT pinned, revision, source FROM episodes") == [
+        {"pinned": False, "revision": 0, "source": "rollbook"}
+    ]
+    with rollbook.connect(project.file) as book:
+        assert [batch.episodes[0].task_id for batch in book.subscribe("unfinished")] == ["ferry", "slow"]
+    assert log_format(project) == 4
+
+
+def test_episodes_from_before_there_were_pins_lack_the_evidence_for_them(project):
+    unpack(project, 3)
+    pins = approve(project.folder / "pins.json", "a")
+    with rollbook.connect(project.file) as book, pytest.raises(rollbook.CheckFailed, match="G4:missing_evidence"):
+        next(book.subscribe("finished", group="pinned", pins=pins))
+    assert "G2:missing_evidence" in project.cli("revalidate", "finished", "--pins", pins).out
+
+
+def test_a_trainer_whose_data_had_ended_gets_what_is_rescued_now(project):
+    unpack(project, 3)
+    project.configure(gates={"max_zero_logprob_rate": 1})
+    with rollbook.connect(project.file) as book:
+        assert list(book.subscribe("finished")) == []
+        assert "1 now accepted" in project.cli("revalidate", "finished").out
+        assert [(batch.index, batch.episodes[0].task_id) for batch in book.subscribe("finished")] == [(2, "certain")]
+    assert project.sql("FROM left_out") == []
 
 
 @pytest.mark.model
@@ -71,4 +103,4 @@ def test_its_waiting_run_ends_with_the_search_that_it_began_with(project, monkey
         {"run": "new", "search": "hybrid:sentence-transformers/all-MiniLM-L6-v2", "reward": 1},
         {"run": "waiting", "search": "lexical", "reward": 1},
     ]
-    assert log_format(project) == 3
+    assert log_format(project) == 4
