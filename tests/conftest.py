@@ -1,4 +1,5 @@
 import asyncio
+import os
 import uuid
 
 import pytest
@@ -7,12 +8,16 @@ import rollbook.engine.backends.torch  # noqa: F401  It tunes OpenMP, which work
 from rollbook.engine.sandbox.bubblewrap import Bubblewrap
 from rollbook.infra.log.opening import open_log
 from rollbook.schemas.config import Config, SandboxConfig
+from rollbook.schemas.config_file import PINS_VARIABLES
 from rollbook.schemas.errors import ConfigurationError
 from tests.support import tiny_tokenizer
 from tests.support.broker import kafka_broker
 from tests.support.needs import unavailable
 from tests.support.project import PAGES, Project, write_case
 from tests.support.scripted import MODEL, ScriptedModel
+
+for variable in PINS_VARIABLES:  # a developer's own pins would judge every test
+    os.environ.pop(variable, None)
 
 
 @pytest.fixture(scope="session")

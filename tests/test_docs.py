@@ -6,13 +6,13 @@ from pathlib import Path
 from rollbook.schemas.config import (
     AgentConfig,
     Config,
-    GateConfig,
     KafkaConfig,
     ModelConfig,
     Sampling,
     SandboxConfig,
     SearchConfig,
 )
+from rollbook.schemas.gate_config import SKIPPABLE, GateConfig, PolarRules
 
 ROOT = Path(__file__).parents[1]
 
@@ -29,10 +29,17 @@ def test_every_invariants_test_exists():
 
 def test_every_setting_is_documented():
     sections = {"kafka": KafkaConfig, "model": ModelConfig, "sampling": Sampling, "agents.NAME": AgentConfig}
-    sections |= {"sandbox": SandboxConfig, "gates": GateConfig, "search": SearchConfig}
+    sections |= {"sandbox": SandboxConfig, "search": SearchConfig}
     keys = {f"{name}.{key}" for name, section in sections.items() for key in section.model_fields}
     keys |= Config.model_fields.keys() - {name.partition(".")[0] for name in sections}
     assert {key for key in keys if f"`{key}`" not in page("configuration")} == set()
+
+
+def test_every_gate_and_its_setting_is_documented():
+    keys = {f"gates.{key}" for key in GateConfig.model_fields.keys() - {"polar"}}
+    keys |= {f"gates.polar.{key}" for key in PolarRules.model_fields}
+    codes = {code for code in SKIPPABLE if "missing_evidence" not in code}
+    assert {name for name in keys | codes if f"`{name}`" not in page("gates")} == set()
 
 
 def test_the_ledgers_views_and_columns_are_the_documented_ones(project):

@@ -82,5 +82,5 @@ class Judge:
 def _as_findings(said: object) -> Iterator[str]:
     for finding in said if isinstance(said, list | tuple | Iterator) else () if said is None else [said]:
         if not isinstance(finding, str) or not finding.strip():
-            raise TypeError(f"a gate returns None, a finding as text or a list of them, not {finding!r:.60}")
+            raise TypeError(f"a gate returns None, a finding or a list of them, not {finding!r:.60}")
         yield spelt(finding)

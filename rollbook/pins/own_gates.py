@@ -91,7 +91,7 @@ def _admission(callback: Callback) -> Iterator[str]:
 
 
 def _trace(trace: Trace, settings: GateConfig, pins: Pins | None, is_greedy: bool) -> Iterator[str]:
-    if not tokens.has_sound_ids(trace.prompt_ids) or trace.response_ids.min(initial=0) < 0:
+    if not tokens.has_sound_ids(trace.prompt_ids) or (len(ids := trace.response_ids) and not tokens.has_sound_ids(ids)):
         yield "ADM5:malformed_trace"
     if not np.count_nonzero(trace.loss_mask):
         yield "LP7:empty_loss_mask"

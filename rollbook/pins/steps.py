@@ -3,6 +3,7 @@
 They are compared by checksum, which an episode carries to where its steps are not. The recipe is a stored format.
 """
 
+import math
 import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rollbook.pins.tokens import extremes
 from rollbook.schemas.events import ModelCall, Trace
 
 _NO_TRACE = -1  # which no checksum equals
@@ -17,8 +19,8 @@ _NO_TRACE = -1  # which no checksum equals
 
 def trace_checksum(trace: Trace) -> int:
     logprobs = trace.response_logprobs
-    if not (finite := np.isfinite(logprobs)).all():  # JSON has only null for these
-        logprobs = np.where(finite, logprobs, np.float32("nan"))
+    if not math.isfinite(sum(extremes(logprobs))):  # JSON has only null for these
+        logprobs = np.where(np.isfinite(logprobs), logprobs, np.float32("nan"))
     arrays: tuple[NDArray[Any], ...] = (trace.prompt_ids, trace.response_ids, trace.loss_mask, logprobs)
     checksum = zlib.crc32(repr([*map(len, arrays), trace.policy_versions, trace.last_policy_versions]).encode())
     for array in arrays:

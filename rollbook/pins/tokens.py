@@ -1,4 +1,7 @@
-"""The gates on one trace's ids, mask and logprobs, whatever its source."""
+"""The gates on one trace's ids, mask and logprobs, whatever its source.
+
+On arrays of this size numpy's calls cost more than their work, so there are few, and `argmin` stands for `min`.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -18,19 +21,29 @@ def where(code: str, faulty: NDArray[np.bool_]) -> Iterator[str]:
 
 
 def sampled(trace: Trace) -> NDArray[np.bool_]:
-    return np.asarray((trace.loss_mask == 1) | (trace.loss_mask == LIKE_ONE))
+    mask = trace.loss_mask
+    return mask.view(np.bool_) if _is_binary(mask) else np.isin(mask, (1, LIKE_ONE))
+
+
+def _is_binary(mask: NDArray[np.uint8]) -> bool:
+    return not len(mask) or mask.item(mask.argmax()) <= 1
 
 
 def spans(is_sampled: NDArray[np.bool_]) -> list[tuple[int, int]]:
     """The start and end of each turn in `response_ids`."""
-    padded = np.zeros(len(is_sampled) + 2, np.bool_)
-    padded[1:-1] = is_sampled
-    edges = (padded[1:] != padded[:-1]).nonzero()[0].tolist()
-    return list(zip(edges[::2], edges[1::2], strict=True))
+    flags, found, end = is_sampled.tobytes() + b"\0", [], 0
+    while (start := flags.find(1, end)) >= 0:
+        found.append((start, end := flags.index(0, start)))
+    return found
 
 
 def has_sound_ids(ids: NDArray[np.int32]) -> bool:
-    return bool(len(ids) and ids.min() >= 0)
+    return bool(len(ids)) and ids.item(ids.argmin()) >= 0
+
+
+def extremes(logprobs: NDArray[np.float32]) -> tuple[float, float]:
+    """Both are NaN if any value is."""
+    return (logprobs.item(logprobs.argmin()), logprobs.item(logprobs.argmax())) if len(logprobs) else (0.0, 0.0)
 
 
 def logprob_findings(
@@ -41,7 +54,8 @@ def logprob_findings(
         yield "LP7:empty_loss_mask"
     if len(mask) and len(mask) != length:
         yield f"LP8:loss_mask_length_ne_response_ids:{len(mask)}!={length}"
-    yield from where("LP9:loss_mask_value_not_binary", mask > 1)
+    if not _is_binary(mask):
+        yield from where("LP9:loss_mask_value_not_binary", mask > 1)
     total = np.count_nonzero(is_sampled)
     if not has_logprobs:
         if total or (length and not len(mask)):
@@ -50,7 +64,8 @@ def logprob_findings(
     if len(logprobs) != length:
         yield f"LP2:response_logprobs_length_ne_response_ids:{len(logprobs)}!={length}"
     both = min(len(mask), len(logprobs))
-    if len(logprobs) and not (settings.sentinel_logprob < logprobs.min() and logprobs.max() <= 0):  # as with NaN
+    lowest, highest = extremes(logprobs)
+    if not settings.sentinel_logprob < lowest <= highest <= 0:
         finite = np.isfinite(logprobs)
         sentinels = finite & (logprobs <= settings.sentinel_logprob)
         yield from where("LP3:sentinel_logprob_at_mask1", is_sampled[:both] & sentinels[:both])
