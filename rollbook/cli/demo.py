@@ -1,5 +1,6 @@
 """`demo`: the starter project, from its tasks to a transcript, a batch as tensors and an SQL answer."""
 
+import os
 import shlex
 import time
 from argparse import Namespace
@@ -19,7 +20,7 @@ from rollbook.infra.log.opening import open_log
 from rollbook.producers.submit import plan_submission
 from rollbook.producers.task_set import read_tasks
 from rollbook.schemas.config import Config
-from rollbook.schemas.config_file import DEFAULT_FILE, load_config
+from rollbook.schemas.config_file import DEFAULT_FILE, PINS_VARIABLES, load_config
 
 SAMPLES = 4
 KAFKA_FILE = "rollbook.kafka.yaml"
@@ -32,6 +33,8 @@ WHERE run = '{run}' GROUP BY ALL ORDER BY ALL"""
 
 def demo(arguments: Namespace) -> None:
     folder: Path = arguments.folder
+    for variable in PINS_VARIABLES:  # they belong to another project
+        os.environ.pop(variable, None)
     write_files(folder, starter_files())
     with _configured(folder, arguments.kafka) as config:
         run = time.strftime("demo-%Y%m%d-%H%M%S")
