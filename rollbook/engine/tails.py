@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import takewhile
 
-from rollbook.engine.chat_tokenizer import HELLO, SAMPLED
+from rollbook.engine.chat_tokenizer import HELLO
 from rollbook.engine.conversation import Call, Message
 from rollbook.engine.renderer import Renderer
 from rollbook.pins.recorded import common_suffix
@@ -13,6 +13,7 @@ from rollbook.schemas.errors import ConfigurationError
 # The end of a message may merge into one token with what the template writes next.
 _ENDINGS = ("", ".", "?", "1", '"}', " ", "\n", "\n\n", ".\n", "é")
 _WITHOUT_A_PROMPT = 8  # ids at most, where a template has no generation prompt
+_MARK = "lastmessage"
 _CALL = Call("look_up", {}, "call00001")
 
 
@@ -27,8 +28,9 @@ def tails_of(renderer: Renderer, system_prompt: str | None = None) -> list[list[
     tails: list[list[int]] = []
     for render in places:
         with suppress(ConfigurationError):  # then no episode has such a turn
-            tail = _tail(renderer, [render(SAMPLED + ending).rpartition(SAMPLED)[2] for ending in _ENDINGS])
-            tails += [tail] if tail and tail not in tails else []
+            tail = _tail(renderer, [render(_MARK + ending).rpartition(_MARK)[2] for ending in _ENDINGS])
+            if tail and not any(tail[-len(known) :] == known for known in tails):
+                tails.append(tail)
     return tails
 
 
@@ -37,4 +39,4 @@ def _tail(renderer: Renderer, texts: Sequence[str]) -> list[int]:
     bare, prompted = (tokenizer.template.render([HELLO], prompt=prompt) for prompt in (False, True))
     prompt = prompted[len([*takewhile(lambda pair: pair[0] == pair[1], zip(bare, prompted, strict=False))]) :]
     length = len(tokenizer.encode(prompt)) if prompt and texts[0].endswith(prompt) else _WITHOUT_A_PROMPT
-    return common_suffix([tokenizer.encode(f"word{text}").tolist()[-length:] for text in texts])
+    return common_suffix([tokenizer.encode(_MARK + text).tolist()[-length:] for text in texts])

@@ -141,3 +141,12 @@ def test_pi_searches_with_the_real_model(project, pi):
     [trace] = episode["traces"]
     assert episode["reward"] is not None and 0 in trace["loss_mask"] and 1 in trace["loss_mask"]
     assert project.value("SELECT tool_calls FROM episodes") > 0
+
+
+async def test_without_a_sandbox_its_episodes_still_claim_the_same(project, model, pi):
+    project.configure(sandbox={"kind": "unsandboxed"})
+    pi(mcp=False)
+    async with open_engine(project.config) as engine:
+        first, second = [(await run_episode(engine, text))[0].evidence for text in ("one", "two")]
+    assert (first.traces, first.settings) == (second.traces, second.settings) and len(first.settings) == 2
+    assert "<cwd>\n.\n</cwd>" in prompts(model)[0]

@@ -8,6 +8,12 @@ const read = (path) => JSON.parse(readFileSync(path, "utf8"));
 const report = (fields) => writeSync(2, `${env.ROLLBOOK_MARK}${JSON.stringify(fields)}\n`);
 const MCP_PATIENCE_MS = 120_000;
 
+// Without a sandbox, each episode has a folder of another name, and no two would have the same system prompt.
+function withSteadyFolder(system) {
+  if (process.cwd() === "/workspace" || typeof system.content !== "string") return system;
+  return { ...system, content: system.content.replace(`<cwd>\n${process.cwd()}\n</cwd>`, "<cwd>\n.\n</cwd>") };
+}
+
 export default function (pi) {
   const served = env.ROLLBOOK_MCP_URL ? read(`${env.ROLLBOOK_FOLDER}/mcp-tools.json`) : [];
   const messages = read(env.ROLLBOOK_MESSAGES_FILE);
@@ -51,12 +57,11 @@ export default function (pi) {
     return { action: "transform", text: prompt };
   });
 
-  // Until compaction has replaced the task with a summary.
   pi.on("before_provider_request", ({ payload }) => {
     const [system, ...rest] = payload.messages;
-    if (earlier.length && rest[0]?.content?.[0]?.text === prompt) {
-      return { ...payload, messages: [system, ...earlier, ...rest] };
-    }
+    // Until compaction has replaced the task with a summary.
+    const before = rest[0]?.content?.[0]?.text === prompt ? earlier : [];
+    return { ...payload, messages: [withSteadyFolder(system), ...before, ...rest] };
   });
 
   // pi exits with 0 after an error.
