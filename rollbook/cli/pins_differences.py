@@ -19,7 +19,10 @@ _ABSENT = object()
 
 def explain(new: Claim, approved: Sequence[Claim]) -> list[str]:
     """Lines that are safe to print."""
-    lines = [*islice(_explain(new, approved), _MOST_LINES + 1)]
+    try:
+        lines = [*islice(_explain(new, approved), _MOST_LINES + 1)]
+    except RecursionError:
+        lines = ["it is nested too deeply to be compared"]
     lines[_MOST_LINES:] = ["and more"] * (len(lines) > _MOST_LINES)
     return [printable(line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}…") for line in lines]
 

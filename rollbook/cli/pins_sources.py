@@ -50,6 +50,8 @@ class Sources:
             tasks = read_tasks(self.config, file, "pins", agent=agent)
             self.add_configuration(agent)
             return self._add_rows(tasks)
+        if agent is not None:
+            raise InputError(f"{file}: holds results, and --agent is for tasks")
         for place, result in read_results(file):
             self._add_result(f"session {spelt(result['session_id'])}" if "session_id" in result else place, result)
 

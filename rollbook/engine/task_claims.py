@@ -6,13 +6,14 @@ from functools import lru_cache
 
 from rollbook.engine.conversation import Message, with_system_prompt
 from rollbook.pins.approved import Claim
-from rollbook.pins.polar_reading import names_skill
+from rollbook.pins.polar_reading import names_skill, object_at
 from rollbook.schemas.config import AgentConfig
 from rollbook.schemas.events import Task
 
 
 def messages_of(task: Task) -> list[Message]:
-    return [Message(**message) for message in json.loads(task.messages_json)]
+    prompt = json.loads(task.messages_json)  # a foreign producer's may be bare text, as in a row
+    return [Message("user", prompt)] if isinstance(prompt, str) else [Message(**message) for message in prompt]
 
 
 def system_claims(agent: AgentConfig, task: Iterable[Message] = ()) -> list[Claim]:
@@ -29,7 +30,7 @@ def has_own_system_prompt(task: Task) -> bool:
 
 def skill_of(task: Task) -> tuple[str, Claim | None]:
     """The prompt's source, and its card if it has one."""
-    source = json.loads(task.metadata_json).get("prompt_source")
+    source = object_at(json.loads(task.metadata_json)).get("prompt_source")
     if not names_skill(source):
         return "free", None
     return source, Claim.of_text("skill_card_hash", messages_of(task)[-1].content)

@@ -1,17 +1,21 @@
 """Approving, seeing what changed, and being refused."""
 
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import rollbook
+from rollbook.engine.engine import open_engine
 from rollbook.pins.approved import Claim
 from rollbook.pins.files import read_pins
 from rollbook.pins.hashes import text_hash
 from rollbook.pins.writing import approve_in
 from rollbook.schemas.errors import ConfigurationError, PinsConfigurationError
+from rollbook.schemas.events import Release
 from tests.support import tiny_tokenizer
+from tests.support.events import task
 from tests.support.modules import write_module
 from tests.support.needs import shared_data
 from tests.support.programs import FERRY
@@ -258,3 +262,30 @@ def test_approvals_at_the_same_time_are_all_kept(tmp_path):
         list(threads.map(lambda claim: approve_in(tmp_path / "pins.json", [claim]), claims))
     assert all(read_pins(tmp_path / "pins.json").approves(*claim[:2]) for claim in claims)
     assert [path.name for path in tmp_path.iterdir()] == ["pins.json"]
+
+
+def test_a_worker_objects_to_unusable_pins_and_to_a_runs_unapproved_corpus(project, pins):
+    sound, [corpus] = pins.read_text(), listed(pins)["corpus_hash"]
+
+    async def objections():
+        async def objection(corpus_hash, **row):
+            recorded = json.dumps({"corpus_hash": corpus_hash})
+            return await engine.objection(
+                Release(run="r", task=task(**row), task_index=0, seed=0, config_json=recorded)
+            )
+
+        async with open_engine(project.config) as engine:
+            assert "G9:corpus_hash_not_approved:other" in await objection("other", **FERRY)
+            assert await objection("other") is None
+            pins.write_text("{")
+            assert "the pins cannot be used" in await objection(corpus, **FERRY)
+            pins.write_text(sound)
+            assert await objection(corpus, **FERRY) is None
+
+    asyncio.run(objections())
+
+
+def test_more_tasks_for_an_open_run_need_the_corpus_as_it_is_now(project, pins):
+    project.cli("submit", project.tasks([PLAIN]), "--run", "r", "--keep-open")
+    edit_page(project)
+    assert "G9:" in project.cli("submit", project.tasks([PLAIN, PLAIN]), "--run", "r", status=2).err

@@ -11,7 +11,7 @@ from rollbook.engine.engine import open_engine
 from rollbook.engine.pinned_settings import settings_of
 from rollbook.engine.renderer import Renderer
 from rollbook.engine.tails import tails_of
-from rollbook.engine.task_claims import skill_of
+from rollbook.engine.task_claims import has_own_system_prompt, skill_of
 from rollbook.engine.tools import TOOLS
 from rollbook.pins.approving import is_behind
 from rollbook.pins.gates import judge
@@ -21,6 +21,7 @@ from rollbook.schemas.config import Config, GateConfig
 from rollbook.schemas.rows import task_from_row
 from tests.support import tiny_tokenizer
 from tests.support.episodes import run_episode
+from tests.support.events import task
 from tests.support.exactness import pins_of
 from tests.support.families import FAMILIES
 from tests.support.needs import shared_data
@@ -134,3 +135,8 @@ def test_what_does_not_shape_an_episode_leaves_the_settings_alone():
     elsewhere = {"name": "other", "backend": "vllm", "urls": ["http://127.0.0.1:1"], "request_timeout": 1}
     assert settings({"timeout": 5}, elsewhere, concurrency=2, home="there") == settings()
     assert settings({"tools": [], "search_hits": 1}, search={"mode": "dense"}) == settings({"tools": []})
+
+
+def test_a_foreign_task_may_have_bare_text_and_null_metadata():
+    foreign = task().model_copy(update={"messages_json": '"Hello?"', "metadata_json": "null"})
+    assert skill_of(foreign) == ("free", None) and not has_own_system_prompt(foreign)
