@@ -33,7 +33,7 @@ def skill_of(task: Task) -> tuple[str, Claim | None]:
     source = object_at(json.loads(task.metadata_json)).get("prompt_source")
     if not names_skill(source):
         return "free", None
-    return source, Claim.of_text("skill_card_hash", messages_of(task)[-1].content)
+    return str(source), Claim.of_text("skill_card_hash", messages_of(task)[-1].content)
 
 
 @lru_cache(128)

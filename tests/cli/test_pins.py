@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -15,6 +16,7 @@ from rollbook.pins.writing import approve_in
 from rollbook.schemas.errors import ConfigurationError, PinsConfigurationError
 from rollbook.schemas.events import Release
 from tests.support import tiny_tokenizer
+from tests.support.deliveries import counts, post
 from tests.support.events import task
 from tests.support.modules import write_module
 from tests.support.needs import shared_data
@@ -289,3 +291,14 @@ def test_more_tasks_for_an_open_run_need_the_corpus_as_it_is_now(project, pins):
     project.cli("submit", project.tasks([PLAIN]), "--run", "r", "--keep-open")
     edit_page(project)
     assert "G9:" in project.cli("submit", project.tasks([PLAIN, PLAIN]), "--run", "r", status=2).err
+
+
+def test_a_received_episode_is_approved_by_polars_id(project, pins):
+    sent = json.loads(shared_data("gsj/traces/clean.json").read_text())
+    project.configure(pins=str(shutil.copyfile(shared_data("gsj/pins.thinking-on.gsj.json"), pins)))
+    url = project.start("serve", "receiver", "--port", 0, "--run", "r").stdout.readline().strip()
+    assert post(url, sent) == counts(0, 1)
+    wait_until(lambda: project.sql("FROM episodes"))
+    assert "G6:" in project.cli("pins", "diff", "--episode", sent["session_id"], status=1).out
+    assert "1 added" in project.cli("pins", "approve", "--episode", sent["session_id"]).out
+    assert "1 now accepted" in project.cli("revalidate", "r").out
