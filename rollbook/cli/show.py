@@ -12,6 +12,7 @@ from rollbook.cli.polar_transcript import polar_blocks
 from rollbook.cli.terminal import printable
 from rollbook.consumers.episodes import Episode
 from rollbook.consumers.ledger.reader import Ledger
+from rollbook.consumers.run_progress import under_pins
 from rollbook.infra.log.events import event_in
 from rollbook.infra.log.opening import open_log
 from rollbook.schemas.config import Config
@@ -63,6 +64,9 @@ def transcript(ledger: Ledger, episode_id: str) -> str:
     judged = ledger.rows("SELECT * FROM episodes WHERE episode_id = ?", [episode_id])
     steps = ledger.rows("SELECT * FROM steps WHERE episode_id = ? ORDER BY step", [episode_id])
     header = [*_header(judged[0])] if judged else [f"episode {episode_id}: no verdict yet"]
+    for old in ledger.rows("FROM verdicts WHERE episode_id = ? AND superseded ORDER BY revision", [episode_id]):
+        findings = ", ".join(old["findings"])
+        header.append(f"superseded: revision {old['revision']}, judged {under_pins(old['pins_hash'])}: {findings}")
     for artifact in ledger.rows("SELECT * FROM artifacts WHERE episode_id = ? ORDER BY path", [episode_id]):
         place = f"at {artifact['file']} under home" if artifact["file"] else f"left out: {artifact['left_out']}"
         header.append(f"artifact: {artifact['path']}, {artifact['size']} bytes, {place}")
@@ -94,9 +98,8 @@ def _header(episode: dict[str, Any]) -> Iterator[str]:
     if episode["last_policy_version"] or (episode["source"] == "polar" and episode["policy_version"] is not None):
         versions = dict.fromkeys([episode["policy_version"], episode["last_policy_version"]])
         yield f"policy {episode['policy']}, version {' to '.join(map(str, versions))}"
-    if episode["revision"]:
-        yield f"judged again: this is revision {episode['revision']} of its verdict"
-    yield "judged unpinned" if episode["pins_hash"] is None else f"judged under pins {episode['pins_hash'][:12]}"
+    revision = f", in revision {episode['revision']}" if episode["revision"] else ""
+    yield f"judged {under_pins(episode['pins_hash'])}{revision}"
     yield from (f"finding: {finding}" for finding in episode["findings"])
     if episode["error"]:
         yield from f"error: {episode['error']}".replace("\n", "\n    ").split("\n")

@@ -16,8 +16,9 @@ from rollbook.infra.log.embedded import _Reader
 from rollbook.infra.log.opening import open_log
 from rollbook.infra.tasks import alongside
 from rollbook.pins.files import read_pins
-from tests.support import events
+from tests.support import deliveries, events
 from tests.support.logged_runs import approve, episode, judge_run, until, verdicts_on
+from tests.support.project import wait_until
 
 G2 = "G2:system_prompt_hash_not_approved"
 
@@ -64,6 +65,8 @@ def test_a_verdict_is_superseded_in_the_open_and_only_when_it_changes(either):
     ]
     assert [row["detail"] for row in either.sql("FROM findings")] == ["c", "c"]
     assert [(row["task_id"], row["sample"]) for row in either.exported("run")] == [("t0", 0), ("t0", 1)]
+    shown = either.cli("show", events.outcome(0, 1).episode_id).out
+    assert f"{second}, in revision 1" in shown and f"superseded: revision 0, judged under pins {first}: {G2}:b" in shown
     status = either.cli("status").out
     assert first in status and second in status and "unpinned" not in status
 
@@ -82,6 +85,19 @@ def test_what_pins_quarantined_is_not_accepted_for_want_of_pins(project):
     assert "did you mean 'run'" in project.cli("revalidate", "runs", status=2).err
     assert project.value("SELECT count(*) FROM verdicts") == 2
     assert revalidated(project, "--pins", approve(project.folder / "named.json", "b"))["accepted"] == 1
+
+
+def test_a_polar_episode_is_rescued_like_any_other(project):
+    _, url = deliveries.start_receiver(project, "receiver", "--run", "run")
+    assert deliveries.post(url, deliveries.result(), "samples=1") == deliveries.counts(0, 1)
+    wait_until(lambda: project.sql("FROM episodes"))
+    lacking = project.folder / "lacking.json"
+    lacking.write_text(json.dumps({"pins": {"tokenizer_hash": ["a"]}}))
+    assert "a Polar trace needs values" in project.cli("revalidate", "run", "--pins", lacking, status=2).err
+    project.configure(gates=deliveries.PLAIN_POLAR)
+    assert revalidated(project)["accepted"] == 1
+    with rollbook.connect(project.file) as book:
+        assert next(book.subscribe("run")).episodes[0].polar_result["session_id"] == "s"
 
 
 @pytest.mark.parametrize("server", [False, True], ids=["alone", "served"])
