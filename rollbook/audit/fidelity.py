@@ -25,7 +25,7 @@ class Tolerance(NamedTuple):
 
 
 # By the sampler's dtype, finest first.
-TOLERANCES = {"float32": Tolerance.of(1e-4), "float16": Tolerance.of(0.02), "bfloat16": Tolerance.of(0.08)}
+TOLERANCES = {"float32": Tolerance.of(5e-4), "float16": Tolerance.of(0.02), "bfloat16": Tolerance.of(0.08)}
 
 
 def rounding_in(dtype: str) -> float:

@@ -259,4 +259,4 @@ def test_a_real_model_passes_in_bfloat16_and_would_not_at_the_tolerance_of_float
     project.configure(**settings, agents={"reader": {"tools": []}})
     project.cli("run", project.tasks([{"prompt": "Tell a long story."}]), "--run", "run", "-n", 4)
     assert audit(project)["tokens"] > 48
-    audit(project, "--tolerance", 1e-4, status=1)
+    audit(project, "--tolerance", 5e-4, status=1)
