@@ -39,7 +39,7 @@ class Answer(NamedTuple):
 class _Group(NamedTuple):
     task_id: str
     polar_task_id: str
-    index: int
+    task_index: int
     members: int = 0
     has_prompt: bool = False
     about: Mapping[str, object] = {}  # its case, timestep and split
@@ -80,9 +80,9 @@ class Roll:
         if (group := self._groups.get(event.task_id)) is None:
             group = _Group(event.task_id, event.polar_task_id, event.task_index)
             uses, last = self._uses.get(event.polar_task_id, (0, ""))
-            is_last = not uses or self._groups[last].index < group.index
+            is_last = not uses or self._groups[last].task_index < group.task_index
             self._uses[event.polar_task_id] = uses + 1, group.task_id if is_last else last
-            self._tasks = max(self._tasks, group.index + 1)
+            self._tasks = max(self._tasks, group.task_index + 1)
         if (task := event.task) and not group.has_prompt:
             about = task.model_dump(include={"case_id", "timestep", "split"})
             group = group._replace(has_prompt=has_prompt(task), about=about)
@@ -181,7 +181,7 @@ class Roll:
         episode, error = episode_id(self.run, group.task_id, group.members), "the run was sealed before it came"
         result = {"session_id": episode, "task_id": group.polar_task_id, "status": "ERROR", "trajectory": None}
         result |= {"error": error}
-        seat = Seat(self.run, episode, group.task_id, group.index, group.members, self._samples)
+        seat = Seat(self.run, episode, group.task_id, group.task_index, group.members, self._samples)
         callback = received_callback(result, json.dumps(result), seat, PolarRules())
         outcome = callback.outcome.model_copy(update={**group.about, "end_reason": NOT_DELIVERED, "session_id": None})
         nothing = {"session_id": None, "digest": "", "accepted": False, "task": None}
@@ -192,4 +192,4 @@ class Roll:
 
 
 def _next_place(group: _Group) -> dict[str, object]:
-    return {"task_id": group.task_id, "task_index": group.index, "sample": group.members}
+    return {"task_id": group.task_id, "task_index": group.task_index, "sample": group.members}

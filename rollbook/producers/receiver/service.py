@@ -44,7 +44,14 @@ async def receiving(
         silent = logging.Logger(__name__, logging.CRITICAL + 1)  # aiohttp quotes URLs and headers, which hold the token
         handle = _Service(desks, settings, token, rules, judge).handle
         # A handler outlives its connection: Polar hangs up after ten seconds, and does not try again.
-        server = web.Server(handle, handler_cancellation=False, auto_decompress=False, access_log=None, logger=silent)
+        server = web.Server(
+            handle,
+            handler_cancellation=False,
+            auto_decompress=False,
+            lingering_time=_BODY_SECONDS,  # most clients send all of a refused body before they read the answer
+            access_log=None,
+            logger=silent,
+        )
         runner = web.ServerRunner(server, shutdown_timeout=_DRAIN_SECONDS)
         await runner.setup()
         try:
