@@ -184,7 +184,7 @@ async def test_a_token_is_enforced_whenever_it_is_set_and_never_told(start, log,
     monkeypatch.setenv(TOKEN_VARIABLE, TOKEN)
     send = await start()
     wrong = [{}, {"Authorization": f"Bearer {TOKEN}x"}, {"Authorization": "Basic ?é"}, basic("polar:"), basic(":")]
-    answers = [await send(result(), "token=", headers) for headers in wrong]
+    answers = [await send(result(), query, headers) for headers in wrong for query in ("", "token=")]
     assert {status for status, _ in answers} == {401}
     bearer = {"Authorization": f"Bearer {TOKEN}"}
     slips = [await send(result(), query, bearer) for query in (TOKEN, f"run=r?token={TOKEN}")]
