@@ -14,7 +14,7 @@ from rollbook.schemas.events import Callback, Evidence, Trace
 from rollbook.schemas.gate_config import GateConfig
 
 # Having none is a choice like any other, and can be approved. Where it is not, gsj has a code for it.
-_ABSENCES = {
+ABSENCES = {
     ("system_prompt_hash", NO_SYSTEM_PROMPT): "G2:missing_evidence:system_prompt",
     ("tool_roster_hash", NO_TOOLS): "G3:missing_evidence:tools",
 }
@@ -131,7 +131,7 @@ def _approvals(callback: Callback, pins: Pins) -> Iterator[str]:
         yield "G9:missing_evidence:corpus"
     for key, value, _ in own_claims(callback, evidence):
         if not pins.approves(key, value):
-            yield _ABSENCES.get((key, value)) or next(pins.unapproved(key, value))
+            yield ABSENCES.get((key, value)) or next(pins.unapproved(key, value))
 
 
 def _against_steps(traces: list[Trace], checksums: list[int]) -> Iterator[str]:

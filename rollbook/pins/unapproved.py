@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 
 from rollbook.pins.approved import TAIL_IDS, Claim, Pins
-from rollbook.pins.own_gates import _ABSENCES
+from rollbook.pins.own_gates import ABSENCES
 from rollbook.schemas.gate_config import GateConfig
 
 
@@ -13,7 +13,7 @@ def finding_for(claim: Claim, pins: Pins, settings: GateConfig) -> str | None:
     if key == TAIL_IDS:
         finding = None if _may_pass(json.loads(value), pins) else "G6:prompt_suffix_ne_tail_ids"
     elif finding := next(pins.unapproved(key, value), None):
-        finding = _ABSENCES.get((key, value), finding)
+        finding = ABSENCES.get((key, value), finding)
     return None if finding is None or settings.skips(finding) else finding
 
 
