@@ -13,6 +13,7 @@ from rollbook.schemas.config import (
     SearchConfig,
 )
 from rollbook.schemas.gate_config import SKIPPABLE, GateConfig, PolarRules
+from rollbook.schemas.receiver_config import ReceiverConfig
 
 ROOT = Path(__file__).parents[1]
 
@@ -29,7 +30,7 @@ def test_every_invariants_test_exists():
 
 def test_every_setting_is_documented():
     sections = {"kafka": KafkaConfig, "model": ModelConfig, "sampling": Sampling, "agents.NAME": AgentConfig}
-    sections |= {"sandbox": SandboxConfig, "search": SearchConfig}
+    sections |= {"sandbox": SandboxConfig, "search": SearchConfig, "receiver": ReceiverConfig}
     keys = {f"{name}.{key}" for name, section in sections.items() for key in section.model_fields}
     keys |= Config.model_fields.keys() - {name.partition(".")[0] for name in sections}
     assert {key for key in keys if f"`{key}`" not in page("configuration")} == set()

@@ -1,12 +1,12 @@
 """`mcp serve` and `mcp token`: a corpus's search tools for agents that run elsewhere."""
 
 import asyncio
-import socket
 import sys
 from argparse import Namespace
 from contextlib import closing
 
 from rollbook.cli.common import config_of, run_async
+from rollbook.cli.listening import listen, url_of
 from rollbook.retrieval.corpus.folder import Corpus
 from rollbook.retrieval.mcp.corpus_scope import CorpusScope
 from rollbook.retrieval.mcp.secret import signing_secret
@@ -25,14 +25,13 @@ def serve(arguments: Namespace) -> None:
     corpus, secret = _corpus(config), signing_secret(config.home)
 
     async def until_interrupted() -> None:
-        host, port = listener.getsockname()[:2]
         with closing(library):  # before the loop waits for its threads, one of which may be embedding
             async with serving(secret, library, CorpusScope(corpus, library), listener):
-                print(f"http://{f'[{host}]' if ':' in host else host}:{port}{PATH}", flush=True)
+                print(url_of(listener, PATH), flush=True)
                 print(f"Serving {library.mode} search over MCP. Ctrl-C stops it.", file=sys.stderr)
                 await asyncio.Event().wait()
 
-    with _listen(arguments.host, arguments.port) as listener, closing(Library(config)) as library:
+    with listen(arguments.host, arguments.port) as listener, closing(Library(config)) as library:
         library.prepare()
         run_async(until_interrupted())
 
@@ -52,14 +51,3 @@ def _corpus(config: Config) -> Corpus:
     if (corpus := Corpus.configured(config)) is None:
         raise ConfigurationError(f"{config.file}: names no `corpus`, so there is nothing to search")
     return corpus
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    if not 0 <= port < 65536:
-        raise InputError(f"--port: should be from 0 to 65535, not {port}")
-    if not host.strip("[]"):  # to a socket it would mean every address
-        raise InputError("--host: is empty")
-    try:
-        return socket.create_server((host.strip("[]"), port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, TypeError) as error:
-        raise InputError(f"cannot listen on {host!r}, port {port}: {getattr(error, 'strerror', error)}") from None

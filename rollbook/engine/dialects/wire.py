@@ -1,15 +1,13 @@
 """Bytes to JSON values and back, within limits."""
 
-import asyncio
 import re
-import zlib
 from typing import Any
 
 import msgspec
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 
 from rollbook.engine.dialects.errors import ApiError
+from rollbook.infra.http_body import BadBody, read_bytes
 
 Json = dict[str, Any]
 
@@ -68,19 +66,11 @@ def _too_deep(value: Any) -> bool:
 
 
 async def read_body(request: web.BaseRequest) -> Json:
-    _check_size(request.content_length or 0)
-    if request.headers.get("Expect", "").lower() == "100-continue":
-        await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-    chunks, size = [], 0
     try:
-        async with asyncio.timeout(MAX_BODY_SECONDS):  # aiohttp's C parser tells no reader of a malformed chunk
-            while chunk := await request.content.readany():
-                chunks.append(chunk)
-                size += len(chunk)
-                _check_size(size)
-    except (TimeoutError, HttpProcessingError, web.RequestPayloadError):
-        raise ApiError("the body is incomplete, or its chunks are malformed") from None
-    text = _inflated(b"".join(chunks), request.headers.get("Content-Encoding", "").lower())
+        text = await read_bytes(request, MAX_BODY_BYTES, MAX_BODY_SECONDS)
+    except BadBody as error:
+        code = "request_too_large" if error.status == 413 else None
+        raise ApiError(str(error), status=error.status, code=code) from None
     try:
         body = decode(text.removeprefix(b"\xef\xbb\xbf"))
     except ValueError as error:
@@ -88,21 +78,3 @@ async def read_body(request: web.BaseRequest) -> Json:
     if not isinstance(body, dict):
         raise ApiError("the body must be a JSON object")
     return body
-
-
-def _inflated(data: bytes, encoding: str) -> bytes:
-    if encoding in ("", "identity"):
-        return data
-    if encoding not in ("gzip", "deflate"):
-        raise ApiError(f"Content-Encoding {encoding[:40]!a} is not supported; use gzip, deflate or none", status=415)
-    try:
-        text = zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(data, MAX_BODY_BYTES + 1)  # 32: either header
-    except zlib.error:
-        raise ApiError(f"the body is not {encoding} data") from None
-    _check_size(len(text))
-    return text
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_BODY_BYTES:
-        raise ApiError(f"the body is larger than {MAX_BODY_BYTES >> 20} MiB", status=413, code="request_too_large")
