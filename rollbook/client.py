@@ -76,9 +76,7 @@ class AsyncBook:
         plan = await plan_submission(
             self._log, self._config, checked, samples=samples, seed=seed, max_ahead=max_ahead, policy=policy
         )
-        await asyncio.to_thread(
-            vet_submission, self._config, plan.missing, plan.config_json, extends_run=not plan.opening
-        )
+        await asyncio.to_thread(vet_submission, self._config, plan.missing, plan.config_json)
         return await plan.publish(self._log, keep_open=keep_open)
 
     async def seal(self, run: str) -> None:

@@ -47,6 +47,8 @@ def fidelity(arguments: Namespace) -> None:
     config = config_of(arguments)
     sample = run_async(draw_sample(config, run, size, seed, version, arguments.weights is not None))
     report = Fidelity(run, sample.accepted, len(sample.episodes))
+    if version is not None and not sample.accepted:
+        report.notes.append(f"no accepted episode has tokens of version {version}")
     if plan := _plan(sample, arguments, report):
         try:
             dtype, rounding = _set_tolerance(report, plan, sample.weights, arguments)

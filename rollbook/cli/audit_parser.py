@@ -5,6 +5,7 @@ from rollbook.cli.corpus_parser import AddAction
 
 def add_audit_actions(add: AddAction) -> None:
     command = add("fidelity", "audit_fidelity", "Recompute a sample of a run's logprobs with transformers")
+    command.set_defaults(extra="torch")
     command.add_argument("run", metavar="RUN")
     command.add_argument("--episodes", type=int, default=16, metavar="N", help="how many to sample (default 16)")
     command.add_argument("--seed", type=int, default=0, metavar="S", help="chooses the sample (default 0)")

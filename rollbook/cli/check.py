@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,13 +24,14 @@ def check(arguments: Namespace) -> None:
     if not arguments.files and sys.stdin.isatty():
         raise InputError("name a file of results, or pipe them in")
     config = config_or_default(arguments)
-    judge = Judge(config)
-    checked = run_async(_check(judge, arguments.files or [Path("-")]))
+    with redirect_stdout(sys.stderr):  # users' gates may print
+        judge = Judge(config)
+        checked = run_async(_check(judge, arguments.files or [Path("-")]))
     if arguments.json:
         print(as_json([{"session_id": each.session_id, "findings": each.findings} for each in checked]))
     else:
         for place, session_id, findings in checked:
-            print(printable(f"{session_id or place}: {'quarantined' if findings else 'accepted'}"))
+            print(printable(f"{place}: {session_id or 'a result'} is {'quarantined' if findings else 'accepted'}"))
             print(*(f"    {printable(finding)}\n" for finding in findings), sep="", end="")
     if pins := judge.pins():
         print(f"Judged with the pins in {config.pins}, whose hash is {pins.hash}", file=sys.stderr)

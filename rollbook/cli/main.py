@@ -95,6 +95,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     command = add("revalidate", "revalidate", "Judge a run's quarantined episodes again, with today's pins and gates")
     command.add_argument("run", metavar="RUN")
+    command.add_argument("--all", action="store_true", help="the accepted ones too, which may quarantine them")
     _add_pins(command)
     command.add_argument("--json", action="store_true", help="print one JSON document")
 
@@ -158,7 +159,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # whatever the locale
     module, function = arguments.handler
     try:
-        with needs_extra("server", f"`{arguments.command}`"):
+        with needs_extra(getattr(arguments, "extra", "server"), f"`{arguments.command}`"):
             getattr(import_module(module), function)(arguments)
         sys.stdout.flush()
     except RollbookError as error:

@@ -37,6 +37,7 @@ def approve(arguments: Namespace) -> None:
         if claim.value == UNHASHABLE or not (claim.key == TAIL_IDS or re.fullmatch(r"[!-~]+", claim.value)):
             cause = "has half of a surrogate pair, or NaN" if claim.value == UNHASHABLE else "is not a hash"
             raise InputError(printable(f"{origin}: its {claim.key} cannot be approved, since it {cause}"))
+    is_new = not path.exists()
     approval = approve_in(path, [each.claim for each in wanted.values()], replace=arguments.replace)
     for verb, claims in (("approved", approval.added), ("withdrawn", approval.removed)):
         shown, more = _first_of_each_key(claims)
@@ -46,7 +47,11 @@ def approve(arguments: Namespace) -> None:
         print(*(f"{verb} {count:,} more under {key}\n" for key, count in more.items()), sep="", end="")
     counts = f"{len(approval.added):,} added, {len(wanted) - len(approval.added):,} approved already"
     counts += f", {len(approval.removed):,} withdrawn" if arguments.replace else ""
-    print(printable(f"{path}: {counts}. The pins' hash is {Pins(approval.document['pins']).hash}"))
+    print(
+        printable(
+            f"{path}{', a new file' * is_new}: {counts}. The pins' hash is {Pins(approval.document['pins']).hash}"
+        )
+    )
     _say_if_unnamed(config)
 
 
@@ -58,9 +63,10 @@ def diff(arguments: Namespace) -> None:
     wanted, certain = sources.wanted, sources.certain()
     findings = {claim: finding for claim in certain if (finding := finding_for(claim, pins, config.gates))}
     shown, more = _first_of_each_key([*findings])
+    approved = {key: approved_claims(document, key) for key in {claim.key for claim in shown}}
     for claim in shown:
         print(printable(f"{findings[claim]} ({wanted[claim[:2]].origin})"))
-        print(*(f"    {line}\n" for line in explain(claim, approved_claims(document, claim.key))), sep="")
+        print(*(f"    {line}\n" for line in explain(claim, approved[claim.key])), sep="")
     print(*(f"and {count:,} more under {key}\n" for key, count in more.items()), sep="", end="")
     _say_if_unnamed(config)
     if findings:
@@ -91,7 +97,9 @@ def _gathered(config: Config, pins: Pins, arguments: Namespace) -> Sources:
     for note in sources.notes[:_MOST_SHOWN]:
         print(printable(note), file=sys.stderr)
     if not sources.wanted:
-        raise InputError("there is nothing here that pins could approve")
+        raise InputError(
+            "there is nothing here that pins could approve. For Polar, name a file of results or --episode"
+        )
     return sources
 
 

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import islice, pairwise
 
 from rollbook.cli.terminal import printable
@@ -50,6 +51,7 @@ def _explain(new: Claim, approved: Sequence[Claim]) -> Iterator[str]:
             yield from _tool_changes(before, now) if new.key == "tool_roster_hash" else _changes(before, now, "")
 
 
+@cache  # each approved text is compared with every new one
 def _words(text: str) -> set[str]:
     """With each pair of neighbours, so that order counts."""
     words = re.findall(r"\w+", text)
@@ -57,7 +59,8 @@ def _words(text: str) -> set[str]:
 
 
 def _likeness(first: set[str], second: set[str]) -> float:
-    return len(first & second) / len(first | second)
+    shared = len(first & second)
+    return shared / (len(first) + len(second) - shared)
 
 
 def _lines(text: str) -> list[str]:

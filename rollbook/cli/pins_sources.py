@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,6 +37,10 @@ class Sources:
     wanted: dict[tuple[str, str], Wanted] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
+    @cached_property
+    def _expected(self) -> Expected:
+        return Expected(self.config)
+
     def certain(self) -> list[Claim]:
         return [each.claim for each in self.wanted.values() if each.is_certain]
 
@@ -56,7 +61,7 @@ class Sources:
             self._add_result(f"session {spelt(result['session_id'])}" if "session_id" in result else place, result)
 
     def add_configuration(self, only: str | None = None) -> None:
-        config, expected = self.config, Expected(self.config)
+        config, expected = self.config, self._expected
         if only is not None:
             Router(config).check_agent(only)
         if config.model is None:
@@ -97,7 +102,10 @@ class Sources:
         for task in tasks:
             agent, origin = self.config.agents[task.agent or ""], f"task {task.task_id}"
             if self.config.model is not None and not agent.is_program:
-                self._add(origin, system_claims(agent, messages_of(task)), is_certain=agent.kind == "builtin")
+                prompts = system_claims(agent, messages_of(task))
+                if prompts[0][:2] not in self.wanted:
+                    prompts += self._expected.opening_tail(task.agent or "", prompts[0].text or "")
+                self._add(origin, prompts, is_certain=agent.kind == "builtin")
             self._add(origin, filter(None, skill_of(task)[1:]))
 
     def add_episode(self, callback: Callback, texts: Iterable[Claim]) -> None:

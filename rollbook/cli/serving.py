@@ -116,7 +116,7 @@ async def run_to_end(log: Log, config: Config, plan: Plan) -> None:
     progress = RunProgress(log, name)
     await progress.catch_up()
     if not (was_finished := progress.finished):
-        vet_submission(config, plan.tasks, plan.config_json, extends_run=bool(plan.missing) and not plan.opening)
+        vet_submission(config, plan.tasks, plan.config_json)
         async with serving(log, config, for_a_run=True):
             await plan.publish(log)
             logger.info("Running %s: %d episodes, %d done", name, episodes, len(progress.judged))
@@ -129,6 +129,8 @@ async def run_to_end(log: Log, config: Config, plan: Plan) -> None:
     judged, quarantined, rewards = len(progress.judged), progress.quarantined.total(), progress.rewards
     if judged:
         logger.info("Judged %s", progress.pins_in_words())
+    if config.pins is not None and any(each.pins_hash is None for each in progress.judged.values()):
+        logger.warning("A process without pins judged some. `rollbook revalidate --all` judges them under these.")
     if judged < episodes:
         logger.warning("The scheduler refused some tasks; `rollbook status` says why.")
     graded = f"mean reward {fmean(rewards):.3f} over {len(rewards)} graded" if rewards else "none graded"

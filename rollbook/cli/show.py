@@ -64,9 +64,12 @@ def transcript(ledger: Ledger, episode_id: str) -> str:
     judged = ledger.rows("SELECT * FROM episodes WHERE episode_id = ?", [episode_id])
     steps = ledger.rows("SELECT * FROM steps WHERE episode_id = ? ORDER BY step", [episode_id])
     header = [*_header(judged[0])] if judged else [f"episode {episode_id}: no verdict yet"]
-    for old in ledger.rows("FROM verdicts WHERE episode_id = ? AND superseded ORDER BY revision", [episode_id]):
-        findings = ", ".join(old["findings"])
-        header.append(f"superseded: revision {old['revision']}, judged {under_pins(old['pins_hash'])}: {findings}")
+    for each in ledger.rows("FROM verdicts WHERE episode_id = ? ORDER BY superseded, revision", [episode_id]):
+        if each["superseded"]:
+            findings, pins = ", ".join(each["findings"]) or "accepted", under_pins(each["pins_hash"])
+            header.append(f"superseded: revision {each['revision']}, judged {pins}: {findings}")
+        elif each["skipped"]:
+            header.append(f"gates skipped: {', '.join(each['skipped'])}")
     for artifact in ledger.rows("SELECT * FROM artifacts WHERE episode_id = ? ORDER BY path", [episode_id]):
         place = f"at {artifact['file']} under home" if artifact["file"] else f"left out: {artifact['left_out']}"
         header.append(f"artifact: {artifact['path']}, {artifact['size']} bytes, {place}")

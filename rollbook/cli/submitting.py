@@ -37,7 +37,7 @@ def submit(arguments: Namespace) -> None:
     async def publish() -> runs.Submitted:
         async with open_log(config) as log:
             plan = await plan_of(log, config, tasks, arguments)
-            vet_submission(config, plan.missing, plan.config_json, extends_run=not plan.opening)
+            vet_submission(config, plan.missing, plan.config_json)
             return await plan.publish(log, keep_open=arguments.keep_open)
 
     done = run_async(publish())

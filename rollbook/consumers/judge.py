@@ -22,6 +22,7 @@ _UNSOUND = ("ADM", "LP")
 class Judgement(NamedTuple):
     findings: list[str]
     pins_hash: str | None  # None if it was judged unpinned
+    skipped: list[str]
 
 
 class Judge:
@@ -46,7 +47,8 @@ class Judge:
         findings = judge(callback, self._settings, pins)
         if self._wants_custom(findings):
             findings += await self._custom_findings(callback, findings)
-        return Judgement(findings, pins.hash if pins else None)
+        skipped = self._settings.skip + ([] if callback.polar_json is None else self._settings.polar.skip)
+        return Judgement(findings, pins.hash if pins else None, skipped)
 
     async def of_result(self, result: Json) -> list[str]:
         """For a result that is on no log."""

@@ -1,4 +1,4 @@
-"""Judges a run's quarantined episodes again, and supersedes the verdicts that have changed.
+"""Judges a run's quarantined episodes again, or all of them, and supersedes the verdicts that have changed.
 
 All that changes for one task is one transaction, under a claim on the run. So a batcher never finds half of a group
 rescued, a kill leaves only work that the next revalidation does, and two at once never write the same revision.
@@ -17,7 +17,7 @@ from rollbook.consumers.step_evidence import with_logged_steps
 from rollbook.infra.log.base import Entry, Log, Writer
 from rollbook.infra.log.events import callback_in, event_in, event_or_none, scan_events
 from rollbook.schemas.errors import Fenced, InputError, PinsConfigurationError, did_you_mean
-from rollbook.schemas.events import Batch, RunOpened, RunRevalidated, Verdict
+from rollbook.schemas.events import Batch, RunEvent, RunOpened, RunReleased, RunRevalidated, Verdict
 from rollbook.schemas.identity import short_hash
 from rollbook.schemas.topics import Position, Topic
 
@@ -43,15 +43,26 @@ class _Standing(NamedTuple):
     position: Position
     task_id: str
     is_quarantined: bool
-    is_pinned: bool
+    pins_hash: str | None
     is_from_polar: bool
 
 
-async def revalidate(log: Log, judge: Judge, run: str) -> Report:
-    runs = {opened.run async for opened in scan_events(log, RunOpened, log.beginning(Topic.CONTROL))}
+class _Revision(NamedTuple):
+    before: Verdict
+    now: Verdict
+
+
+async def revalidate(log: Log, judge: Judge, run: str, *, accepted_too: bool = False) -> Report:
+    control = [event async for event in scan_events(log, RunEvent, log.beginning(Topic.CONTROL))]
+    runs = {event.run: event for event in reversed(control) if isinstance(event, RunOpened)}
     if run not in runs:
         raise InputError(f"there is no run {run!r}{did_you_mean(run, runs)}")
-    revalidation, pause = _Revalidation(log, judge, run), RECLAIM_SECONDS
+    is_released = any(isinstance(event, RunReleased) and event.run == run for event in control)
+    if accepted_too and runs[run].max_ahead is not None and not is_released:
+        raise InputError(
+            f"run {run!r} is paced by its trainer, and would wait for ever for a group that --all withdrew"
+        )
+    revalidation, pause = _Revalidation(log, judge, run, accepted_too), RECLAIM_SECONDS
     while True:
         try:
             async with log.claim(f"revalidate.{short_hash(run)}") as writer:
@@ -63,21 +74,22 @@ async def revalidate(log: Log, judge: Judge, run: str) -> Report:
 
 
 class _Revalidation:
-    def __init__(self, log: Log, judge: Judge, run: str) -> None:
+    def __init__(self, log: Log, judge: Judge, run: str, accepted_too: bool) -> None:
         self._log = log
         self._judge = judge
         self._run = run
+        self._accepted_too = accepted_too
         self._report = Report()
         self._rescued: dict[str, set[str]] = defaultdict(set)  # training episodes, by task
 
     async def finish(self, writer: Writer) -> Report:
-        quarantined = await self._quarantined()
-        self._check_pins(quarantined)
-        codes, remaining, revised = Counter[str](), 0, list[Verdict]()
-        for positions in _in_whole_tasks(quarantined):
+        standings = await self._standings()
+        self._check_pins(standings)
+        codes, remaining, revised = Counter[str](), 0, list[_Revision]()
+        for positions in _in_whole_tasks(standings):
             for start in range(0, len(positions), _EPISODES_PER_FETCH):
-                for verdict, has_changed in await self._judged_again(positions[start : start + _EPISODES_PER_FETCH]):
-                    revised += [verdict] if has_changed else []
+                for before, verdict in await self._judged_again(positions[start : start + _EPISODES_PER_FETCH]):
+                    revised += [_Revision(before, verdict)] if verdict.revision > before.revision else []
                     remaining += not verdict.accepted
                     codes.update({":".join(finding.split(":")[:2]) for finding in verdict.findings})
             if len(revised) >= _VERDICTS_PER_COMMIT:
@@ -87,47 +99,53 @@ class _Revalidation:
         self._report.codes, self._report.quarantined, self._report.left_out = codes, remaining, await self._too_late()
         return self._report
 
-    async def _quarantined(self) -> list[_Standing]:
+    async def _standings(self) -> list[_Standing]:
         effective: dict[str, _Standing] = {}
         async for record in self._log.scan(self._log.beginning(Topic.VERDICTS)):
             if isinstance(verdict := event_or_none(record, self._run), Verdict):
                 outcome = verdict.outcome
-                facts = not verdict.accepted, verdict.pins_hash is not None, outcome.source == "polar"
+                facts = not verdict.accepted, verdict.pins_hash, outcome.source == "polar"
                 standing = _Standing(-verdict.revision, record.position, outcome.task_id, *facts)
                 effective[outcome.episode_id] = min(standing, effective.get(outcome.episode_id, standing))
+        if self._accepted_too:
+            return [*effective.values()]
+        if (pins := self._judge.pins()) and (
+            others := sum(not each.is_quarantined and each.pins_hash != pins.hash for each in effective.values())
+        ):
+            logger.info("%d that were accepted unpinned or under other pins stay so. --all judges them", others)
         return [standing for standing in effective.values() if standing.is_quarantined]
 
-    def _check_pins(self, quarantined: list[_Standing]) -> None:
-        if self._judge.pins() is None and (pinned := sum(each.is_pinned for each in quarantined)):
+    def _check_pins(self, standings: list[_Standing]) -> None:
+        if self._judge.pins() is None and (pinned := sum(bool(each.pins_hash) for each in standings)):
             raise PinsConfigurationError(
-                f"run {self._run!r} has episodes that were quarantined under pins ({pinned}), and no pins are named. "
+                f"run {self._run!r} has episodes that were judged under pins ({pinned}), and no pins are named. "
                 "Name them with --pins, ROLLBOOK_PINS_PATH or the configuration's `pins`"
             )
-        if any(each.is_from_polar for each in quarantined):
+        if any(each.is_from_polar for each in standings):
             self._judge.require_pins_for_polar()
 
-    async def _judged_again(self, positions: list[Position]) -> list[tuple[Verdict, bool]]:
-        """Each one's verdict as it should now stand, and whether that is a new revision."""
+    async def _judged_again(self, positions: list[Position]) -> list[_Revision]:
         verdicts = [each for each in map(event_in, await self._log.fetch(positions)) if isinstance(each, Verdict)]
         records = await self._log.fetch([verdict.callback.on(Topic.CALLBACKS) for verdict in verdicts])
         callbacks = await with_logged_steps(self._log, {record.position: callback_in(record) for record in records})
         judged = []
         for verdict, record in zip(verdicts, records, strict=True):
-            findings, pins_hash = await self._judge(callbacks[record.position])
-            has_changed = (findings, pins_hash) != (verdict.findings, verdict.pins_hash)
-            changes = {"findings": findings, "pins_hash": pins_hash, "revision": verdict.revision + has_changed}
-            judged.append((verdict.model_copy(update=changes), has_changed))
+            now = await self._judge(callbacks[record.position])
+            has_changed = now != (verdict.findings, verdict.pins_hash, verdict.skipped)
+            changes = now._asdict() | {"revision": verdict.revision + has_changed}
+            judged.append(_Revision(verdict, verdict.model_copy(update=changes)))
         return judged
 
-    async def _commit(self, writer: Writer, revised: list[Verdict]) -> None:
-        entries = [Entry.of(verdict, verdict.callback.partition) for verdict in revised]
-        if accepted := sum(verdict.accepted for verdict in revised):
+    async def _commit(self, writer: Writer, revised: list[_Revision]) -> None:
+        entries = [Entry.of(verdict, verdict.callback.partition) for _, verdict in revised]
+        rescued = [verdict for before, verdict in revised if verdict.accepted and not before.accepted]
+        if accepted := len(rescued):
             entries.append(Entry.of(RunRevalidated(run=self._run, accepted=accepted)))
         if entries:
             await writer.commit(entries)
         self._report.accepted += accepted
         self._report.superseded += len(revised)
-        for verdict in revised:
+        for verdict in rescued:
             if verdict.trainable:
                 self._rescued[verdict.outcome.task_id].add(verdict.outcome.episode_id)
 

@@ -83,7 +83,9 @@ class RunProgress:
             if earlier.revision >= verdict.revision:
                 return
             if earlier.cause is not None:
-                self.quarantined -= Counter([earlier.cause])
+                self.quarantined[earlier.cause] -= 1
+                if not self.quarantined[earlier.cause]:
+                    del self.quarantined[earlier.cause]
         if verdict.findings:
             cause = f"{outcome.end_reason}: {outcome.error}" if outcome.error else verdict.findings[0]
             self.quarantined[cause] += 1

@@ -38,6 +38,8 @@ class Router(Protocol):
 
     def corpus_hash(self) -> str | None: ...
 
+    def with_corpus_hash(self, task: Task) -> Task: ...
+
 
 async def schedule(log: Log, config: Config, router: Router) -> None:
     await lead(log, GROUP, lambda writer: _Scheduler(log, writer, config, router).run())
@@ -155,7 +157,10 @@ class _Scheduler:
         for queue in self._queues.values():
             if due := queue.take_due():
                 for record in await self._log.fetch(due):
-                    release = queue.release(self._route(task_from_record(record.value, record.position)))
+                    task = self._route(sent := task_from_record(record.value, record.position))
+                    if task.case_id is not None and not sent.routed:
+                        task = await asyncio.to_thread(self._router.with_corpus_hash, task)
+                    release = queue.release(task)
                     entries.append(Entry.of(release, release.task_index % self._partitions))
         return entries
 

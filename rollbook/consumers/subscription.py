@@ -98,7 +98,10 @@ class AsyncSubscription:
     async def _checked(self, member: events.Member, record: Record) -> Episode:
         callback = callback_in(record)
         if findings := (await self._judge(callback)).findings:
-            raise CheckFailed(f"episode {member.episode_id} fails this trainer's gates: {', '.join(findings)}")
+            raise CheckFailed(
+                f"episode {member.episode_id} fails this trainer's gates: {', '.join(findings)}. The validator had"
+                " other pins or gates. After `rollbook revalidate --all` with these, a new group gets only what passes"
+            )
         if callback.outcome.split != "train" or episode_fingerprint(callback.traces) != member.fingerprint:
             raise CheckFailed(f"episode {member.episode_id} is not the training episode that its batch recorded")
         return Episode.of(callback, findings)

@@ -88,4 +88,5 @@ def _verdict(callback: Callback, place: Pointer, judgement: Judgement) -> Verdic
         logprob_mode=callback.logprob_mode,
         sampling_json=callback.sampling_json,
         pins_hash=judgement.pins_hash,
+        skipped=judgement.skipped,
     )

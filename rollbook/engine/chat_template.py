@@ -44,6 +44,7 @@ class ChatTemplate:
     def __init__(self, source: str, variables: Mapping[str, object]) -> None:
         """`variables` are the special tokens by name, and options such as `enable_thinking`."""
         self.source = source
+        self.variables = variables
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _GenerationBlock]
         )

@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from rollbook.engine.pinned_settings import settings_of
+from rollbook.engine.pinned_settings import settings_of, tokens_of
 from rollbook.engine.renderer import Renderer
 from rollbook.engine.shown import Shown
 from rollbook.engine.tails import tails_of
-from rollbook.engine.task_claims import recorded_corpus, skill_of
+from rollbook.engine.task_claims import corpus_of, skill_of
 from rollbook.pins.approved import Claim
 from rollbook.pins.hashes import UNHASHABLE
 from rollbook.pins.own_gates import sampling_claim
@@ -29,16 +29,19 @@ class Conditions:
     template: Claim
     sampling: Claim
     tails: list[Claim]  # the first is the opening's
+    must_echo: bool  # whether the agent reports settings of its own
 
     @classmethod
     def of(cls, config: Config, name: str, renderer: Renderer, *, is_lexical: bool = False) -> Self:
         tokenizer, tails = renderer.tokenizer, tails_of(renderer, config.agents[name].system_prompt)
+        settings = settings_of(config, name, renderer.call_format, is_lexical=is_lexical)
         return cls(
-            Claim.of_json("settings_hash", settings_of(config, name, renderer.call_format, is_lexical=is_lexical)),
+            Claim.of_json("settings_hash", settings | tokens_of(tokenizer)),
             Claim("tokenizer_hash", tokenizer.blob_id),
             Claim.of_text("chat_template_hash", tokenizer.template.source),
             sampling_claim(config.sampling.model_dump_json()),
             [Claim.of_tail(ids, tokenizer.spell(ids)) for ids in tails],
+            config.agents[name].kind in ("pi", "mini-swe-agent"),
         )
 
     @property
@@ -61,11 +64,11 @@ def evidence_of(
         traces=shown.evidence(),
         prompt_source=source,
         skill_card=card.value if card else None,
-        settings=[claim.value for claim in settings],
+        settings=[] if conditions.must_echo and echoed is None else [claim.value for claim in settings],
         tokenizer=conditions.tokenizer.value,
         chat_template=conditions.template.value,
         tails=[json.loads(tail.value) for tail in conditions.tails],
-        corpus=None if release.task.case_id is None else recorded_corpus(release.config_json),
+        corpus=corpus_of(release.task, release.config_json),
         step_checksums=step_checksums(calls),
     )
     claims = [*shown.claims(), *([card] if card else []), *settings[1:], *conditions.claims]

@@ -18,6 +18,7 @@ from rollbook.schemas.experiment import calls_in_hermes, searches_lexically
 if TYPE_CHECKING:
     from rollbook.engine.chat_tokenizer import ChatTokenizer
     from rollbook.engine.evidence import Conditions
+    from rollbook.engine.renderer import Renderer
 
 _LONGEST_CORPUS_RECORD = 2**18  # characters; every process that judges reads the pins file whole
 
@@ -29,6 +30,7 @@ class Expected:
         self._config = config
         self._given = tokenizer
         self._conditions: dict[tuple[str, bool, bool], Conditions] = {}
+        self._renderers: dict[str, Renderer] = {}
         self._tools: dict[str, Claim] = {}
 
     @cached_property
@@ -45,11 +47,24 @@ class Expected:
         key = _, is_hermes, is_lexical = name, calls_in_hermes(recorded, name), searches_lexically(recorded)
         if key not in self._conditions:
             from rollbook.engine.evidence import Conditions
-            from rollbook.engine.renderer import Renderer
 
-            renderer = Renderer(self._tokenizer, "hermes" if is_hermes else self._config.agents[name].tool_format)
+            renderer = self._renderer("hermes" if is_hermes else self._config.agents[name].tool_format)
             self._conditions[key] = Conditions.of(self._config, name, renderer, is_lexical=is_lexical)
         return self._conditions[key]
+
+    def opening_tail(self, name: str, system_prompt: str) -> list[Claim]:
+        """Some templates read a switch for thinking in the system prompt."""
+        from rollbook.engine.tails import opening_tail
+
+        tail = opening_tail(self._renderer(self._config.agents[name].tool_format), system_prompt)
+        return [Claim.of_tail(tail, self._tokenizer.spell(tail))] if tail else []
+
+    def _renderer(self, tool_format: str) -> "Renderer":
+        from rollbook.engine.renderer import Renderer
+
+        if tool_format not in self._renderers:
+            self._renderers[tool_format] = Renderer(self._tokenizer, tool_format)
+        return self._renderers[tool_format]
 
     def tools(self, name: str) -> Claim:
         """Those that the agent is handed. Not for a program, which brings its own."""

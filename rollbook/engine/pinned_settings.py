@@ -6,6 +6,7 @@ later release adds changes no hash. It holds no address, secret or time-out.
 
 import json
 
+from rollbook.engine.chat_tokenizer import ChatTokenizer
 from rollbook.schemas.config import Config
 from rollbook.schemas.identity import short_hash
 from rollbook.schemas.reward_config import parts_of, recorded_reward
@@ -38,6 +39,15 @@ def settings_of(config: Config, name: str, call_format: str, *, is_lexical: bool
         "template_options": model.template_options or None,
     }
     return {key: value for key, value in settings.items() if value is not None}
+
+
+def tokens_of(tokenizer: ChatTokenizer) -> dict[str, object]:
+    """What the model's other files add to `tokenizer.json` and the template."""
+    template = tokenizer.template
+    used = {
+        name: text for name, text in template.variables.items() if name.endswith("_token") and name in template.source
+    }
+    return {"special_tokens": used, "stop_ids": sorted(tokenizer.stop_ids)}
 
 
 def _hashed(settings: object) -> str | None:

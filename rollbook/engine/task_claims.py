@@ -36,7 +36,12 @@ def skill_of(task: Task) -> tuple[str, Claim | None]:
     return str(source), Claim.of_text("skill_card_hash", messages_of(task)[-1].content)
 
 
+def corpus_of(task: Task, config_json: str) -> str | None:
+    """The hash of the corpus that its pages belong to. `config_json` is its run's record."""
+    return None if task.case_id is None else task.corpus_hash or _recorded_corpus(config_json)
+
+
 @lru_cache(128)
-def recorded_corpus(config_json: str) -> str | None:
+def _recorded_corpus(config_json: str) -> str | None:
     found = json.loads(config_json).get("corpus_hash")
     return found if isinstance(found, str) else None

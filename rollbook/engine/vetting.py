@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 
 from rollbook.engine.expected import Expected
-from rollbook.engine.task_claims import has_own_system_prompt, messages_of, recorded_corpus, skill_of, system_claims
+from rollbook.engine.task_claims import corpus_of, has_own_system_prompt, messages_of, skill_of, system_claims
 from rollbook.pins.approved import Claim, Pins
 from rollbook.pins.files import PinsFile
 from rollbook.pins.unapproved import findings_for
@@ -17,17 +17,16 @@ logger = logging.getLogger(__name__)
 ADVICE = "`rollbook pins diff` shows what differs, and `rollbook pins approve` approves it"
 
 
-def vet_submission(config: Config, tasks: Sequence[Task], recorded: str | None, *, extends_run: bool = False) -> None:
+def vet_submission(config: Config, tasks: Sequence[Task], recorded: str | None) -> None:
     """Raises ConfigurationError. `recorded` is the run's record, if it has one yet."""
     if (pins := PinsFile(config.pins).current()) is None or not tasks:
         return
     expected, claims, advice = Expected(config), list[Claim](), ADVICE
     if any(task.case_id is not None for task in tasks):
-        claims += _recorded_corpus(recorded or "{}")
-        if findings_for(claims, pins, config.gates) and (now := expected.corpus()) and now.value != claims[0].value:
+        claims += filter(None, [expected.corpus()]) if recorded is None else _corpora(tasks, recorded)
+        refused = [claim.value for claim in claims if findings_for([claim], pins, config.gates)]
+        if refused and (now := expected.corpus()) and refused != [now.value]:
             advice += ". The corpus has changed since the run was opened: approve one of its episodes, or begin another"
-        if recorded is None or extends_run:
-            claims += filter(None, [expected.corpus()])
     if config.model is not None:  # else a trainer's own file, which leaves all this to the workers
         claims += _of_agents(config, expected, tasks, recorded or "{}")
         claims += [Claim("logprob_mode", "raw")] if config.model.backend == "torch" else []
@@ -41,8 +40,10 @@ def _refuse(config: Config, findings: list[str], advice: str = ADVICE) -> None:
         raise ConfigurationError(f"{config.file} fails the pins in {config.pins}, so nothing is run:\n{listed}{advice}")
 
 
-def _recorded_corpus(recorded: str) -> list[Claim]:
-    return [Claim("corpus_hash", found)] if (found := recorded_corpus(recorded)) else []
+def _corpora(tasks: Iterable[Task], recorded: str) -> list[Claim]:
+    return [
+        Claim("corpus_hash", found) for found in dict.fromkeys(corpus_of(task, recorded) for task in tasks) if found
+    ]
 
 
 def _configured_prompt(config: Config, name: str, tasks: Iterable[Task]) -> list[Claim]:
@@ -76,7 +77,7 @@ def _warn_of_rows(config: Config, tasks: Sequence[Task], pins: Pins) -> None:
     counts = {"a system prompt of their own (G2)": prompts, "a skill card (G1)": cards}
     if said := " and ".join(f"{count:,} with {what}" for what, count in counts.items() if count):
         logger.warning(
-            "Of %s tasks, the pins do not approve %s. Their episodes will be quarantined."
+            "Of %s tasks, the pins do not approve %s. Their episodes will be quarantined under these pins."
             " `rollbook pins approve FILE` approves a task file's, and `rollbook revalidate` then judges them again.",
             f"{len(tasks):,}",
             said,
@@ -108,6 +109,6 @@ class WorkerPins:
             *expected.of_every_episode(name, release.config_json),
         ]
         claims += [Claim("logprob_mode", logprob_mode)]
-        claims += [] if task.case_id is None else _recorded_corpus(release.config_json)
+        claims += _corpora([task], release.config_json)
         findings = findings_for(claims, pins, self._config.gates)
         return f"{self._config.file.name} fails its pins: {', '.join(findings)}. {ADVICE}" if findings else None

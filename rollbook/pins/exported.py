@@ -81,8 +81,10 @@ def callback_in(result: Json) -> Callback:
         raise Malformed(f"{KEY}.format")
     if len(sent) != len(list_at(object_at(result, "trajectory"), "traces")):
         raise Malformed("traces")
-    if any(trace.get("reward") is not None and read.finite_number(trace["reward"]) is None for trace in sent):
+    if not all(map(read.has_sound_reward, sent)):
         raise Malformed("reward")
+    if result.get("status") == "COMPLETED" != object_at(result, "trajectory").get("status"):
+        raise Malformed("trajectory.status")
 
     def stated(key: str) -> object:
         first, *others = (object_at(place, "metadata").get(key) for place in sent or [result])

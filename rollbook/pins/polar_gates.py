@@ -41,7 +41,7 @@ def _unusable(trace: Json, arrays: Trace) -> Iterator[str]:
         "prompt_ids": tokens.has_sound_ids(arrays.prompt_ids),
         "response_ids": tokens.has_sound_ids(arrays.response_ids),
         "loss_mask": arrays.loss_mask.any(),
-        "reward": trace.get("reward") is None or read.finite_number(trace["reward"]) is not None,
+        "reward": read.has_sound_reward(trace),
     }
     return (f"ADM5:malformed_trace:{field}" for field in is_sound if not is_sound[field])
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,12 @@ def finite_number(value: Any) -> float | None:
         return None
 
 
+def has_sound_reward(trace: Json) -> bool:
+    """None, or a number that a trainer's float32 can hold."""
+    reward = finite_number(trace.get("reward"))
+    return trace.get("reward") is None if reward is None else abs(reward) <= float(_FLOAT32.max)
+
+
 def spelt(value: object) -> str:
     """For a finding's detail: short, and valid text."""
     try:
@@ -55,14 +61,9 @@ def traces_of(result: Json) -> list[Json]:
 
 def arrays_of(trace: Json) -> Trace:
     """A value that does not fit becomes one that the gates refuse: an id -1, a logprob NaN, a mask over 1."""
-    return Trace(
-        prompt_ids=_ids(list_at(trace, "prompt_ids")),
-        response_ids=_ids(list_at(trace, "response_ids")),
-        loss_mask=_mask(list_at(trace, "loss_mask")),
-        response_logprobs=_logprobs(list_at(trace, "response_logprobs")),
-        finish_reason=spelt(trace.get("finish_reason")),
-        policy_versions=[],
-    )
+    # As bytes, so that users' gates find them read-only, like those from the log.
+    stored = {name: reader(list_at(trace, name)).tobytes() for name, reader in _READERS.items()}
+    return Trace.model_validate(stored | {"finish_reason": spelt(trace.get("finish_reason")), "policy_versions": []})
 
 
 def _are_within(values: list[Any], limit: int) -> bool:
@@ -89,6 +90,14 @@ def _logprobs(values: list[Any]) -> NDArray[np.float32]:
     exact = np.array(values if {*map(type, values)} == {float} else [*map(finite_number, values)], np.float64)
     size = np.clip(np.abs(exact), _FLOAT32.smallest_subnormal, _FLOAT32.max)
     return np.where(np.isfinite(exact) & (exact != 0), np.copysign(size, exact), exact).astype(np.float32)
+
+
+_READERS: dict[str, Callable[[list[Any]], NDArray[Any]]] = {
+    "prompt_ids": _ids,
+    "response_ids": _ids,
+    "loss_mask": _mask,
+    "response_logprobs": _logprobs,
+}
 
 
 def messages_of(trace: Json, keys: Iterable[str] = ("prompt_messages", "response_messages")) -> Iterator[Json]:

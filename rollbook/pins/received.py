@@ -1,5 +1,6 @@
 """A Polar result as a `Callback`. The result is kept whole; the rest is read from it."""
 
+import re
 from typing import Literal, NamedTuple
 
 from rollbook.pins import polar_reading as read
@@ -74,6 +75,12 @@ def _is_count(value: object) -> bool:
     return type(value) is int and 0 <= value < 2**63
 
 
+def _as_whole(value: object) -> object:
+    """Task metadata is whatever a trainer wrote, such as "3" or 3.0."""
+    is_whole = isinstance(value, str | float) and re.fullmatch(r"[0-9]{1,15}(\.0)?", str(value))
+    return int(float(str(value))) if is_whole else value
+
+
 def _places(result: Json) -> list[Json]:
     """Where Polar copies a task's metadata to, nearest to the tokens first."""
     whole = object_at(result, "trajectory", "metadata")
@@ -95,7 +102,8 @@ def _traces(result: Json) -> list[Trace]:
     traces, of_the_task = [], _stated(result, "policy_version")
     for sent in read.traces_of(result):
         trace = read.arrays_of(sent)
-        version = next(filter(_is_count, [object_at(sent, "metadata").get("policy_version"), *of_the_task]), None)
+        stated = map(_as_whole, [object_at(sent, "metadata").get("policy_version"), *of_the_task])
+        version = next(filter(_is_count, stated), None)
         versions = [] if version is None else [version] * len(tokens.spans(tokens.sampled(trace)))
         traces.append(trace.model_copy(update={"policy_versions": versions, "last_policy_versions": versions}))
     return traces

@@ -3,10 +3,13 @@ reaches the topic before it is released."""
 
 from functools import lru_cache
 
+from rollbook.retrieval.corpus.contents import Contents
 from rollbook.retrieval.corpus.folder import Corpus
 from rollbook.schemas.config import Config, checked_image
-from rollbook.schemas.errors import InputError, did_you_mean
+from rollbook.schemas.errors import InputError, RollbookError, did_you_mean
 from rollbook.schemas.events import Task
+
+_SURVEYS_KEPT = 8
 
 
 class Router:
@@ -14,6 +17,8 @@ class Router:
         self._config = config
         self._corpus = Corpus.configured(config)
         self._looked_up = lru_cache(2**16)(self._look_up)
+        self._hash_behind = lru_cache(2**16)(self._find_hash)
+        self._surveyed: dict[str, Contents] = {}  # by run
 
     def check_agent(self, name: str) -> None:
         agents = self._config.agents
@@ -40,6 +45,23 @@ class Router:
     def corpus_hash(self) -> str | None:
         """It reads the whole corpus."""
         return self._corpus.content_hash() if self._corpus else None
+
+    def with_corpus_hash(self, task: Task) -> Task:
+        """For a task that came by itself, maybe after an edit. It may read the whole corpus."""
+        return task.model_copy(update={"corpus_hash": self._hash_behind(task.run, task.case_id, task.timestep)})
+
+    def _find_hash(self, run: str, case_id: str, timestep: int) -> str | None:
+        if self._corpus is None:
+            return None
+        try:
+            snapshot = self._corpus.snapshot(case_id, timestep)
+        except RollbookError:  # it has changed since it was routed, which a worker will find too
+            snapshot = None
+        contents = self._surveyed.pop(run, None)
+        if contents is None or snapshot is None or not contents.holds(snapshot):
+            contents = self._corpus.survey().contents
+        self._surveyed = dict([*self._surveyed.items(), (run, contents)][-_SURVEYS_KEPT:])
+        return contents.hash
 
     def _check_image(self, task: Task) -> None:
         """An image matters only to a container, so only there can it be wrong."""

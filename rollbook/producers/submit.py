@@ -38,7 +38,7 @@ class Plan:
     missing: Sequence[Task]
     sealed_already: bool
     summary: Submitted
-    tasks: Sequence[Task]
+    tasks: Sequence[Task]  # as they are on the log, or will be
     config_json: str  # the run's record
 
     async def publish(self, log: Log, *, keep_open: bool = False) -> Submitted:
@@ -89,6 +89,7 @@ async def plan_submission(
         if earlier := published.get(task.task_id):
             filled_in = {"split": earlier.split or task.split, "samples": earlier.samples or default_samples}
             now = {**dict(task), "samples": task.samples or default_samples, "routed": earlier.routed}
+            del now["corpus_hash"]  # its own pages are compared, by its snapshot
             if earlier.snapshot is None:  # as from a foreign producer, or from a release that recorded neither
                 filled_in |= {"snapshot": task.snapshot, "image": earlier.image or task.image}
             changes = list(differences({**dict(earlier), **filled_in}, now))
@@ -101,9 +102,13 @@ async def plan_submission(
     missing = [task for task in tasks if task.task_id not in published]
     if sealed and missing:
         raise InputError(f"run {run!r} is sealed, and {len(missing)} of these tasks are not in it. Choose a new --run")
+    if opened is not None and any(task.case_id is not None for task in missing):
+        today = {"corpus_hash": await asyncio.to_thread(Router(config).corpus_hash)}
+        missing = [task if task.case_id is None else task.model_copy(update=today) for task in missing]
     episodes = sum(task.samples or default_samples for task in tasks)
     summary = Submitted(run, len(tasks), episodes, len(missing))
-    return Plan(None if opened else asked, missing, sealed, summary, tasks, (opened or asked).config_json)
+    whole = [*(published[task.task_id] for task in tasks if task.task_id in published), *missing]
+    return Plan(None if opened else asked, missing, sealed, summary, whole, (opened or asked).config_json)
 
 
 async def seal(log: Log, config: Config, run: str) -> None:

@@ -133,7 +133,7 @@ class Task(RunEvent):
     """One prompt, with the episodes to sample from it. Unless it is `routed` already, the scheduler checks it."""
 
     topic = Topic.TASKS
-    format_version = 2
+    format_version = 3
     task_id: str
     messages_json: str
     agent: str | None
@@ -146,13 +146,14 @@ class Task(RunEvent):
     routed: bool
     image: str | None = None
     snapshot: str | None = None  # the fingerprint of its pages and instructions when it was routed
+    corpus_hash: str | None = None  # of the corpus that those belong to. None stands for its run's
 
 
 class Release(RunEvent):
     """A task, routed and with its defaults filled in, that a worker with the run's settings may now run."""
 
     topic = Topic.RELEASES
-    format_version = 3
+    format_version = 4
     task: Task
     task_index: int
     seed: int
@@ -343,6 +344,7 @@ class Verdict(RunEvent):
     sampling_json: str | None = None
     pins_hash: str | None = None  # None if it was judged unpinned
     revision: int = 0
+    skipped: list[str] = []  # the gates that its judge's settings left out
 
     @property
     def accepted(self) -> bool:

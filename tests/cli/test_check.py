@@ -115,7 +115,7 @@ def test_what_a_result_says_cannot_act_on_the_terminal(tmp_path, monkeypatch, ca
     (tmp_path / "result").write_text(json.dumps({"session_id": "\x1b[2J\ud800", "status": "\x1b]0;"}))
     assert main(["check", "result"]) == 1
     assert capfd.readouterr().out.splitlines() == [
-        r"\x1b[2J\ud800: quarantined",
+        r"result, line 1: \x1b[2J\ud800 is quarantined",
         r"    ADM1:status_not_completed:\x1b]0;",
         "    ADM3:trajectory_missing",
     ]
@@ -124,13 +124,14 @@ def test_what_a_result_says_cannot_act_on_the_terminal(tmp_path, monkeypatch, ca
 GATES = """
 import sys, threading
 
-def passes(episode): return None
+def passes(episode): print("Looking.")
 def one(episode): return f"MY1:{episode.case_id}:{episode.polar_result['node_id']}"
 def several(episode): yield from ["MY1:a", "MY2:b"]
 async def waits(episode): return ["MY1:a"]
 def raises(episode): return 1 / 0
 def exits(episode): sys.exit(0)
 def says_true(episode): return True
+def edits(episode): episode.traces[0].loss_mask[0] = 0
 def hangs(episode): threading.Event().wait()
 def short(episode): return ["MY1:short"] if episode.traces[0].loss_mask.sum() < 4 else []
 """
@@ -152,6 +153,7 @@ def own_gates(folder):
         ("raises", ["UG1:gate_raised:GATE:ZeroDivisionError: division by zero"]),
         ("exits", ["UG1:gate_raised:GATE:Contained: SystemExit(0)"]),
         ("says_true", ["UG1:gate_raised:GATE:TypeError: a gate returns None, a finding or a list of them, not True"]),
+        ("edits", ["UG1:gate_raised:GATE:ValueError: assignment destination is read-only"]),
         ("hangs", ["UG1:gate_timed_out:GATE"]),
     ],
 )

@@ -9,10 +9,13 @@ import pytest
 
 import rollbook
 from rollbook.engine.engine import open_engine
+from rollbook.infra.log.base import Entry
+from rollbook.infra.log.opening import open_log
 from rollbook.pins.approved import Claim
 from rollbook.pins.files import read_pins
 from rollbook.pins.hashes import text_hash
 from rollbook.pins.writing import approve_in
+from rollbook.retrieval.corpus.folder import Corpus
 from rollbook.schemas.errors import ConfigurationError, PinsConfigurationError
 from rollbook.schemas.events import Release
 from tests.support import tiny_tokenizer
@@ -302,3 +305,61 @@ def test_a_received_episode_is_approved_by_polars_id(project, pins):
     assert "G6:" in project.cli("pins", "diff", "--episode", sent["session_id"], status=1).out
     assert "1 added" in project.cli("pins", "approve", "--episode", sent["session_id"]).out
     assert "1 now accepted" in project.cli("revalidate", "r").out
+
+
+@pytest.mark.parametrize("sender", ["submit", "another producer"])
+def test_a_task_that_comes_after_an_edit_is_held_to_the_edited_corpus(project, pins, sender):
+    async def send(name, row):
+        async with open_log(project.config) as log:
+            await log.append([Entry.of(task(name, "r", **row))])
+
+    def verdicts_with(name, timestep):
+        row = PLAIN | {"timestep": timestep}
+        if sender == "submit":
+            project.cli("submit", project.tasks([{"id": name, **row}]), "--run", "r", "--keep-open")
+        else:
+            asyncio.run(send(name, row))
+        return wait_until(lambda: project.sql(f"SELECT findings FROM episodes WHERE task_id = '{name}'"))
+
+    project.serve("validator")
+    del project.settings["pins"]
+    project.configure()
+    project.serve("scheduler", "engine")
+    assert verdicts_with("before", 1) == [{"findings": []}]
+    for page in project.folder.glob("corpus/train/**/page_0001.md"):
+        page.write_text("Nobody approved this.")
+    edited = Corpus(project.config.corpus).content_hash()
+    assert verdicts_with("after", 2) == [{"findings": [f"G9:corpus_hash_not_approved:{edited}"]}]
+
+
+def test_a_special_token_that_the_template_writes_is_pinned(project):
+    tiny_tokenizer.save(project.folder / "tokenizer", "{{ bos_token }}" + tiny_tokenizer.CHATML)
+    project.cli("pins", "approve")
+    file = project.folder / "tokenizer/tokenizer_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"bos_token": "<|im_end|>"}))
+    assert "special_tokens.bos_token" in project.cli("pins", "diff", status=1).out
+
+
+def test_a_rows_system_prompt_that_changes_the_generation_prompt_is_approved_with_it(project):
+    switch = "{% if add_generation_prompt and 'Rhyme' in messages[0].content %}<think></think>{% endif %}"
+    tiny_tokenizer.save(project.folder / "tokenizer", tiny_tokenizer.CHATML + switch)
+    project.configure(pins="pins.json")
+    project.cli("pins", "approve", tasks := project.tasks([OWN]))
+    assert "1 accepted" in project.cli("run", tasks, "--run", "r").out
+
+
+def test_a_run_that_was_judged_unpinned_can_be_judged_whole_under_pins(project):
+    project.cli("run", tasks := project.tasks([OWN, {"prompt": "?"}]), "--run", "r")
+    project.configure(pins="pins.json", gates={"skip": ["G9"]})
+    project.cli("pins", "approve")
+    assert "revalidate --all" in project.cli("run", tasks, "--run", "r").err
+    assert json.loads(project.cli("revalidate", "r", "--json").out)["superseded"] == 0
+    report = json.loads(project.cli("revalidate", "r", "--all", "--json").out)
+    assert (report["accepted"], report["quarantined"], report["superseded"]) == (0, 1, 2)
+    assert project.sql("SELECT DISTINCT skipped FROM verdicts WHERE NOT superseded") == [{"skipped": ["G9"]}]
+    with rollbook.connect(project.file) as book:
+        [batch] = book.subscribe("r", groups_per_batch=2, timeout=60)
+    assert [episode.episode_id for episode in batch.episodes] == [row["episode_id"] for row in project.exported("r")]
+    assert len(batch.episodes) == 1
+    project.cli("submit", tasks, "--run", "paced", "--max-ahead", 1)
+    assert "paced by its trainer" in project.cli("revalidate", "paced", "--all", status=2).err

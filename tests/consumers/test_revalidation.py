@@ -80,7 +80,7 @@ def test_what_pins_quarantined_is_not_accepted_for_want_of_pins(project):
     pinned(project, "ab")
     del project.settings["pins"]
     project.configure()
-    assert "quarantined under pins (1), and no pins" in project.cli("revalidate", "run", status=2).err
+    assert "judged under pins (1), and no pins" in project.cli("revalidate", "run", status=2).err
     assert "lost.json" in project.cli("revalidate", "run", "--pins", "lost.json", status=2).err
     assert "did you mean 'run'" in project.cli("revalidate", "runs", status=2).err
     assert project.value("SELECT count(*) FROM verdicts") == 2

@@ -204,7 +204,16 @@ GUARDED = {
     "tools",
     "policy_versions",
 }
-GUARDED |= {"tokenizer", "chat_template", "settings", "corpus", "step_checksums", "sampling_json", "logprob_mode"}
+GUARDED |= {
+    "status",
+    "tokenizer",
+    "chat_template",
+    "settings",
+    "corpus",
+    "step_checksums",
+    "sampling_json",
+    "logprob_mode",
+}
 
 
 def test_no_change_to_any_field_of_an_export_raises_or_passes_with_other_tokens_or_evidence():

@@ -27,6 +27,7 @@ ONE_CHANGE = [
     (f"{TRACE}.prompt_ids.5", "7", ["ADM5:malformed_trace:prompt_ids"]),
     (f"{TRACE}.response_ids.5", -1, ["ADM5:malformed_trace:response_ids"]),
     (f"{TRACE}.reward", math.nan, ["ADM5:malformed_trace:reward"]),
+    (f"{TRACE}.reward", 1e300, ["ADM5:malformed_trace:reward"]),
     (LOGPROBS, None, ["LP1:response_logprobs_absent"]),
     (LOGPROBS, [], ["LP2:response_logprobs_length_ne_response_ids:0!=3990"]),
     (f"{LOGPROBS}.3", -9000, ["LP3:sentinel_logprob_at_mask1:first=3:count=1"]),

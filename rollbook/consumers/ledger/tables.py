@@ -48,6 +48,7 @@ TABLES = {
         search=TEXT, policy=TEXT, policy_version=INTEGER, last_policy_version=INTEGER,
         reward_parts=pa.map_(TEXT, REAL), logprob_mode=TEXT, traces=INTEGER, agent_settings_json=TEXT,
         sampling_json=TEXT, grader_output=TEXT, pins_hash=TEXT, revision=INTEGER, source=TEXT, session_id=TEXT,
+        skipped=pa.list_(TEXT),
     ),
     "texts": _table(pin=TEXT, value=TEXT, text=TEXT),
     "artifacts": _table(task_id=TEXT, episode_id=TEXT, path=TEXT, size=INTEGER, sha256=TEXT, file=TEXT, left_out=TEXT),

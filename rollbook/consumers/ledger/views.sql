@@ -38,7 +38,8 @@ FROM stored.verdicts
 QUALIFY row_number() OVER (PARTITION BY run, episode_id, coalesce(revision, 0) ORDER BY log_partition, log_offset) = 1;
 
 CREATE VIEW verdicts AS
-SELECT run, task_id, episode_id, revision, superseded, accepted, findings, pins_hash, pins_hash IS NOT NULL AS pinned, "at"
+SELECT run, task_id, episode_id, revision, superseded, accepted, findings, pins_hash, pins_hash IS NOT NULL AS pinned,
+    coalesce(skipped, []) AS skipped, "at"
 FROM stored.revisions;
 
 CREATE VIEW episodes AS

@@ -17,6 +17,7 @@ from rollbook.schemas.rows import MAX_NESTING, nests_deeper
 MAX_RESULTS = 20_000
 
 _SESSION_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")  # Polar's own rule
+_POINT_ZERO = re.compile(r"\.0(?=[,\]}])")  # which jq and JavaScript drop from a result that is sent again
 _TOO_DEEP = f"the body is nested more than {MAX_NESTING} levels deep"
 _NO_PROMPT = '[{"role":"user","content":""}]'
 
@@ -96,7 +97,8 @@ def _arrival(result: Json, run: str, rules: PolarRules) -> Arrival:
         routed=True,
         **callback.outcome.model_dump(include={"agent", "case_id", "timestep", "split"}),
     )
-    digest = hashlib.sha256(json.dumps(result, sort_keys=True).encode()).hexdigest()[:32]
+    canonical = _POINT_ZERO.sub("", json.dumps(result, sort_keys=True))
+    digest = hashlib.sha256(canonical.encode()).hexdigest()[:32]
     return Arrival(session_id, digest, callback, task)
 
 

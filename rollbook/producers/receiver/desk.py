@@ -15,7 +15,7 @@ from functools import partial
 from itertools import accumulate
 
 from rollbook.infra.log.base import Entry, Log, Writer
-from rollbook.infra.log.events import scan_events
+from rollbook.infra.log.events import event_or_none
 from rollbook.producers.receiver.roll import Answer, Conflict, Delivery, Roll
 from rollbook.schemas.errors import Fenced, LogError, LogInterrupted
 from rollbook.schemas.events import Callback, Event, RunOpened
@@ -27,6 +27,7 @@ PATIENCE_SECONDS = 30.0  # Polar never delivers twice, so a broker's restart is 
 
 _BYTES_PER_WRITE = 16 * 2**20
 _DESKS_KEPT = 64
+_SLACK_SECONDS = 0.01  # or each record would set a timer
 
 
 @dataclass
@@ -84,8 +85,8 @@ class Desk:
         deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.05
         while True:
             try:
-                async with asyncio.timeout(PATIENCE_SECONDS):
-                    return await self._try_to_write(plan)
+                async with asyncio.timeout(PATIENCE_SECONDS) as patience:
+                    return await self._try_to_write(plan, patience)
             except Exception as error:
                 await self.aclose()  # it may have been written after all, which only a new claim can tell
                 if isinstance(error, TimeoutError):
@@ -95,23 +96,27 @@ class Desk:
             await asyncio.sleep(random.uniform(0, pause))  # or two writers could fence each other for ever
             pause = min(2 * pause, 2.0)
 
-    async def _try_to_write(self, plan: Callable[[Roll], list[Event]]) -> list[Event]:
+    async def _try_to_write(self, plan: Callable[[Roll], list[Event]], patience: asyncio.Timeout) -> list[Event]:
         if self._writer is None:
             claim = self._log.claim(f"receiver.{short_hash(self._roll.run)}")
             self._writer = await self._claim.enter_async_context(claim)
-            await self._catch_up()
+            await self._catch_up(patience)
         if events := plan(self._roll.draft()):
             await self._writer.commit([*map(self._entry, events)])
             if isinstance(events[0], RunOpened):
-                await self._catch_up()  # `submit` takes no claim, and the first opening counts
+                await self._catch_up(patience)  # `submit` takes no claim, and the first opening counts
             for event in events:
                 self._roll.apply(event)
         return events
 
-    async def _catch_up(self) -> None:
+    async def _catch_up(self, patience: asyncio.Timeout) -> None:
+        """A long log may take any time to read, as long as it moves."""
         ends = await self._log.ends(self._read_to)
-        async for event in scan_events(self._log, Event, self._read_to, run=self._roll.run, ends=ends):
-            self._roll.apply(event)
+        async for record in self._log.scan(self._read_to, ends):
+            if event := event_or_none(record, self._roll.run):
+                self._roll.apply(event)
+            if (due := asyncio.get_running_loop().time() + PATIENCE_SECONDS) > (patience.when() or 0) + _SLACK_SECONDS:
+                patience.reschedule(due)
         self._read_to = ends
 
     def _entry(self, event: Event) -> Entry:

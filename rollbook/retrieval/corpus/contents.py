@@ -9,7 +9,7 @@ from typing import Any
 
 from rollbook.retrieval.corpus.case_files import Prompt
 from rollbook.retrieval.corpus.layout import PROMPTS_FILE
-from rollbook.retrieval.snapshot import page_name
+from rollbook.retrieval.snapshot import Snapshot, page_name
 
 
 def text_hash(text: str) -> str:
@@ -66,6 +66,13 @@ class Contents:
     @cached_property
     def hash(self) -> str:
         return record_hash(self.record)
+
+    def holds(self, snapshot: Snapshot) -> bool:
+        case = self.cases.get(snapshot.case_id)
+        if case is None or snapshot.timestep not in case.timesteps or self.instructions != snapshot.instructions:
+            return False
+        pages = case.pages | case.timesteps[snapshot.timestep].odd_pages
+        return all(pages.get(page.number) == text_hash(page.text) for page in snapshot.pages)
 
 
 def record_hash(record: Mapping[str, Any]) -> str:

@@ -179,3 +179,28 @@ def test_the_open_group_is_found_in_whatever_order_partitions_are_read():
     for event in [*reversed(events), *events]:
         restarted.apply(event)
     assert groups_of(restarted.take(delivery(result("x"), result("y")))[0]) == ["t#3", "t#4"]
+
+
+@embedded_only
+async def test_a_repeat_whose_numbers_were_written_another_way_is_the_same(log, desk):
+    for version in (3.0, 3):
+        assert (await desk.deliver(delivery(result("a", "t", {"policy_version": version})))).accepted == 1
+    assert [callback.outcome.policy_version for callback in await on_log(log, Callback)] == [3]
+
+
+@embedded_only
+async def test_reading_a_long_log_takes_none_of_the_patience_as_long_as_it_moves(log, desk, monkeypatch):
+    await desk.deliver(delivery(*(result(f"s{number}", "t") for number in range(5))))
+    loop, scan, elapsed = asyncio.get_running_loop(), log.scan, [0.0]
+    now = loop.time
+    monkeypatch.setattr(loop, "time", lambda: now() + elapsed[0])
+
+    async def slowly(*arguments):
+        for record in [record async for record in scan(*arguments)]:
+            elapsed[0] += desk_module.PATIENCE_SECONDS / 2
+            await asyncio.sleep(0)
+            yield record
+
+    monkeypatch.setattr(log, "scan", slowly)
+    async with aclosing(Desk(log, "run")) as restarted:
+        assert (await restarted.deliver(delivery(result("later", "t")))).accepted == 1

@@ -9,6 +9,7 @@ from typing import Any
 
 from rollbook.engine.agents.base import Ending, conclude
 from rollbook.engine.agents.programs.command import command_program
+from rollbook.engine.agents.programs.echo import masked
 from rollbook.engine.agents.programs.launch import Output, Program, folder_in, launch, or_fail
 from rollbook.engine.agents.programs.mini_swe import mini_swe_program
 from rollbook.engine.agents.programs.pi import pi_program
@@ -45,7 +46,11 @@ class ProgramAgent:
             if self.config.kind != "command":
                 reported.update(report)
                 if gateway.last_answer is None and isinstance(settings := report.get("settings"), dict):
-                    scope.agent_settings = {"format": 1, "kind": self.config.kind, **settings}
+                    scope.agent_settings = {
+                        "format": 1,
+                        "kind": self.config.kind,
+                        **masked(settings, self.config.options),
+                    }
 
         async def work(key: str) -> str | None:
             variables = self._variables(key, gateway.model_name, gateway.context_window)
