@@ -9,8 +9,8 @@ from rollbook.cli import result_files
 from rollbook.cli.export_polar import conversations
 from rollbook.cli.main import main
 from tests.support.needs import shared_data
-from tests.support.scripted import call, script
-from tests.support.tiny_tokenizer import encode
+from tests.support.scripted import call, refusal, script
+from tests.support.tiny_tokenizer import decode, encode
 
 TRACES = ("clean.json", "missing-evidence.json", "other-estate.json", "thinking-on.json")
 
@@ -184,10 +184,12 @@ def test_an_export_in_polars_shape_reads_back_to_the_verdicts_findings(either, m
         "own prompt": {"prompt": [{"role": "system", "content": "Rhyme."}, {"role": "user", "content": "?"}]},
         "short": {"prompt": script("a")},
         "sentinel": {"prompt": script("a sentinel")},
-        "fails": {"prompt": script([])},
+        "fails": {"prompt": "Refuse."},
     }
 
     def with_a_sentinel(request):
+        if "Refuse." in decode(request["prompt"]):
+            return refusal(400, "no")
         status, reply = respond(request)
         if len(logprobs := reply["choices"][0]["logprobs"]["token_logprobs"]) == len(encode("a sentinel")) + 1:
             logprobs[1] = -9999
