@@ -40,7 +40,8 @@ def test_three_turns_are_one_accepted_trace_and_its_submission_is_graded(project
 
 
 async def test_a_malformed_call_starts_a_second_trace_and_its_own_limit_is_max_turns(project, model, mini):
-    mini(system_prompt="Be {{brief}}.", options={"agent": {"instance_template": "Task: {{task}}", "step_limit": 3}})
+    options = {"agent": {"instance_template": "Task: {{task}}", "step_limit": 3}}
+    mini(system_prompt="Be {{brief}}.", options=options | {"environment": {"env": {"MINE": "not-for-events"}}})
     chat = [("system", "Speak Dutch."), ("user", "Two?"), ("assistant", "Twee."), ("user", "{{ 1 + 1 }}")]
     async with open_engine(project.config) as engine:
         say_in_order(model, bash("true"), "<tool_call>{oops</tool_call>", f"It is Marta.{bash(SUBMIT)}")
@@ -59,6 +60,7 @@ async def test_a_malformed_call_starts_a_second_trace_and_its_own_limit_is_max_t
     assert ending(again) == ("max_turns", 0) and again.outcome.turns == 3
     assert again.outcome.agent_settings_json == callback.outcome.agent_settings_json
     assert json.loads(again.outcome.agent_settings_json)["settings"]["agent"]["step_limit"] == 3
+    assert "MINE" in again.outcome.agent_settings_json and "not-for-events" not in again.outcome.agent_settings_json
 
 
 @pytest.mark.parametrize("options", [{"step_limit": 3}, {"agent": {"step_limt": 3}}])
