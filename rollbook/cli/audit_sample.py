@@ -4,18 +4,19 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rollbook.cli.audit_weights import RunWeights
+from rollbook.cli.ledger_access import callback_place
 from rollbook.consumers.ledger.manifest import ledger_folder
 from rollbook.consumers.ledger.reader import Ledger
 from rollbook.consumers.ledger.writer import catch_up
 from rollbook.consumers.policies.history import PolicyHistory
 from rollbook.consumers.policies.store import WeightStore
-from rollbook.infra.log.events import event_in, event_or_none
+from rollbook.infra.log.events import callback_in, event_or_none
 from rollbook.infra.log.opening import open_log
 from rollbook.pins import tokens
 from rollbook.schemas.config import Config
-from rollbook.schemas.errors import InputError, did_you_mean
+from rollbook.schemas.errors import no_such_run
 from rollbook.schemas.events import Callback
-from rollbook.schemas.topics import Position, Topic
+from rollbook.schemas.topics import Topic
 
 # Most of a long run's weights are gone, so episodes of the versions that are at hand come first.
 _CHOOSE = """
@@ -63,7 +64,7 @@ async def draw_sample(config: Config, run: str, size: int, seed: int, version: i
         ledger = Ledger(ledger_folder(config))
         runs = {row["run"]: row for row in ledger.rows("SELECT run, policy, config FROM runs")}
         if run not in runs:
-            raise InputError(f"there is no run {run!r}{did_you_mean(run, runs)}")
+            raise no_such_run(run, runs)
         policy = runs[run]["policy"]
         history = PolicyHistory(policy)
         async for record in log.scan(log.beginning(Topic.CONTROL)):
@@ -71,10 +72,9 @@ async def draw_sample(config: Config, run: str, size: int, seed: int, version: i
         weights = RunWeights(config, runs[run]["config"], history, WeightStore(config.home, log.identity, policy))
         preferred = [] if any_weights else weights.versions_at_hand()
         chosen = ledger.rows(_CHOOSE, [run, version, preferred, seed, size])
-        places = [Position(Topic.CALLBACKS, row["callback_partition"], row["callback_offset"]) for row in chosen]
-        records = await log.fetch(places) if places else []
+        records = await log.fetch([*map(callback_place, chosen)]) if chosen else []
 
-    callbacks = [event for event in map(event_in, records) if isinstance(event, Callback)]
+    callbacks = [*map(callback_in, records)]
     ids = [callback.outcome.episode_id for callback in callbacks]
     beginnings = {row["episode_id"]: row["began"] for row in ledger.rows(_BEGINNINGS, [run, ids])}
     episodes = []

@@ -7,7 +7,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
 import orjson
 import pyarrow as pa
@@ -15,16 +15,16 @@ import pyarrow.parquet as pq
 
 from rollbook.cli.common import config_of, run_async
 from rollbook.cli.export_polar import polar_lines
+from rollbook.cli.ledger_access import callback_place
 from rollbook.consumers.episodes import Episode
 from rollbook.consumers.ledger.manifest import ledger_folder
 from rollbook.consumers.ledger.reader import Ledger
 from rollbook.consumers.ledger.writer import catch_up
-from rollbook.infra.log.events import event_in
+from rollbook.infra.log.events import callback_in
 from rollbook.infra.log.opening import open_log
 from rollbook.schemas.config import Config
-from rollbook.schemas.errors import InputError, did_you_mean
+from rollbook.schemas.errors import InputError, no_such_run
 from rollbook.schemas.events import Callback
-from rollbook.schemas.topics import Position, Topic
 
 FORMAT_VERSION = 1
 
@@ -85,7 +85,7 @@ async def _export(config: Config, run: str, quarantined_too: bool, output: Path,
         ledger = Ledger(ledger_folder(config))
         runs = [row["run"] for row in ledger.rows("SELECT run FROM stored.first_openings")]
         if run not in runs:
-            raise InputError(f"there is no run {run!r}{did_you_mean(run, runs)}")
+            raise no_such_run(run, runs)
         listed = ledger.query(
             "SELECT callback_partition, callback_offset, findings FROM episodes WHERE run = ? AND (accepted OR ?)"
             " ORDER BY task_index, sample",
@@ -93,9 +93,9 @@ async def _export(config: Config, run: str, quarantined_too: bool, output: Path,
         )
         with _destination(output) as file, (_parquet if form == "parquet" else _json_lines)(file) as write:
             for chunk in listed.to_batches(_EPISODES_PER_FETCH):
-                partitions, offsets, findings = chunk.to_pydict().values()
-                places = [Position(Topic.CALLBACKS, *place) for place in zip(partitions, offsets, strict=True)]
-                callbacks = [cast(Callback, event_in(record)) for record in await log.fetch(places)]
+                rows = chunk.to_pylist()
+                places, findings = [*map(callback_place, rows)], [row["findings"] for row in rows]
+                callbacks = [*map(callback_in, await log.fetch(places))]
                 if form == "polar":
                     file.writelines(await polar_lines(log, ledger, run, dict(zip(places, callbacks, strict=True))))
                 else:

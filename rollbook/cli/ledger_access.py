@@ -1,15 +1,20 @@
-"""Gives the reading commands a ledger that is up to date."""
+"""Gives the reading commands a ledger that is up to date, and the callbacks that its rows point to."""
 
 import logging
+from collections.abc import Mapping
+from typing import Any
 
 from rollbook.cli.common import run_async
 from rollbook.consumers.ledger.manifest import Manifest, ledger_folder
 from rollbook.consumers.ledger.reader import Ledger
 from rollbook.consumers.ledger.writer import catch_up
 from rollbook.infra.log.base import Log
+from rollbook.infra.log.events import callback_in
 from rollbook.infra.log.opening import open_log
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import LogError
+from rollbook.schemas.events import Callback
+from rollbook.schemas.topics import Position, Topic
 
 logger = logging.getLogger(__name__)
 
@@ -38,3 +43,17 @@ def current_ledger(config: Config) -> Ledger:
             raise
         logger.warning(_BEHIND, error)
     return Ledger(folder)
+
+
+def callback_place(episode: Mapping[str, Any]) -> Position:
+    """For a row of `episodes`."""
+    return Position(Topic.CALLBACKS, episode["callback_partition"], episode["callback_offset"])
+
+
+def callback_of(config: Config, episode: Mapping[str, Any]) -> Callback:
+    async def fetch() -> Callback:
+        async with open_log(config) as log:
+            [record] = await log.fetch([callback_place(episode)])
+        return callback_in(record)
+
+    return run_async(fetch())

@@ -8,12 +8,10 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from rollbook.cli.common import config_of, config_or_default, run_async
+from rollbook.cli.common import config_of, config_or_default
 from rollbook.cli.pins_differences import explain
 from rollbook.cli.pins_sources import Sources
 from rollbook.cli.terminal import printable
-from rollbook.infra.log.events import event_in
-from rollbook.infra.log.opening import open_log
 from rollbook.pins.approved import TAIL_IDS, Claim, Pins
 from rollbook.pins.approving import approved_claims
 from rollbook.pins.files import read_document
@@ -23,7 +21,6 @@ from rollbook.pins.writing import approve_in, document_so_far
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import CheckFailed, InputError
 from rollbook.schemas.events import Callback
-from rollbook.schemas.topics import Position, Topic
 
 DEFAULT_NAME = "pins.json"
 _MOST_SHOWN = 20  # under one key
@@ -105,18 +102,13 @@ def _gathered(config: Config, pins: Pins, arguments: Namespace) -> Sources:
 
 def _episode(config: Config, name: str) -> tuple[Callback, list[Claim]]:
     # Here, so that a file of results can be approved in a light install.
-    from rollbook.cli.ledger_access import current_ledger
+    from rollbook.cli.ledger_access import callback_of, current_ledger
     from rollbook.cli.show import episode_named
-
-    async def fetch(place: Position) -> object:
-        async with open_log(config) as log:
-            return event_in((await log.fetch([place]))[0])
 
     ledger = current_ledger(config)
     episode_id = episode_named(ledger, name)
     for row in ledger.rows("FROM episodes WHERE episode_id = ?", [episode_id]):
-        callback = run_async(fetch(Position(Topic.CALLBACKS, row["callback_partition"], row["callback_offset"])))
-        assert isinstance(callback, Callback)
+        callback = callback_of(config, row)
         texts = ledger.rows("SELECT pin, value, text FROM pinned_texts WHERE run = ?", [callback.run])
         return callback, [Claim(*text.values()) for text in texts]
     raise InputError(f"episode {episode_id} has no verdict yet")

@@ -6,19 +6,14 @@ from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from rollbook.cli.common import config_of, run_async
-from rollbook.cli.ledger_access import current_ledger
+from rollbook.cli.common import config_of
+from rollbook.cli.ledger_access import callback_of, current_ledger
 from rollbook.cli.polar_transcript import polar_blocks
 from rollbook.cli.terminal import printable
-from rollbook.consumers.episodes import Episode
 from rollbook.consumers.ledger.reader import Ledger
 from rollbook.consumers.run_progress import under_pins
-from rollbook.infra.log.events import event_in
-from rollbook.infra.log.opening import open_log
-from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.events import Callback
-from rollbook.schemas.topics import Position, Topic
+from rollbook.schemas.text import object_in
 
 
 def show(arguments: Namespace) -> None:
@@ -27,17 +22,8 @@ def show(arguments: Namespace) -> None:
     episode_id = episode_named(ledger, arguments.episode)
     print(transcript(ledger, episode_id))
     for row in ledger.rows("FROM episodes WHERE episode_id = ? AND session_id IS NOT NULL", [episode_id]):
-        place = Position(Topic.CALLBACKS, row["callback_partition"], row["callback_offset"])
-        print(f"\n{_rendered(polar_blocks(run_async(_polar_result(config, place))))}")
-
-
-async def _polar_result(config: Config, place: Position) -> dict[str, Any]:
-    """Polar's episodes have no steps, so their messages are only on the log."""
-    async with open_log(config) as log:
-        [record] = await log.fetch([place])
-    callback = event_in(record)
-    assert isinstance(callback, Callback)
-    return Episode.of(callback, []).polar_result or {}
+        result = object_in(callback_of(config, row).polar_json) or {}  # Polar's episodes have no steps
+        print(f"\n{_rendered(polar_blocks(result))}")
 
 
 def episode_named(ledger: Ledger, id_start: str) -> str:

@@ -1,6 +1,5 @@
 """Episodes and batches as a trainer holds them."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from rollbook.schemas.errors import needs_extra
 from rollbook.schemas.events import Callback, Trace
+from rollbook.schemas.text import object_in
 
 if TYPE_CHECKING:
     import torch
@@ -44,7 +44,7 @@ class Episode:
     @property
     def polar_result(self) -> dict[str, Any] | None:
         """The result as Polar sent it, with its messages. None for an episode that Rollbook ran."""
-        return _object_in(self._polar_json)
+        return object_in(self._polar_json)
 
     @classmethod
     def of(cls, callback: Callback, findings: list[str]) -> Self:
@@ -69,8 +69,8 @@ class Episode:
             last_policy_version=max(versions, default=None),
             reward_parts=outcome.reward_parts or None,
             logprob_mode=callback.logprob_mode,
-            sampling=_object_in(callback.sampling_json) or {},
-            agent_settings=_object_in(outcome.agent_settings_json),
+            sampling=object_in(callback.sampling_json) or {},
+            agent_settings=object_in(outcome.agent_settings_json),
             _polar_json=callback.polar_json,
         )
 
@@ -80,14 +80,6 @@ def _with_ranges(trace: Trace) -> Trace:
     if trace.last_policy_versions:
         return trace
     return trace.model_copy(update={"last_policy_versions": trace.policy_versions})
-
-
-def _object_in(text: str | None) -> dict[str, Any] | None:
-    try:
-        value = json.loads(text or "null")
-    except (ValueError, RecursionError):  # any program may write a callback
-        return None
-    return value if isinstance(value, dict) else None
 
 
 def _by_token(trace: Trace, versions: list[int]) -> NDArray[np.int64]:

@@ -16,7 +16,7 @@ from rollbook.consumers.ownership import RECLAIM_SECONDS
 from rollbook.consumers.step_evidence import with_logged_steps
 from rollbook.infra.log.base import Entry, Log, Writer
 from rollbook.infra.log.events import callback_in, event_in, event_or_none, scan_events
-from rollbook.schemas.errors import Fenced, InputError, PinsConfigurationError, did_you_mean
+from rollbook.schemas.errors import Fenced, InputError, PinsConfigurationError, no_such_run
 from rollbook.schemas.events import Batch, RunEvent, RunOpened, RunReleased, RunRevalidated, Verdict
 from rollbook.schemas.identity import short_hash
 from rollbook.schemas.topics import Position, Topic
@@ -56,7 +56,7 @@ async def revalidate(log: Log, judge: Judge, run: str, *, accepted_too: bool = F
     control = [event async for event in scan_events(log, RunEvent, log.beginning(Topic.CONTROL))]
     runs = {event.run: event for event in reversed(control) if isinstance(event, RunOpened)}
     if run not in runs:
-        raise InputError(f"there is no run {run!r}{did_you_mean(run, runs)}")
+        raise no_such_run(run, runs)
     is_released = any(isinstance(event, RunReleased) and event.run == run for event in control)
     if accepted_too and runs[run].max_ahead is not None and not is_released:
         raise InputError(
@@ -109,9 +109,8 @@ class _Revalidation:
                 effective[outcome.episode_id] = min(standing, effective.get(outcome.episode_id, standing))
         if self._accepted_too:
             return [*effective.values()]
-        if (pins := self._judge.pins()) and (
-            others := sum(not each.is_quarantined and each.pins_hash != pins.hash for each in effective.values())
-        ):
+        pins, accepted = self._judge.pins(), (each for each in effective.values() if not each.is_quarantined)
+        if pins and (others := sum(each.pins_hash != pins.hash for each in accepted)):
             logger.info("%d that were accepted unpinned or under other pins stay so. --all judges them", others)
         return [standing for standing in effective.values() if standing.is_quarantined]
 

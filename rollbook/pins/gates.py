@@ -3,8 +3,6 @@
 A finding is `ID:slug[:detail]`, in gsj's spelling, because users grep for them. Without findings, it is accepted.
 """
 
-import json
-
 from rollbook.pins import exported
 from rollbook.pins.approved import Pins
 from rollbook.pins.own_gates import own_findings
@@ -13,16 +11,13 @@ from rollbook.pins.polar_reading import Json
 from rollbook.pins.received import is_read_from
 from rollbook.schemas.events import Callback
 from rollbook.schemas.gate_config import GateConfig
+from rollbook.schemas.text import object_in
 
 
 def judge(callback: Callback, settings: GateConfig, pins: Pins | None = None) -> list[str]:
     if callback.polar_json is None:
         return own_findings(callback, settings, pins)
-    try:
-        result = json.loads(callback.polar_json)
-    except (ValueError, RecursionError):
-        result = None
-    if not isinstance(result, dict):
+    if (result := object_in(callback.polar_json)) is None:
         return ["ADM3:trajectory_missing"]
     # The trainer is handed the callback's arrays, so they must be the ones that were judged.
     return judge_result(result, settings, pins) or ([] if is_read_from(callback, result) else ["ADM5:malformed_trace"])

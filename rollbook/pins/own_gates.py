@@ -1,6 +1,5 @@
 """The gates on an episode that Rollbook ran."""
 
-import json
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -12,6 +11,7 @@ from rollbook.pins.hashes import NO_SYSTEM_PROMPT, NO_TOOLS, UNHASHABLE
 from rollbook.pins.steps import trace_checksum
 from rollbook.schemas.events import Callback, Evidence, Trace
 from rollbook.schemas.gate_config import GateConfig
+from rollbook.schemas.text import object_in
 
 # Having none is a choice like any other, and can be approved. Where it is not, gsj has a code for it.
 ABSENCES = {
@@ -62,23 +62,15 @@ def own_claims(callback: Callback, evidence: Evidence) -> Iterator[Claim]:
 @lru_cache(64)
 def sampling_claim(sampling_json: str) -> Claim:
     """Without unset values, so that a new setting leaves the hash as it was."""
-    if (sampling := _object_in(sampling_json)) is None:
+    if (sampling := object_in(sampling_json)) is None:
         return Claim("sampling_hash", UNHASHABLE)
     return Claim.of_json("sampling_hash", {name: value for name, value in sampling.items() if value is not None})
 
 
 @lru_cache(64)
 def _is_greedy(sampling_json: str) -> bool:
-    sampling = _object_in(sampling_json) or {}
+    sampling = object_in(sampling_json) or {}
     return sampling.get("temperature") == 0 or sampling.get("top_k") == 1
-
-
-def _object_in(text: str) -> dict[str, object] | None:
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
 
 
 def _admission(callback: Callback) -> Iterator[str]:

@@ -96,6 +96,10 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f" (did you mean {close[0]!r}?)" if close else ""
 
 
+def no_such_run(run: str, known: Iterable[str]) -> InputError:
+    return InputError(f"there is no run {run!r}{did_you_mean(run, known)}")
+
+
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     """Turn a failed import of an optional dependency into its install line."""

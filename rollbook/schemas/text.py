@@ -1,6 +1,7 @@
 """Reading text as people's editors save it, and saying what is wrong with it."""
 
 import codecs
+import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,15 @@ def decode_text(data: bytes, source: object) -> str:
 
 def read_text(path: Path) -> str:
     return decode_text(read_bytes(path), path)
+
+
+def object_in(text: str | None) -> dict[str, Any] | None:
+    """For a `*_json` field, which any program may have written. None unless it is a JSON object."""
+    try:
+        value = json.loads(text or "null")
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
 
 
 def without_controls(text: str, keep: str = "") -> str:
