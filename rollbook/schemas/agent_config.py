@@ -20,6 +20,7 @@ PI_TOOLS = ("read", "bash", "edit", "write")
 _CLASS = "module:Class"
 _KINDS_WITH = {
     "tools": ("builtin", "pi", _CLASS),
+    "service": ("builtin", _CLASS),
     "search_hits": ("builtin", _CLASS),
     "options": ("pi", "mini-swe-agent", _CLASS),
     "command": ("command",),
@@ -83,6 +84,7 @@ class AgentConfig(Section):
     search_hits: Count = 5
     timeout: Seconds = 3600.0
     reward: Reward | None = "contains"
+    service: str | None = None
     mcp: bool = False
     options: dict[str, JsonValue] = Field(default_factory=dict)
     command: Annotated[str | list[str], BeforeValidator(_command)] = ""
@@ -121,6 +123,11 @@ class AgentConfig(Section):
     @property
     def is_program(self) -> bool:
         return self.kind in PROGRAM_KINDS
+
+    @property
+    def tool_names(self) -> list[str]:
+        """As the model calls them."""
+        return [entry.rpartition(":")[2] for entry in self.tools]
 
     @property
     def runs_commands(self) -> bool:

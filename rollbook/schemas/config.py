@@ -11,9 +11,11 @@ from rollbook.schemas.gate_config import GateConfig as GateConfig
 from rollbook.schemas.model_config import ModelConfig as ModelConfig
 from rollbook.schemas.model_config import Sampling as Sampling
 from rollbook.schemas.receiver_config import ReceiverConfig
+from rollbook.schemas.routes import AgentMap
 from rollbook.schemas.section import Count as Count
 from rollbook.schemas.section import Seconds, Size
 from rollbook.schemas.section import Section as Section
+from rollbook.schemas.service_config import ServiceConfig
 
 
 def checked_image(name: str) -> str:
@@ -72,13 +74,15 @@ class Config(Section):
     model: ModelConfig | None = None
     sampling: Sampling = Sampling()
     agents: dict[str, AgentConfig] = {}
+    agent_map: AgentMap = {}
+    services: dict[str, ServiceConfig] = {}
     sandbox: SandboxConfig = SandboxConfig()
     gates: GateConfig = GateConfig()
     receiver: ReceiverConfig | None = None
 
     _file: Path = PrivateAttr(Path("rollbook.yaml"))
 
-    @field_validator("search", "sandbox", "gates", "receiver", mode="before")
+    @field_validator("search", "agent_map", "services", "sandbox", "gates", "receiver", mode="before")
     @classmethod
     def _blank_is_default(cls, section: object) -> object:
         return {} if section is None else section

@@ -1,4 +1,4 @@
-"""Every record that Rollbook writes, but for those in `policy_events.py`.
+"""Every record that Rollbook writes, but for those in the other `*_events.py` files.
 
 Tokens are stored twice and no more: as they are sampled, in `Step`s, and whole, in the episode's `Callback`, so that a
 trainer reads an episode with one fetch. Everything downstream points at the callback.
@@ -15,12 +15,14 @@ from pydantic import BaseModel, ConfigDict, Field
 from rollbook.schemas.arrays import Float32s, Int32s, UInt8s
 from rollbook.schemas.config import Config
 from rollbook.schemas.experiment import record_of
+from rollbook.schemas.routes import Rule
 from rollbook.schemas.topics import Partition, Position, Topic
 
 Positive = Annotated[int, Field(ge=1)]
 MAX_SAMPLES = 4096
 Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES)]
 Source = Literal["rollbook", "polar"]  # who runs the episodes
+TaskKey = tuple[str, int]  # a task's id and its epoch, which together name one group of a run
 
 
 class Struct(BaseModel):
@@ -67,13 +69,14 @@ class RunOpened(RunEvent):
     """A run begins. If it is opened twice, the first record counts."""
 
     topic = Topic.CONTROL
-    format_version = 3
+    format_version = 4
     seed: int
     samples: Samples
     max_ahead: Positive | None
     config_json: str
     policy: str | None = None  # None is the policy with the run's own name
     source: Source = "rollbook"
+    data_seed: int | None = None  # None keeps its tasks in the order given
 
     @classmethod
     def of(
@@ -86,9 +89,17 @@ class RunOpened(RunEvent):
         samples: int = 1,
         max_ahead: int | None = None,
         policy: str | None = None,
+        data_seed: int | None = None,
     ) -> Self:
-        settings = record_of(config, corpus_hash)
-        return cls(run=run, seed=seed, samples=samples, max_ahead=max_ahead, config_json=settings, policy=policy)
+        return cls(
+            run=run,
+            seed=seed,
+            samples=samples,
+            max_ahead=max_ahead,
+            config_json=record_of(config, corpus_hash),
+            policy=policy,
+            data_seed=data_seed,
+        )
 
 
 class RunSealed(RunEvent):
@@ -133,7 +144,7 @@ class Task(RunEvent):
     """One prompt, with the episodes to sample from it. Unless it is `routed` already, the scheduler checks it."""
 
     topic = Topic.TASKS
-    format_version = 3
+    format_version = 4
     task_id: str
     messages_json: str
     agent: str | None
@@ -147,13 +158,21 @@ class Task(RunEvent):
     image: str | None = None
     snapshot: str | None = None  # the fingerprint of its pages and instructions when it was routed
     corpus_hash: str | None = None  # of the corpus that those belong to. None stands for its run's
+    epoch: int = 0
+    tools_json: str | None = None  # names and function schemas, offered instead of its agent's tools
+    asked_agent: str | None = None
+    routed_by: Rule | None = None
+
+    @property
+    def task_key(self) -> TaskKey:
+        return self.task_id, self.epoch
 
 
 class Release(RunEvent):
     """A task, routed and with its defaults filled in, that a worker with the run's settings may now run."""
 
     topic = Topic.RELEASES
-    format_version = 4
+    format_version = 5
     task: Task
     task_index: int
     seed: int
@@ -289,6 +308,11 @@ class Outcome(Struct):
     grader_output: str | None = None  # the end of each reward command's
     source: Source = "rollbook"
     session_id: str | None = None  # Polar's
+    epoch: int = 0
+
+    @property
+    def task_key(self) -> TaskKey:
+        return self.task_id, self.epoch
 
 
 class TraceEvidence(Struct):
@@ -317,7 +341,7 @@ class Callback(RunEvent):
     """A finished episode, whole, with the evidence that the gates need."""
 
     topic = Topic.CALLBACKS
-    format_version = 4
+    format_version = 5
     outcome: Outcome
     traces: list[Trace]
     workspace: Workspace | None
@@ -332,7 +356,7 @@ class Verdict(RunEvent):
     """An episode is accepted if it has no findings, and quarantined otherwise. Its highest revision counts."""
 
     topic = Topic.VERDICTS
-    format_version = 4
+    format_version = 5
     outcome: Outcome
     callback: Pointer
     findings: list[str]
@@ -364,6 +388,11 @@ class Member(Struct):
 class Group(Struct):
     task_id: str
     members: list[Member]
+    epoch: int = 0
+
+    @property
+    def task_key(self) -> TaskKey:
+        return self.task_id, self.epoch
 
 
 class LeftOut(Struct):
@@ -376,6 +405,7 @@ class Batch(RunEvent):
     """Whole groups for one trainer group, and the episodes that were passed over since the batch before."""
 
     topic = Topic.BATCHES
+    format_version = 2
     group: str
     batch: int
     groups: list[Group]
