@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rollbook.schemas.errors import InputError, needs_extra
-from rollbook.schemas.rows import parse_json
+from rollbook.schemas.json_text import parse_json
 from rollbook.schemas.text import decode_text, read_bytes
 
 _BANK_COLUMNS = ("case_id", "timestep", "prompt_id", "split", "prompt_source", "prompt_text", "skill_card_text")

@@ -1,7 +1,6 @@
 """The native task row, as a file or a foreign producer gives it, and the `Task` that it becomes."""
 
 import json
-from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
@@ -11,11 +10,9 @@ from rollbook.schemas.config import Count
 from rollbook.schemas.errors import InputError, UnreadableRecord
 from rollbook.schemas.events import MAX_SAMPLES, Task
 from rollbook.schemas.identity import checked_name, short_hash
+from rollbook.schemas.json_text import json_field, parse_json
 from rollbook.schemas.text import decode_text, explain
 from rollbook.schemas.topics import Position
-
-MAX_ROW_BYTES = 32 * 2**20
-MAX_NESTING = 100
 
 
 def _number_as_text(value: object) -> object:
@@ -69,49 +66,6 @@ class TaskRow(BaseModel):
         return self
 
 
-def parse_json(text: str) -> Any:
-    if len(text) > MAX_ROW_BYTES:
-        raise InputError(f"longer than a row may be ({MAX_ROW_BYTES >> 20} MiB)")
-    try:
-        return json.loads(text, object_pairs_hook=no_repeated_keys)
-    except json.JSONDecodeError as error:
-        raise InputError(f"not JSON: {error.msg}, at column {error.colno}: {text[error.pos :][:30]!r}") from None
-    except RecursionError:
-        raise InputError("nested too deeply") from None
-    except ValueError as error:
-        raise InputError(f"not usable JSON: {error}") from None
-
-
-def no_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        [(repeated, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise InputError(f"{repeated}: is given twice")
-    return fields
-
-
-def nests_deeper(value: object, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    items = value.values() if isinstance(value, dict) else value
-    is_flat = not any(issubclass(kind, dict | list) for kind in {*map(type, items)})  # quick for arrays of tokens
-    return levels == 0 or (not is_flat and any(nests_deeper(item, levels - 1) for item in items))
-
-
-def _json_field(key: str, value: object) -> str:
-    # A fixed limit, or a row might be read at one depth of the call stack and fail at another.
-    if nests_deeper(value, MAX_NESTING):
-        raise InputError(f"nested too deeply: {key} has more than {MAX_NESTING} levels")
-    try:
-        text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-        text.encode()
-    except UnicodeEncodeError:
-        raise InputError(f"{key}: holds half of a surrogate pair, which is not text") from None
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InputError(f"{key}: cannot be kept as JSON: {error}") from None
-    return text
-
-
 def task_from_row(fields: object, run: str, default_id: str = "") -> Task:
     """Raises InputError with the key and the cause; the caller knows the place."""
     try:
@@ -122,14 +76,14 @@ def task_from_row(fields: object, run: str, default_id: str = "") -> Task:
     return Task(
         run=run,
         task_id=row.id or default_id,
-        messages_json=_json_field("prompt", [message.model_dump() for message in row.prompt]),
+        messages_json=json_field("prompt", [message.model_dump() for message in row.prompt]),
         agent=row.agent,
         samples=row.samples,
         case_id=row.case_id,
         timestep=row.timestep,
         split=row.split,
-        answer_json=None if row.answer is None else _json_field("answer", row.answer),
-        metadata_json=_json_field("metadata", row.metadata or {}),
+        answer_json=None if row.answer is None else json_field("answer", row.answer),
+        metadata_json=json_field("metadata", row.metadata or {}),
         routed=False,
         image=row.image,
     )

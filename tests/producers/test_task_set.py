@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from rollbook.producers.task_set import read_tasks
-from rollbook.schemas import rows
+from rollbook.schemas import json_text
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.rows import row_from_task
 from tests.support.needs import shared_data
@@ -90,7 +90,7 @@ def test_several_bad_rows_are_reported_together_up_to_a_limit(project):
 
 
 def test_a_row_past_the_size_limit_is_refused(project, monkeypatch):
-    monkeypatch.setattr(rows, "MAX_ROW_BYTES", 100)
+    monkeypatch.setattr(json_text, "MAX_ROW_BYTES", 100)
     with pytest.raises(InputError, match="line 1: longer than a row may be"):
         read(project, CLEAN)
 

@@ -12,7 +12,7 @@ from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import Callback, Task
 from rollbook.schemas.gate_config import PolarRules
 from rollbook.schemas.identity import episode_id, short_hash
-from rollbook.schemas.rows import MAX_NESTING, nests_deeper
+from rollbook.schemas.json_text import MAX_NESTING, nests_deeper
 
 MAX_RESULTS = 20_000
 

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from rollbook.retrieval.corpus.importing.columns import known_names
 from rollbook.retrieval.corpus.importing.source import Options, read_source_text, refuse
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.rows import parse_json
+from rollbook.schemas.json_text import parse_json
 
 _DELIMITERS = ",;\t|"
 _MOST_ROWS_ABOVE_HEADER = 20
