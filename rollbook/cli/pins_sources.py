@@ -1,7 +1,7 @@
 """Gathers what `pins approve` and `pins diff` work on: from the configuration, a file or episodes."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -98,14 +98,15 @@ class Sources:
                 self._add("assumed", [Claim("logprob_mode", DEFAULT)])
                 self.notes.append(f"The logprob mode is taken to be {DEFAULT}, since it cannot be learnt: {error}")
 
-    def _add_rows(self, tasks: Sequence[Task]) -> None:
+    def _add_rows(self, tasks: Iterable[Task]) -> None:
         for task in tasks:
             agent, origin = self.config.agents[task.agent or ""], f"task {task.task_id}"
             if self.config.model is not None and not agent.is_program:
-                prompts = system_claims(agent, messages_of(task))
-                if prompts[0][:2] not in self.wanted:
-                    prompts += self._expected.opening_tail(task.agent or "", prompts[0].text or "")
-                self._add(origin, prompts, is_certain=agent.kind == "builtin")
+                claims = system_claims(agent, messages_of(task))
+                if claims[0][:2] not in self.wanted:
+                    claims += self._expected.opening_tail(task.agent or "", claims[0].text or "")
+                claims.append(self._expected.tools(task.agent or "", task.tools_json))
+                self._add(origin, claims, is_certain=agent.kind == "builtin")
             self._add(origin, filter(None, skill_of(task)[1:]))
 
     def add_episode(self, callback: Callback, texts: Iterable[Claim]) -> None:

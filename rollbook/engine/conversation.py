@@ -48,6 +48,25 @@ def as_chat(message: Message) -> dict[str, Any]:
     return {"role": message.role, "content": message.content, **{key: value for key, value in more.items() if value}}
 
 
+def from_chat(chat: Sequence[Mapping[str, Any]]) -> list[Message]:
+    """A task's messages. A call without an id gets one, and a result without one answers the first open call."""
+    messages: list[Message] = []
+    unanswered: list[str] = []
+    for place, entry in enumerate(chat):
+        calls = tuple(
+            Call(call["function"]["name"], json.loads(call["function"]["arguments"]), call.get("id") or f"c{place}_{n}")
+            for n, call in enumerate(entry.get("tool_calls") or ())
+        )
+        call_id = ""
+        if entry["role"] == "tool":
+            call_id = entry.get("tool_call_id") or next(iter(unanswered), f"c{place}")
+            unanswered = [each for each in unanswered if each != call_id]
+        elif entry["role"] == "assistant":
+            unanswered = [call.id for call in calls]
+        messages.append(Message(entry["role"], entry["content"], entry.get("reasoning_content") or "", calls, call_id))
+    return messages
+
+
 @dataclass(frozen=True, slots=True)
 class Question:
     messages: Sequence[Message]

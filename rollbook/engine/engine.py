@@ -23,6 +23,7 @@ from rollbook.engine.rewards import Grade, Grader, GradingFailed, Submission
 from rollbook.engine.sampler import Model, Terms
 from rollbook.engine.scope import Scope
 from rollbook.engine.stage import Stage, open_stage
+from rollbook.engine.task_claims import messages_of
 from rollbook.engine.vetting import WorkerPins
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import EpisodeFailure, RollbookError, SandboxError
@@ -100,6 +101,7 @@ class Engine:
         settings = so_far.scope.agent_settings if so_far.scope else None
         outcome = Outcome(
             task_id=task.task_id,
+            epoch=task.epoch,
             task_index=release.task_index,
             episode_id=attempt.episode_id,
             sample=sample,
@@ -144,7 +146,7 @@ class Engine:
         name = release.task.agent or ""
         agent = self._config.agents[name]
         terms = Terms(
-            seed=episode_seed(release.seed, release.task.task_id, sample),
+            seed=episode_seed(release.seed, release.task.task_id, sample, release.task.epoch),
             max_turns=agent.max_turns,
             affinity=release.task_index,
             policy=release.policy or release.run,
@@ -163,7 +165,7 @@ class Engine:
             so_far.scope = scope = await room.enter_async_context(self._stage.scope(release, attempt))
             try:
                 clock = self.backend.timeout(release.policy or release.run, agent.config.timeout)
-                ending = await self._act(agent, [Message(**message) for message in prompt], gateway, scope, clock)
+                ending = await self._act(agent, messages_of(task), gateway, scope, clock)
             except Exception:  # but not when the worker stops, since the episode will then run again
                 with suppress(SandboxError):
                     so_far.artifacts = await self._stage.keep_artifacts(scope, attempt)

@@ -5,9 +5,11 @@ It can be imported in a light install, where what needs a tokeniser or a tool's 
 
 import json
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
+from rollbook.engine.conversation import ToolSchema
+from rollbook.engine.rosters import roster_of
 from rollbook.pins.approved import Claim
 from rollbook.pins.own_gates import sampling_claim
 from rollbook.retrieval.corpus.folder import Corpus
@@ -31,7 +33,8 @@ class Expected:
         self._given = tokenizer
         self._conditions: dict[tuple[str, bool, bool], Conditions] = {}
         self._renderers: dict[str, Renderer] = {}
-        self._tools: dict[str, Claim] = {}
+        self._schemas: dict[str, list[ToolSchema]] = {}
+        self.tools = lru_cache(128)(self._tools)
 
     @cached_property
     def _tokenizer(self) -> "ChatTokenizer":
@@ -66,19 +69,26 @@ class Expected:
             self._renderers[tool_format] = Renderer(self._tokenizer, tool_format)
         return self._renderers[tool_format]
 
-    def tools(self, name: str) -> Claim:
-        """Those that the agent is handed. Not for a program, which brings its own."""
-        if name not in self._tools:
-            from rollbook.engine.tools import tools_of
+    def roster(self, name: str, tools_json: str | None = None) -> list[ToolSchema]:
+        """The tools that the agent is handed, for a row with these. A program is handed none, and brings its own."""
+        if name not in self._schemas:
+            self._schemas[name] = self._own_schemas(name)
+        return roster_of(tools_json, self._schemas[name])
 
-            schemas = [tool.schema for tool in tools_of(self._config, name).values()]
-            self._tools[name] = Claim.of_json("tool_roster_hash", schemas)
-        return self._tools[name]
+    def _own_schemas(self, name: str) -> list[ToolSchema]:
+        if (agent := self._config.agents[name]).is_program or not agent.tools:
+            return []
+        from rollbook.engine.tools import tools_of
 
-    def of_every_episode(self, name: str, recorded: str = "{}") -> Iterator[Claim]:
-        """What needs least comes first."""
+        return [tool.schema for tool in tools_of(self._config, name).values()]
+
+    def _tools(self, name: str, tools_json: str | None = None) -> Claim:
+        return Claim.of_json("tool_roster_hash", self.roster(name, tools_json))
+
+    def of_episodes(self, name: str, recorded: str = "{}", *, with_own_tools: bool) -> Iterator[Claim]:
+        """What needs least comes first. `with_own_tools` is false if their rows bring other tools."""
         yield sampling_claim(self._config.sampling.model_dump_json())
-        if self._config.agents[name].kind == "builtin":
+        if with_own_tools and self._config.agents[name].kind == "builtin":
             yield self.tools(name)
         yield from self.conditions(name, recorded).certain
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from functools import lru_cache
 
-from rollbook.engine.conversation import Message, with_system_prompt
+from rollbook.engine.conversation import Message, from_chat, with_system_prompt
 from rollbook.pins.approved import Claim
 from rollbook.pins.polar_reading import names_skill, object_at
 from rollbook.schemas.config import AgentConfig
@@ -13,7 +13,7 @@ from rollbook.schemas.events import Task
 
 def messages_of(task: Task) -> list[Message]:
     prompt = json.loads(task.messages_json)  # a foreign producer's may be bare text, as in a row
-    return [Message("user", prompt)] if isinstance(prompt, str) else [Message(**message) for message in prompt]
+    return [Message("user", prompt)] if isinstance(prompt, str) else from_chat(prompt)
 
 
 def system_claims(agent: AgentConfig, task: Iterable[Message] = ()) -> list[Claim]:

@@ -1,7 +1,8 @@
-"""Keeps a configuration that fails its pins from sampling. A row's own prompt is not configuration, and only warns."""
+"""Keeps a configuration that fails its pins from sampling. A row's own prompt or tools are not that, and only warn."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 from rollbook.engine.expected import Expected
 from rollbook.engine.task_claims import corpus_of, has_own_system_prompt, messages_of, skill_of, system_claims
@@ -16,22 +17,36 @@ logger = logging.getLogger(__name__)
 
 ADVICE = "`rollbook pins diff` shows what differs, and `rollbook pins approve` approves it"
 
+_OF_ROWS = {
+    "system_prompt_hash": "a system prompt of their own (G2)",
+    "tool_roster_hash": "tools of their own (G3)",
+    "skill_card_hash": "a skill card (G1)",
+}
 
-def vet_submission(config: Config, tasks: Sequence[Task], recorded: str | None) -> None:
-    """Raises ConfigurationError. `recorded` is the run's record, if it has one yet."""
-    if (pins := PinsFile(config.pins).current()) is None or not tasks:
+
+def vet_submission(config: Config, tasks: Iterable[Task], recorded: str | None) -> None:
+    """Raises ConfigurationError. `recorded` is the run's record, if it has one yet.
+
+    It goes through `tasks` once and keeps none of them. Without pins, it leaves them untouched.
+    """
+    if (pins := PinsFile(config.pins).current()) is None:
         return
     expected, claims, advice = Expected(config), list[Claim](), ADVICE
-    if any(task.case_id is not None for task in tasks):
-        claims += filter(None, [expected.corpus()]) if recorded is None else _corpora(tasks, recorded)
+    survey = _Survey(config, expected, pins, recorded or "{}")
+    for task in tasks:
+        survey.add(task)
+    if not survey.count:
+        return
+    if survey.corpora:
+        claims += filter(None, [expected.corpus()]) if recorded is None else _corpus_claims(survey.corpora)
         refused = [claim.value for claim in claims if findings_for([claim], pins, config.gates)]
         if refused and (now := expected.corpus()) and refused != [now.value]:
             advice += ". The corpus has changed since the run was opened: approve one of its episodes, or begin another"
     if config.model is not None:  # else a trainer's own file, which leaves all this to the workers
-        claims += _of_agents(config, expected, tasks, recorded or "{}")
+        claims += survey.of_agents()
         claims += [Claim("logprob_mode", "raw")] if config.model.backend == "torch" else []
     _refuse(config, findings_for(claims, pins, config.gates), advice)
-    _warn_of_rows(config, tasks, pins)
+    survey.warn_of_rows()
 
 
 def _refuse(config: Config, findings: list[str], advice: str = ADVICE) -> None:
@@ -40,48 +55,77 @@ def _refuse(config: Config, findings: list[str], advice: str = ADVICE) -> None:
         raise ConfigurationError(f"{config.file} fails the pins in {config.pins}, so nothing is run:\n{listed}{advice}")
 
 
-def _corpora(tasks: Iterable[Task], recorded: str) -> list[Claim]:
-    return [
-        Claim("corpus_hash", found) for found in dict.fromkeys(corpus_of(task, recorded) for task in tasks) if found
-    ]
+def _corpus_claims(hashes: Iterable[str | None]) -> list[Claim]:
+    return [Claim("corpus_hash", found) for found in hashes if found]
 
 
-def _configured_prompt(config: Config, name: str, tasks: Iterable[Task]) -> list[Claim]:
-    agent = config.agents[name]
-    is_used = agent.kind == "builtin" and not all(map(has_own_system_prompt, tasks))
-    return system_claims(agent) if is_used else []
+class _Survey:
+    """What a submission's tasks use of the configuration, and how many bring something unapproved of their own."""
 
+    def __init__(self, config: Config, expected: Expected, pins: Pins, recorded: str) -> None:
+        self._config = config
+        self._expected = expected
+        self._pins = pins
+        self._recorded = recorded
+        self.count = 0
+        self.corpora: dict[str | None, None] = {}
+        self._agents: set[str] = set()
+        self._with_configured_prompt: set[str] = set()
+        self._with_configured_tools: set[str] = set()
+        self._with_tools_unknown_here: set[str] = set()
+        self._unapproved = Counter[str]()
 
-def _of_agents(config: Config, expected: Expected, tasks: Sequence[Task], recorded: str) -> Iterator[Claim]:
-    """What cannot be had on this machine is left to the workers."""
-    causes: dict[str, None] = {}
-    for name in sorted({task.agent or "" for task in tasks}):
-        yield from _configured_prompt(config, name, (task for task in tasks if task.agent == name))
-        try:
-            yield from expected.of_every_episode(name, recorded)
-        except ModuleNotFoundError:
-            pass
-        except ConfigurationError as error:
-            causes[str(error)] = None
-    for cause in causes:
-        logger.warning("Not all of the pins can be checked here, so a worker will check the rest. %s", cause)
+    def add(self, task: Task) -> None:
+        self.count += 1
+        if task.case_id is not None:
+            self.corpora[corpus_of(task, self._recorded)] = None
+        name, own = task.agent or "", list(filter(None, skill_of(task)[1:]))
+        self._agents.add(name)
+        if self._config.model is not None and (agent := self._config.agents[name]).kind == "builtin":
+            if has_own_system_prompt(task):
+                own += system_claims(agent, messages_of(task))
+            else:
+                self._with_configured_prompt.add(name)
+            if task.tools_json is None:
+                self._with_configured_tools.add(name)
+            else:
+                own += self._rows_tools(name, task.tools_json)
+        for key in {claim.key for claim in own if findings_for([claim], self._pins, self._config.gates)}:
+            self._unapproved[key] += 1
 
+    def _rows_tools(self, name: str, tools_json: str) -> list[Claim]:
+        if name not in self._with_tools_unknown_here:
+            try:
+                return [self._expected.tools(name, tools_json)]
+            except (ModuleNotFoundError, ConfigurationError):
+                self._with_tools_unknown_here.add(name)
+        return []
 
-def _warn_of_rows(config: Config, tasks: Sequence[Task], pins: Pins) -> None:
-    prompts = cards = 0
-    for task in tasks:
-        agent = config.agents[task.agent or ""]
-        if config.model is not None and agent.kind == "builtin" and has_own_system_prompt(task):
-            prompts += bool(findings_for(system_claims(agent, messages_of(task)), pins, config.gates))
-        cards += bool(findings_for(filter(None, skill_of(task)[1:]), pins, config.gates))
-    counts = {"a system prompt of their own (G2)": prompts, "a skill card (G1)": cards}
-    if said := " and ".join(f"{count:,} with {what}" for what, count in counts.items() if count):
-        logger.warning(
-            "Of %s tasks, the pins do not approve %s. Their episodes will be quarantined under these pins."
-            " `rollbook pins approve FILE` approves a task file's, and `rollbook revalidate` then judges them again.",
-            f"{len(tasks):,}",
-            said,
-        )
+    def of_agents(self) -> Iterator[Claim]:
+        """What cannot be had on this machine is left to the workers."""
+        causes: dict[str, None] = {}
+        for name in sorted(self._agents):
+            if name in self._with_configured_prompt:
+                yield from system_claims(self._config.agents[name])
+            with_own_tools = name in self._with_configured_tools
+            try:
+                yield from self._expected.of_episodes(name, self._recorded, with_own_tools=with_own_tools)
+            except ModuleNotFoundError:
+                pass
+            except ConfigurationError as error:
+                causes[str(error)] = None
+        for cause in causes:
+            logger.warning("Not all of the pins can be checked here, so a worker will check the rest. %s", cause)
+
+    def warn_of_rows(self) -> None:
+        if said := [f"{count:,} with {what}" for key, what in _OF_ROWS.items() if (count := self._unapproved[key])]:
+            logger.warning(
+                "Of %s tasks, the pins do not approve %s. Their episodes will be quarantined under these pins."
+                " `rollbook pins approve FILE` approves a task file's, and `rollbook revalidate` then judges them"
+                " again.",
+                f"{self.count:,}",
+                " and ".join(said),
+            )
 
 
 class WorkerPins:
@@ -104,11 +148,12 @@ class WorkerPins:
         if pins is None:
             return None
         task, name = release.task, release.task.agent or ""
+        agent = self._config.agents[name]
         claims = [
-            *_configured_prompt(self._config, name, [task]),
-            *expected.of_every_episode(name, release.config_json),
+            *(system_claims(agent) if agent.kind == "builtin" and not has_own_system_prompt(task) else ()),
+            *expected.of_episodes(name, release.config_json, with_own_tools=task.tools_json is None),
+            Claim("logprob_mode", logprob_mode),
+            *_corpus_claims([corpus_of(task, release.config_json)]),
         ]
-        claims += [Claim("logprob_mode", logprob_mode)]
-        claims += _corpora([task], release.config_json)
         findings = findings_for(claims, pins, self._config.gates)
         return f"{self._config.file.name} fails its pins: {', '.join(findings)}. {ADVICE}" if findings else None
