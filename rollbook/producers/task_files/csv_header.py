@@ -1,0 +1,90 @@
+"""Finds the header of a CSV or TSV file, below any title, and the delimiter with it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from rollbook.schemas.delimited import DELIMITERS, cell_reader, cells_of_any_size, is_spaced
+from rollbook.schemas.errors import InputError
+
+ONE_COLUMN = "\0"  # as a delimiter, so that a comma stays in its cell
+_MOST_LINES_ABOVE_HEADER = 100
+_MOST_HEADER_CHARACTERS = 2**16
+
+
+class Header(NamedTuple):
+    line: int
+    delimiter: str
+    spaced: bool
+    cells: list[str]
+    titles: list[str]  # the lines above it
+
+
+def column_name(text: str) -> str:
+    """`Case ID` is `case_id`. A column without a name, as pandas writes or rewrites its index, is ''."""
+    name = re.sub(r"[\s-]+", "_", text.replace("\ufeff", "").strip().lower())
+    return "" if re.fullmatch(r"unnamed:_\d+(\.\d+)?", name) else name
+
+
+def find_header(head: str, prompt_columns: Sequence[str]) -> Header | None:
+    """The first row that names a prompt column, under the delimiter that gives it most cells."""
+    wanted = {column_name(column) for column in prompt_columns}
+    lines = _first_lines(head)
+    with cells_of_any_size():
+        for index in range(min(len(lines), _MOST_LINES_ABOVE_HEADER + 1)):
+            found = [row for row in _readings(lines, index) if wanted.intersection(map(column_name, row.cells))]
+            if found:
+                header = max(found, key=lambda row: len(row.cells))
+                if _is_data(header, lines, wanted):
+                    return None
+                return header if len(header.cells) > 1 else header._replace(delimiter=ONE_COLUMN, spaced=False)
+    return None
+
+
+def no_header(name: str, head: str, prompt_columns: Sequence[str]) -> InputError:
+    lines = _first_lines(head)
+    with cells_of_any_size():
+        rows = [row for index in range(min(len(lines), 10)) for row in _readings(lines, index) if any(row.cells)]
+    if not rows:
+        return InputError(f"{name}: found no header that names a prompt column; is it CSV, TSV, JSON or Parquet?")
+    # A title has fewer cells than the header, and a row of data may have more, from delimiters in its text.
+    row = max(rows, key=lambda row: (min(sum(map(bool, row.cells)), 2), -row.line, len(row.cells)))
+    listed = ", ".join(f"{cell.strip()[:40]!r}" for cell in row.cells[:20] if cell.strip())
+    return InputError(
+        f"{name}, line {row.line}: found no column {' or '.join(map(repr, prompt_columns))} among {listed}; "
+        "name the one that holds the prompt with --prompt-column, or add a header if there is none"
+    )
+
+
+def _first_lines(head: str) -> list[str]:
+    return [line[:_MOST_HEADER_CHARACTERS] for line in islice(io.StringIO(head), 2 * _MOST_LINES_ABOVE_HEADER)]
+
+
+def _readings(lines: list[str], index: int) -> Iterator[Header]:
+    """The row that starts on this line, under each delimiter that it may have."""
+    stated = re.match(r'(?i)"?sep=(.)"?\W*$', lines[0])  # Excel's
+    if stated and index == 0:
+        return
+    for delimiter in stated[1] if stated and stated[1] != '"' else DELIMITERS:
+        spaced = is_spaced(lines[index], delimiter)
+        with suppress(csv.Error):
+            cells = next(cell_reader(lines[index:], delimiter, spaced=spaced))
+            yield Header(index + 1, delimiter, spaced, cells, lines[:index])
+
+
+def _is_data(header: Header, lines: list[str], wanted: set[str]) -> bool:
+    """Whether the word is a value, as `question` may be in a column `kind`: a full row is above it, and it recurs."""
+    names = list(map(column_name, header.cells))
+    column = next(index for index, name in enumerate(names) if name in wanted)
+    full_row_above = recurs = False
+    with suppress(csv.Error):
+        for cells in cell_reader(header.titles, header.delimiter, spaced=header.spaced):
+            full_row_above |= len(names) == sum(map(bool, cells)) > 1
+        for cells in cell_reader(lines[header.line :], header.delimiter, spaced=header.spaced):
+            row = list(map(column_name, cells))
+            recurs |= row[column : column + 1] == [names[column]] and sorted(row) != sorted(names)
+    return full_row_above and recurs

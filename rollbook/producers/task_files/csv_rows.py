@@ -1,0 +1,140 @@
+"""Rows of CSV and TSV. Every cell stays text, and an empty one is left out."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from rollbook.producers.task_files.batches import Rows, in_batches
+from rollbook.producers.task_files.csv_header import ONE_COLUMN, Header, column_name
+from rollbook.producers.task_files.text_stream import decoded, whole_lines
+from rollbook.schemas import json_text
+from rollbook.schemas.delimited import BAD_QUOTES, cell_reader, cells_of_any_size, too_many_cells
+from rollbook.schemas.errors import InputError
+
+_Record = tuple[int, list[str] | InputError, int]  # the first line, the cells and the size
+
+
+class _Overlong(Exception):
+    pass
+
+
+def read_csv(name: str, chunks: Iterable[bytes], header: Header) -> Iterator[Rows]:
+    batches = in_batches(_rows(name, _records(name, chunks, header), header))
+    while True:
+        with cells_of_any_size():  # the limit is the whole process's, so it is put back before the caller goes on
+            batch = next(batches, None)
+        if batch is None:
+            return
+        yield batch
+
+
+def _lines(name: str, chunks: Iterable[bytes]) -> Iterator[str]:
+    first = 1
+    for lines in whole_lines(chunks):
+        if lines is None:
+            raise _Overlong
+        text = decoded(name, first, b"".join(lines))
+        if (place := text.find("\0")) >= 0:
+            line = first + text.count("\n", 0, place)
+            raise InputError(f"{name}, line {line}: not text: it holds NUL bytes; save the file as UTF-8")
+        first += len(lines)
+        yield from io.StringIO(text.removeprefix("\ufeff").replace("\n\ufeff", "\n"))  # marks left by `cat`
+
+
+def _records(name: str, chunks: Iterable[bytes], header: Header) -> Iterator[_Record]:
+    """From the header on. Where it is unknown at which line a faulty row ends, nothing after it can be trusted."""
+    taken: list[str] = []  # the lines of the row that is being read
+    size = 0
+
+    def noted(lines: Iterable[str]) -> Iterator[str]:
+        nonlocal size
+        for text in lines:
+            taken.append(text)
+            size += len(text) if text.isascii() else len(text.encode())
+            if size > json_text.MAX_ROW_BYTES + 1:
+                raise _Overlong
+            yield text
+
+    line = header.line
+    lines = noted(islice(_lines(name, chunks), line - 1, None))
+    reader = cell_reader(lines, header.delimiter, spaced=header.spaced)
+    while True:
+        try:
+            for cells in reader:
+                yield line, cells, size
+                line += len(taken)
+                taken.clear()
+                size = 0
+            return
+        except csv.Error:
+            yield from _misquoted(name, line, taken, header)
+            line += len(taken)
+            taken.clear()
+            size = 0
+        except _Overlong:
+            if not taken:
+                yield line, json_text.RowTooLong(), 0
+            advice = "is a quotation mark in it not closed?" if taken else "the rows after it cannot be told apart"
+            raise InputError(f"{name}, line {line}: {json_text.RowTooLong()}; {advice}") from None
+
+
+def _misquoted(name: str, line: int, lines: list[str], header: Header) -> Iterator[_Record]:
+    rows = [text.removesuffix("\n").split(header.delimiter) for text in lines]
+    # TSV and plain lists are often written with no quoting at all, so a cell may begin with a quotation mark.
+    is_closed = len(lines) == 1 and lines[0].count('"') % 2 == 0
+    may_be_unquoted = header.delimiter == "\t" or (header.delimiter == ONE_COLUMN and is_closed)
+    if may_be_unquoted and all(len(cells) == len(header.cells) or cells == [""] for cells in rows):
+        for index, cells in enumerate(rows):
+            yield line + index, cells, len(lines[index])
+    elif is_closed:
+        yield line, InputError(BAD_QUOTES), 0
+    else:
+        raise InputError(f"{name}, line {line}: {BAD_QUOTES}")
+
+
+def _rows(name: str, records: Iterator[_Record], header: Header) -> Iterator[tuple[int, object, int]]:
+    columns = _columns(name, header.line, header.cells)
+    titles = [next(csv.reader([title], delimiter=header.delimiter)) for title in header.titles]
+    # Files that were joined repeat their titles and header, perhaps with the columns in another order.
+    starts = {cell.strip().lower() for cell in [*header.cells, *columns, *(cells[0] for cells in titles if cells)]}
+    is_padded = header.spaced or any(cell != cell.strip() for cell in header.cells)
+    for line, cells, size in records:
+        if isinstance(cells, InputError):
+            yield line, cells, size
+            continue
+        if cells and cells[0][:200].strip().lower() in starts:
+            if cells in titles:
+                continue
+            if {column_name(cell[:200]) for cell in cells} - {""} == {column[:200] for column in columns} - {""}:
+                columns = _columns(name, line, cells)
+                continue
+        if is_padded:
+            cells = [cell.strip(" \t\xa0") for cell in cells]
+        row = {column: cell for column, cell in zip(columns, cells, strict=False) if cell and not cell.isspace()}
+        if ("" in row or len(cells) > len(columns)) and (fault := _unnamed(columns, cells, header.delimiter)):
+            yield line, fault, 0
+            continue
+        row.pop("", None)
+        if row:
+            yield line, row, size
+
+
+def _columns(name: str, line: int, cells: list[str]) -> list[str]:
+    columns = [column_name(cell) for cell in cells]
+    try:
+        json_text.no_repeated_keys([(column, None) for column in columns if column])
+    except InputError as error:
+        raise InputError(f"{name}, line {line}: the column {error}; rename one") from None
+    return columns
+
+
+def _unnamed(columns: list[str], cells: list[str], delimiter: str) -> InputError | None:
+    """Text under no name is a fault, except before the first named column, where pandas and R put their index."""
+    named = [index for index, column in enumerate(columns) if column]
+    for index in range(named[0], len(cells)):
+        if cells[index].strip() and index not in named:
+            if index > named[-1]:
+                return InputError(too_many_cells(index + 1, named[-1] + 1, delimiter))
+            return InputError(f"column {index + 1} holds {cells[index][:40]!r} and has no name; give it one")
+    return None
