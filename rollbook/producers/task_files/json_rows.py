@@ -77,7 +77,8 @@ def is_shallow(rows: list[Any]) -> bool:
     level = rows
     for _ in range(json_text.MAX_NESTING + 1):
         # The items of all the lists and dicts, in one call: a walk in Python would take longer than the decoding.
-        if not (level := gc.get_referents(*level)):
+        level = gc.get_referents(*level)
+        if not level:
             return True
     return False
 

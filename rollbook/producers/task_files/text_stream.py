@@ -12,20 +12,20 @@ from rollbook.schemas.errors import InputError
 
 MARK = codecs.BOM_UTF8
 _HEAD_BYTES = 2**16
+_MOST_BLANK_BYTES = 2**22
 
 
 def open_text(stream: ByteStream) -> tuple[str, Iterator[bytes]]:
     """Enough of the start to tell the format by, and all the chunks. UTF-8 is not checked until it is decoded."""
     encoding = json.detect_encoding(stream.start)  # by the mark, or by where the first characters have zero bytes
     is_utf8 = encoding.startswith("utf-8")
-    not_text = InputError(f"{stream.name}: is not text; give JSON lines, a JSON list, CSV, TSV or Parquet")
     if "\0" in stream.start.decode(encoding, "replace"):
-        raise not_text
+        raise InputError(f"{stream.name}: is not text; give JSON lines, a JSON list, CSV, TSV or Parquet")
     chunks = _with_line_feeds(stream.chunks() if is_utf8 else _as_utf8(stream, encoding))
     head = b""
     for chunk in chunks:
         head += chunk
-        if len(head.lstrip()) >= _HEAD_BYTES or len(head) > json_text.MAX_ROW_BYTES + _HEAD_BYTES:
+        if len(head.lstrip()) >= _HEAD_BYTES or len(head) > _MOST_BLANK_BYTES:
             break
     head = head.removeprefix(MARK)
     return head.decode(errors="replace").lstrip("\ufeff"), chain([head], chunks)

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from rollbook.retrieval.corpus.importing.columns import known_names
 from rollbook.retrieval.corpus.importing.source import Options, read_source_text, refuse
+from rollbook.schemas.delimited import BAD_QUOTES, DELIMITERS, cell_reader, cells_of_any_size, is_spaced, too_many_cells
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.json_text import parse_json
 
-_DELIMITERS = ",;\t|"
 _MOST_ROWS_ABOVE_HEADER = 20
 _NOT_TABLES = {b"PK\x03\x04": "a workbook or a zip file", b"\xd0\xcf\x11\xe0": "a workbook", b"PAR1": "a Parquet file"}
 
@@ -35,11 +35,8 @@ def read_table_file(path: Path, options: Options) -> Table:
         raise InputError(f"{path}, line 1: this is a JSON list; give JSON lines, with one object on each line")
     if re.match(r"\s*{", text):
         return _json_lines(path, text)
-    limit = csv.field_size_limit(2**31 - 1)
-    try:
+    with cells_of_any_size():
         return _delimited(path, text, options)
-    finally:
-        csv.field_size_limit(limit)
 
 
 def _json_lines(path: Path, text: str) -> Table:
@@ -59,9 +56,7 @@ def _json_lines(path: Path, text: str) -> Table:
 
 def _records(path: Path, lines: list[str], delimiter: str, quoted: bool = True) -> Iterator[tuple[int, list[str]]]:
     """Those that are not blank, each with its first line."""
-    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    spaced = delimiter != "\t" and re.search(re.escape(delimiter) + r" +\S", "".join(lines[:1])) is not None
-    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=spaced)
+    reader = cell_reader(lines, delimiter, spaced=is_spaced("".join(lines[:1]), delimiter), quoted=quoted)
     line = 1
     try:
         for cells in reader:
@@ -69,15 +64,13 @@ def _records(path: Path, lines: list[str], delimiter: str, quoted: bool = True) 
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error:
-        raise InputError(
-            f"{path}, line {line}: a quotation mark in this row is not closed, or not doubled inside a quoted cell"
-        ) from None
+        raise InputError(f"{path}, line {line}: {BAD_QUOTES}") from None
 
 
 def _find_header(path: Path, lines: list[str], options: Options) -> tuple[str, int]:
     """The delimiter and the line under which most columns have names that are known."""
     candidates = []
-    for delimiter in _DELIMITERS:
+    for delimiter in DELIMITERS:
         with suppress(InputError):
             for line, cells in islice(_records(path, lines, delimiter), _MOST_ROWS_ABOVE_HEADER):
                 known = known_names(cells, options)
@@ -109,8 +102,7 @@ def _delimited(path: Path, text: str, options: Options) -> Table:
         if [cell.removeprefix("\ufeff").strip() for cell in cells] == header:  # files joined with `cat`
             skipped.append(line)
         elif any(cell.strip() for cell in cells[width:]):
-            cause = f"has {len(cells)} cells under {width} columns; put a cell that holds {delimiter!r} in quotes"
-            errors.append(f"{path}, line {line}: {cause}")
+            errors.append(f"{path}, line {line}: {too_many_cells(len(cells), width, delimiter)}")
         else:
             rows[line] = dict(zip(header, cells, strict=False))
     refuse(errors)

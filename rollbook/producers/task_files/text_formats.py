@@ -1,0 +1,42 @@
+"""Tells the format of a text from its start."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from rollbook.producers.task_files.batches import Rows
+from rollbook.producers.task_files.byte_stream import ByteStream
+from rollbook.producers.task_files.csv_header import find_header, no_header
+from rollbook.producers.task_files.csv_rows import read_csv
+from rollbook.producers.task_files.json_documents import read_json_documents
+from rollbook.producers.task_files.json_rows import read_json_lines
+from rollbook.producers.task_files.text_stream import open_text
+
+TextFormat = Literal["JSON lines", "JSON list", "CSV", "TSV"]
+
+
+def read_text_rows(stream: ByteStream, prompt_columns: Sequence[str]) -> tuple[TextFormat, Iterator[Rows]]:
+    name = stream.name
+    head, chunks = open_text(stream)
+    start = head.lstrip()
+    # A title may begin with a bracket too, as in `[Draft] Questions`.
+    is_json = re.match(r"""[\[{]\s*([\[\]{}"']|$)""", start) or not start
+    if not is_json and (header := find_header(head, prompt_columns)):
+        return "TSV" if header.delimiter == "\t" else "CSV", read_csv(name, chunks, header)
+    if start.startswith("["):
+        return "JSON list", read_json_documents(name, chunks, is_list=True)
+    if start.startswith("{") and _is_indented(start):
+        return "JSON lines", read_json_documents(name, chunks, is_list=False)
+    if is_json or re.match(r"(.*\n){0,5}{", start):  # perhaps below a few faulty lines
+        return "JSON lines", read_json_lines(name, chunks)
+    raise no_header(name, head, prompt_columns)
+
+
+def _is_indented(text: str) -> bool:
+    """Whether the first object goes on past its line, as against being a line that is broken."""
+    first, _, rest = text.partition("\n")
+    try:
+        return json.JSONDecoder().raw_decode(text)[1] > len(first)
+    except (ValueError, RecursionError):
+        return not first.rstrip().endswith("}") and rest.lstrip().startswith('"')
