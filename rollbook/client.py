@@ -14,8 +14,10 @@ from rollbook.consumers.subscription import AsyncSubscription
 from rollbook.engine.vetting import vet_submission
 from rollbook.infra.log.base import Log
 from rollbook.infra.log.opening import open_log
+from rollbook.producers.checking import read_tasks
+from rollbook.producers.selection import Choice
 from rollbook.producers.submit import Submitted, plan_submission, seal
-from rollbook.producers.task_set import TaskSource, read_tasks
+from rollbook.producers.task_files.source import TaskSource
 from rollbook.schemas.config_file import DEFAULT_FILE, load_config, with_pins
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import TrainerSubscribed
@@ -70,13 +72,34 @@ class AsyncBook:
         max_ahead: int | None = None,
         keep_open: bool = False,
         policy: str | None = None,
+        agent_map: Mapping[str, str] | None = None,
+        prompt_column: str | None = None,
+        answer_column: str | None = None,
+        skip_invalid: bool = False,
+        split: str | None = None,
+        shuffle: bool = False,
+        data_seed: int | None = None,
+        limit: int | None = None,
+        epochs: int = 1,
     ) -> Submitted:
-        """Publish a task file or a list of rows, and seal the run. Nothing is published unless all of it is sound."""
-        checked = await asyncio.to_thread(read_tasks, self._config, tasks, run, agent=agent, samples=samples)
-        plan = await plan_submission(
-            self._log, self._config, checked, samples=samples, seed=seed, max_ahead=max_ahead, policy=policy
+        """Check a task file or any iterable of rows, whole. Then publish its tasks, and seal the run."""
+        choice = Choice(limit, split, epochs, shuffle, data_seed).checked()
+        checked = await asyncio.to_thread(
+            read_tasks,
+            self._config,
+            tasks,
+            run,
+            agent=agent,
+            agent_map=agent_map,
+            samples=samples,
+            skip_invalid=skip_invalid,
+            prompt_column=prompt_column,
+            answer_column=answer_column,
         )
-        await asyncio.to_thread(vet_submission, self._config, plan.missing, plan.config_json)
+        plan = await plan_submission(
+            self._log, self._config, checked, choice, samples=samples, seed=seed, max_ahead=max_ahead, policy=policy
+        )
+        await asyncio.to_thread(vet_submission, self._config, plan.missing(), plan.config_json)
         return await plan.publish(self._log, keep_open=keep_open)
 
     async def seal(self, run: str) -> None:
@@ -223,6 +246,15 @@ class Book:
         max_ahead: int | None = None,
         keep_open: bool = False,
         policy: str | None = None,
+        agent_map: Mapping[str, str] | None = None,
+        prompt_column: str | None = None,
+        answer_column: str | None = None,
+        skip_invalid: bool = False,
+        split: str | None = None,
+        shuffle: bool = False,
+        data_seed: int | None = None,
+        limit: int | None = None,
+        epochs: int = 1,
     ) -> Submitted:
         submitting = self._inner.submit(
             tasks,
@@ -233,6 +265,15 @@ class Book:
             max_ahead=max_ahead,
             keep_open=keep_open,
             policy=policy,
+            agent_map=agent_map,
+            prompt_column=prompt_column,
+            answer_column=answer_column,
+            skip_invalid=skip_invalid,
+            split=split,
+            shuffle=shuffle,
+            data_seed=data_seed,
+            limit=limit,
+            epochs=epochs,
         )
         return self._background.run(submitting)
 

@@ -17,8 +17,8 @@ from rollbook.cli.serving import run_to_end
 from rollbook.cli.show import transcript
 from rollbook.cli.sql import result_table
 from rollbook.infra.log.opening import open_log
+from rollbook.producers.checking import read_tasks
 from rollbook.producers.submit import plan_submission
-from rollbook.producers.task_set import read_tasks
 from rollbook.schemas.config import Config
 from rollbook.schemas.config_file import DEFAULT_FILE, PINS_VARIABLES, load_config
 

@@ -17,8 +17,8 @@ from rollbook.pins.approved import Claim, Pins, is_skipped
 from rollbook.pins.polar_reading import Json, spelt
 from rollbook.pins.recorded import episode_claims, polar_claims
 from rollbook.pins.unapproved import approved_tails
+from rollbook.producers.checking import read_tasks
 from rollbook.producers.routing import Router
-from rollbook.producers.task_set import read_tasks
 from rollbook.schemas.config import Config, ModelConfig
 from rollbook.schemas.errors import InputError, ModelError
 from rollbook.schemas.events import Callback, Task

@@ -98,11 +98,11 @@ def serve(arguments: Namespace) -> None:
 
 def run(arguments: Namespace) -> None:
     config = config_of(arguments)
-    tasks = tasks_of(config, arguments)
+    tasks, choice = tasks_of(config, arguments)
 
     async def submit_and_serve() -> None:
         async with open_log(config) as log:
-            await run_to_end(log, config, await plan_of(log, config, tasks, arguments))
+            await run_to_end(log, config, await plan_of(log, config, tasks, choice, arguments))
 
     try:
         run_async(submit_and_serve())
@@ -116,7 +116,7 @@ async def run_to_end(log: Log, config: Config, plan: Plan) -> None:
     progress = RunProgress(log, name)
     await progress.catch_up()
     if not (was_finished := progress.finished):
-        vet_submission(config, plan.tasks, plan.config_json)
+        vet_submission(config, plan.tasks(), plan.config_json)
         async with serving(log, config, for_a_run=True):
             await plan.publish(log)
             logger.info("Running %s: %d episodes, %d done", name, episodes, len(progress.judged))

@@ -27,7 +27,7 @@ from rollbook.schemas.events import (
     Verdict,
     pointers,
 )
-from rollbook.schemas.rows import task_from_record
+from rollbook.schemas.task_records import task_from_record
 from rollbook.schemas.topics import Partition, Position, Topic
 
 GROUP = "scheduler"

@@ -2,32 +2,49 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
+from pathlib import PurePath
+from typing import NamedTuple
 
 from rollbook.infra.log.base import Entry, Log
-from rollbook.infra.log.events import dead_lettered, event_or_none, scan_events
+from rollbook.infra.log.events import scan_events
+from rollbook.producers.progress import Progress
 from rollbook.producers.receiver.desk import Desk
+from rollbook.producers.resubmitting import Present, find_present, published
 from rollbook.producers.routing import Router
+from rollbook.producers.selection import Choice, Selection, Slot
+from rollbook.producers.task_set import TaskSet
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.events import RunEvent, RunOpened, RunSealed, Task, pointers
+from rollbook.schemas.events import Event, RunEvent, RunOpened, RunSealed, Task, pointers
 from rollbook.schemas.experiment import changes_since, differences
-from rollbook.schemas.identity import checked_name, checked_number
+from rollbook.schemas.identity import checked_name, checked_number, short_hash
+from rollbook.schemas.submission_events import RowsSkipped, SkippedRow, TasksSubmitted
+from rollbook.schemas.text import without_controls
 from rollbook.schemas.topics import Topic
 
 logger = logging.getLogger(__name__)
 
 _TASKS_PER_APPEND = 2000
+_BYTES_PER_APPEND = 4 * 2**20
+_SKIPS_PER_EVENT = 500
 
 
 @dataclass(frozen=True)
 class Submitted:
     run: str
-    tasks: int
+    tasks: int  # over all epochs
     episodes: int
     published: int  # fewer than `tasks` where some were on the log already
+    skipped: int = 0  # invalid rows
+
+
+class _State(NamedTuple):
+    opened: RunOpened | None
+    is_sealed: bool
+    submissions: set[str]
 
 
 @dataclass(frozen=True)
@@ -35,29 +52,68 @@ class Plan:
     """What is left to do, once a submission has been checked against the log."""
 
     opening: RunOpened | None
-    missing: Sequence[Task]
     sealed_already: bool
     summary: Submitted
-    tasks: Sequence[Task]  # as they are on the log, or will be
     config_json: str  # the run's record
+    selection: Selection
+    present: Present
+    record: TasksSubmitted | None  # None if there is nothing new to record
+    corpus_hash: str | None  # today's, for a run that was opened earlier
+
+    def missing(self) -> Iterator[Task]:
+        return (self._task(slot) for slot in self.selection.slots() if slot not in self.present)
+
+    def tasks(self) -> Iterator[Task]:
+        return map(self._task, self.selection.slots())
+
+    def _task(self, slot: Slot) -> Task:
+        """As it is on the log, or will be."""
+        task = self.selection.tasks.task(*slot)
+        corpus_hash = self.present.corpus_hash(slot) if slot in self.present else self.corpus_hash
+        return task.model_copy(update={"corpus_hash": corpus_hash}) if corpus_hash and task.case_id else task
 
     async def publish(self, log: Log, *, keep_open: bool = False) -> Submitted:
         if keep_open and self.sealed_already:
             raise InputError(f"run {self.summary.run!r} is sealed, and cannot be opened again. Choose a new --run")
         if self.opening is not None:
             await log.append([Entry.of(self.opening)])
-            _refuse_polars((await _state(log, self.summary.run))[0])  # a receiver may have opened it meanwhile
-        for start in range(0, len(self.missing), _TASKS_PER_APPEND):
-            await log.append([Entry.of(task) for task in self.missing[start : start + _TASKS_PER_APPEND]])
+            _refuse_polars((await _state(log, self.summary.run)).opened)  # a receiver may have opened it meanwhile
+        if self.record is not None:
+            for entries in _in_batches(_skips(self.record, self.selection.tasks.skipped)):
+                await log.append(entries)
+            await log.append([Entry.of(self.record)])
+        progress, count = Progress("Published {} tasks"), 0
+        for entries in _in_batches(self.missing()):
+            await log.append(entries)
+            progress.reached(count := count + len(entries), count / self.summary.published)
         if not keep_open and not self.sealed_already:
             await _append_seal(log, self.summary.run)
         return self.summary
 
 
+def _in_batches(events: Iterable[Event]) -> Iterator[list[Entry]]:
+    entries, size = [], 0
+    for event in events:
+        entries.append(entry := Entry.of(event))
+        size += len(entry.value)
+        if len(entries) >= _TASKS_PER_APPEND or size >= _BYTES_PER_APPEND:
+            yield entries
+            entries, size = [], 0
+    if entries:
+        yield entries
+
+
+def _skips(record: TasksSubmitted, skipped: Sequence[tuple[int, str]]) -> Iterator[RowsSkipped]:
+    for start in range(0, len(skipped), _SKIPS_PER_EVENT):
+        rows = [SkippedRow(number=number, cause=cause) for number, cause in skipped[start : start + _SKIPS_PER_EVENT]]
+        yield RowsSkipped(run=record.run, submission_id=record.submission_id, rows=rows)
+
+
 async def plan_submission(
     log: Log,
     config: Config,
-    tasks: Sequence[Task],
+    tasks: TaskSet,
+    choice: Choice = Choice(),  # noqa: B008 (it is frozen)
     *,
     samples: int | None = None,
     seed: int | None = None,
@@ -65,9 +121,10 @@ async def plan_submission(
     policy: str | None = None,
 ) -> Plan:
     """Settings that are left out are the run's own, or for a new run the defaults."""
-    run = tasks[0].run
-    opened, sealed = await _state(log, run)
+    run = tasks.run
+    opened, sealed, submissions = await _state(log, run)
     _refuse_polars(opened)
+    selection = Selection(tasks, choice, choice.seed_in(opened.data_seed if opened else None))
     asked = RunOpened.of(
         run,
         config,
@@ -76,47 +133,60 @@ async def plan_submission(
         samples=samples or 1,
         max_ahead=None if max_ahead is None else checked_number("max_ahead", max_ahead, 1),
         policy=None if policy is None else checked_name("policy", policy),
+        data_seed=selection.data_seed,
     )
     if opened is not None:
-        settings = {"seed": seed, "max_ahead": max_ahead, "policy": policy}
+        settings = {"seed": seed, "max_ahead": max_ahead, "policy": policy, "data_seed": selection.data_seed}
         given = {name: value for name, value in settings.items() if value is not None}
         recorded = dict(opened) | {"policy": opened.policy or run}
-        changes = changes_since(opened.config_json, config, {task.agent for task in tasks if task.agent})
-        _refuse_changes(f"run {run!r} was opened with other settings", [*differences(recorded, given), *changes])
-    default_samples = (opened or asked).samples
-    published = await _published(log, run)
-    for task in tasks:
-        if earlier := published.get(task.task_id):
-            filled_in = {"split": earlier.split or task.split, "samples": earlier.samples or default_samples}
-            now = {**dict(task), "samples": task.samples or default_samples, "routed": earlier.routed}
-            del now["corpus_hash"]  # its own pages are compared, by its snapshot
-            if earlier.snapshot is None:  # as from a foreign producer, or from a release that recorded neither
-                filled_in |= {"snapshot": task.snapshot, "image": earlier.image or task.image}
-            changes = list(differences({**dict(earlier), **filled_in}, now))
-            if len(changes) == 1 and earlier.snapshot not in (None, task.snapshot):
-                raise InputError(
-                    f"run {run!r} was given case {task.case_id!r} at timestep {task.timestep} with other pages or"
-                    " instructions. Put them back, or choose a new --run"
-                )
-            _refuse_changes(f"run {run!r} already has another task with the id {task.task_id!r}", changes)
-    missing = [task for task in tasks if task.task_id not in published]
+        agents = {placement.agent for placement in selection.placements}
+        if changes := [*differences(recorded, given), *changes_since(opened.config_json, config, agents)]:
+            raise InputError(f"run {run!r} was opened with other settings: {'; '.join(changes)}. Choose a new --run")
+    present = await find_present(log, config, selection, (opened or asked).samples)
+    missing = len(selection) - present.count
     if sealed and missing:
-        raise InputError(f"run {run!r} is sealed, and {len(missing)} of these tasks are not in it. Choose a new --run")
-    if opened is not None and any(task.case_id is not None for task in missing):
-        today = {"corpus_hash": await asyncio.to_thread(Router(config).corpus_hash)}
-        missing = [task if task.case_id is None else task.model_copy(update=today) for task in missing]
-    episodes = sum(task.samples or default_samples for task in tasks)
-    summary = Submitted(run, len(tasks), episodes, len(missing))
-    whole = [*(published[task.task_id] for task in tasks if task.task_id in published), *missing]
-    return Plan(None if opened else asked, missing, sealed, summary, whole, (opened or asked).config_json)
+        raise InputError(f"run {run!r} is sealed, and {missing} of these tasks are not in it. Choose a new --run")
+    has_cases = any(placement.snapshot for placement in selection.placements)
+    today = await asyncio.to_thread(Router(config).corpus_hash) if opened and missing and has_cases else None
+    record = await asyncio.to_thread(_record_of, selection) if missing or tasks.skipped else None
+    return Plan(
+        opening=None if opened else asked,
+        sealed_already=sealed,
+        summary=Submitted(
+            run, len(selection), selection.episodes((opened or asked).samples), missing, len(tasks.skipped)
+        ),
+        config_json=(opened or asked).config_json,
+        selection=selection,
+        present=present,
+        record=None if record and record.submission_id in submissions else record,
+        corpus_hash=today,
+    )
+
+
+def _record_of(selection: Selection) -> TasksSubmitted:
+    tasks, choice = selection.tasks, selection.choice
+    return TasksSubmitted(
+        run=tasks.run,
+        submission_id=short_hash(tasks.digest(), choice.limit, choice.split, choice.epochs, selection.data_seed),
+        source=without_controls(PurePath(tasks.origin.name).name),
+        format=tasks.origin.format,
+        rows=len(tasks) + len(tasks.skipped),
+        skipped=len(tasks.skipped),
+        tasks=len(selection),
+        limit=choice.limit,
+        split=choice.split,
+        epochs=choice.epochs,
+        data_seed=selection.data_seed,
+        agent_map=tasks.origin.agent_map,
+    )
 
 
 async def seal(log: Log, config: Config, run: str) -> None:
-    opened, sealed = await _state(log, checked_name("run", run))
+    opened, sealed, _ = await _state(log, checked_name("run", run))
     if opened is not None and opened.source == "polar":
         return await _seal_polars(log, run)
     if opened is None:
-        if not await _published(log, run):
+        if not {task.run async for task in published(log, run)}:
             raise InputError(f"there is no run {run!r}")
         await log.append([Entry.of(RunOpened.of(run, config, await asyncio.to_thread(Router(config).corpus_hash)))])
     if not sealed:
@@ -144,21 +214,10 @@ async def _append_seal(log: Log, run: str) -> None:
     await log.append([Entry.of(RunSealed(run=run, task_ends=pointers(ends)))])
 
 
-async def _state(log: Log, run: str) -> tuple[RunOpened | None, bool]:
+async def _state(log: Log, run: str) -> _State:
     events = [event async for event in scan_events(log, RunEvent, log.beginning(Topic.CONTROL), run=run)]
-    opened = next((event for event in events if isinstance(event, RunOpened)), None)
-    return opened, any(isinstance(event, RunSealed) for event in events)
-
-
-async def _published(log: Log, run: str) -> dict[str, Task]:
-    refused = await dead_lettered(log)
-    tasks: dict[str, Task] = {}
-    async for record in log.scan(log.beginning(Topic.TASKS)):
-        if record.position not in refused and isinstance(task := event_or_none(record, run), Task):
-            tasks.setdefault(task.task_id, task)
-    return tasks
-
-
-def _refuse_changes(subject: str, changes: list[str]) -> None:
-    if changes:
-        raise InputError(f"{subject}: {'; '.join(changes)}. Choose a new --run")
+    return _State(
+        opened=next((event for event in events if isinstance(event, RunOpened)), None),
+        is_sealed=any(isinstance(event, RunSealed) for event in events),
+        submissions={event.submission_id for event in events if isinstance(event, TasksSubmitted)},
+    )

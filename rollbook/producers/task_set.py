@@ -1,83 +1,89 @@
-"""Reads, routes and checks a whole set of tasks. Nothing here touches the log, so every error comes before any work."""
+"""Checked tasks, in their source's order. They wait in a temporary file, so that a million take little memory."""
 
-import logging
-import os
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+import hashlib
+import weakref
+from array import array
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, islice
+from tempfile import SpooledTemporaryFile
 
-from rollbook.producers.routing import Router
-from rollbook.producers.task_files import SourceRow, read_rows
-from rollbook.schemas.config import Config
-from rollbook.schemas.errors import InputError
-from rollbook.schemas.events import MAX_SAMPLES, Task
-from rollbook.schemas.identity import checked_name, checked_number
-from rollbook.schemas.rows import task_fingerprint, task_from_row
+import msgspec
 
-logger = logging.getLogger(__name__)
+from rollbook.producers.routing import Placement
+from rollbook.schemas.events import Task, TaskKey
+from rollbook.schemas.rows import Row, task_of
 
-TaskSource = str | os.PathLike[str] | Iterable[Mapping[str, object]]
+_BLOCK_BYTES = 2**20
 
-_MAX_PROBLEMS_SHOWN = 10
-
-
-def read_tasks(
-    config: Config, source: TaskSource, run: str, *, agent: str | None = None, samples: int | None = None
-) -> list[Task]:
-    """`agent` overrides the rows' own. `samples` is for rows that give none."""
-    checked_name("run", run)
-    if samples is not None:
-        samples = checked_number("the number of samples", samples, 1, MAX_SAMPLES)
-    router = Router(config)
-    if agent is not None:
-        router.check_agent(agent)
-    if isinstance(source, str | os.PathLike):
-        name, rows = str(source), read_rows(Path(source))
-    elif isinstance(source, Mapping) or not isinstance(source, Iterable):
-        raise InputError(f"tasks must be a file's path or a list of rows, not {source!r:.60}")
-    else:
-        name, rows = "the list of rows", (SourceRow(f"row {number}", row) for number, row in enumerate(source, 1))
-
-    tasks: list[Task] = []
-    places: dict[str, str] = {}
-    repeats: Counter[str] = Counter()
-    overridden: set[str] = set()
-    problems: list[str] = []
-    for place, fields in rows:
-        try:
-            if isinstance(fields, InputError):
-                raise fields
-            task = task_from_row(fields, run)
-            task_id = task.task_id or _content_id(task, repeats)
-            if places.setdefault(task_id, place) != place:
-                raise InputError(f"id: {task_id!r} is already the id of {places[task_id]}")
-            if agent and task.agent and task.agent != agent:
-                overridden.add(task.agent)
-            settled = {"task_id": task_id, "agent": agent or task.agent, "samples": task.samples or samples}
-            tasks.append(router.route(task.model_copy(update=settled)))
-        except InputError as error:
-            problems.append(f"{place}: {error}")
-            if len(problems) > _MAX_PROBLEMS_SHOWN:
-                problems[-1] = "and more after that"
-                break
-    if problems or not tasks:
-        raise InputError("\n".join(problems) or f"{name}: holds no tasks")
-    if isinstance(source, str | os.PathLike):
-        _keep_from_agents(config, Path(source), tasks)
-    if overridden:
-        logger.warning("Agent %r runs rows that asked for %s", agent, ", ".join(map(repr, sorted(overridden))))
-    return tasks
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Row).decode
 
 
-def _keep_from_agents(config: Config, file: Path, tasks: list[Task]) -> None:
-    for name in {task.agent or "" for task in tasks}:
-        for mount in config.agents[name].mounts:
-            if file.resolve().is_relative_to((config.file.parent / mount.expanduser()).resolve()):
-                raise InputError(f"{file}: agents.{name}.mounts would show it, with its answers, through {mount}")
+@dataclass(frozen=True)
+class Origin:
+    name: str
+    unit: str  # what its rows' numbers count: "line" or "row"
+    format: str
+    agent_map: dict[str, str]
 
 
-def _content_id(task: Task, repeats: Counter[str]) -> str:
-    """An id that survives reordering the file. Equal rows are still separate tasks."""
-    fingerprint = task_fingerprint(task)
-    repeats[fingerprint] += 1
-    return fingerprint if repeats[fingerprint] == 1 else f"{fingerprint}-{repeats[fingerprint]}"
+class TaskSet:
+    def __init__(self, run: str, origin: Origin) -> None:
+        self.run = run
+        self.origin = origin
+        self.skipped: Sequence[tuple[int, str]] = ()  # each row's number and cause
+        self.indexes: dict[str | TaskKey, int] = {}  # by id, with the epoch for rows that give one
+        self.has_epochs = False
+        self.placements: list[Placement] = []
+        # For each task:
+        self.numbers = array("q")
+        self.placed = array("q")  # its index in `placements`
+        self.samples = array("q")  # 0 leaves it to the run
+        self._starts = array("q", [0])
+        self._lines = SpooledTemporaryFile(8 * _BLOCK_BYTES)  # noqa: SIM115
+        weakref.finalize(self, self._lines.close)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __iter__(self) -> Iterator[Task]:
+        return map(self.task, range(len(self)))
+
+    def store(self, rows: list[Row]) -> None:
+        """The rows of the tasks that were last numbered."""
+        spaced = msgspec.json.format
+        lines = [spaced(_encode(row), indent=0) + b"\n" for row in rows]
+        self._lines.seek(self._starts[-1])
+        self._lines.write(b"".join(lines))
+        self._starts.extend(islice(accumulate(map(len, lines), initial=self._starts[-1]), 1, None))
+        self.samples.extend([row.samples or 0 for row in rows])
+
+    def place(self, index: int) -> str:
+        return f"{self.origin.name}, {self.origin.unit} {self.numbers[index]}"
+
+    def line(self, index: int) -> bytes:
+        """The routed row, as a line of JSON."""
+        return self._read(self._starts[index], self._starts[index + 1])
+
+    def blocks(self) -> Iterator[bytes]:
+        """All the lines, cut anywhere."""
+        for start in range(0, self._starts[-1], _BLOCK_BYTES):
+            yield self._read(start, start + _BLOCK_BYTES)
+
+    def task(self, index: int, epoch: int = 0) -> Task:
+        row, placement = _decode(self.line(index)), self.placements[self.placed[index]]
+        row.epoch = epoch or row.epoch
+        return task_of(
+            row, self.run, snapshot=placement.snapshot, asked_agent=placement.asked_agent, routed_by=placement.routed_by
+        )
+
+    def digest(self) -> str:
+        digest = hashlib.sha256(repr(self.skipped).encode())
+        for block in self.blocks():
+            digest.update(block)
+        return digest.hexdigest()
+
+    def _read(self, start: int, end: int) -> bytes:
+        self._lines.seek(start)
+        return self._lines.read(end - start)

@@ -1,99 +1,123 @@
-"""The native task row, as a file or a foreign producer gives it, and the `Task` that it becomes."""
+"""The native task row, and the `Task` that it becomes."""
 
 import json
-from typing import Annotated, Any, Literal, Self
+from hashlib import sha256
+from json.encoder import encode_basestring_ascii
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+import msgspec
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from rollbook.schemas import codec
-from rollbook.schemas.config import Count
-from rollbook.schemas.errors import InputError, UnreadableRecord
+from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import MAX_SAMPLES, Task
-from rollbook.schemas.identity import checked_name, short_hash
-from rollbook.schemas.json_text import json_field, parse_json
-from rollbook.schemas.text import decode_text, explain
-from rollbook.schemas.topics import Position
+from rollbook.schemas.json_text import compact
+from rollbook.schemas.prompts import messages_in, prompt_of
+from rollbook.schemas.section import Count
+from rollbook.schemas.text import explain
+from rollbook.schemas.tool_lists import tools_of
+
+MAX_EPOCHS = 10_000
+_MAX_LABEL_LENGTH = 1000
+
+Split = Literal["train", "eval"]
+_ExactLabel = Annotated[str, msgspec.Meta(min_length=1, max_length=_MAX_LABEL_LENGTH)]
+
+_encode = msgspec.json.Encoder().encode
 
 
-def _number_as_text(value: object) -> object:
+class Row(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """Its fields are in the order that a dry run prints."""
+
+    id: _ExactLabel | None = None
+    prompt: Any
+    case_id: _ExactLabel | None = None
+    timestep: Annotated[int, msgspec.Meta(ge=1, lt=2**31)] | None = None
+    agent: _ExactLabel | None = None
+    answer: Any = None
+    split: Split | None = None
+    samples: Annotated[int, msgspec.Meta(ge=1, le=MAX_SAMPLES)] | None = None
+    metadata: dict[str, Any] | None = None
+    image: _ExactLabel | None = None
+    tools: Any = None
+    epoch: Annotated[int, msgspec.Meta(ge=0, lt=MAX_EPOCHS)] | None = None
+
+
+def number_as_text(value: object) -> object:
     return str(value) if isinstance(value, int) and not isinstance(value, bool) else value
 
 
-Label = Annotated[str, Field(min_length=1, max_length=1000), BeforeValidator(_number_as_text)]
+_Label = Annotated[str, Field(min_length=1, max_length=_MAX_LABEL_LENGTH), BeforeValidator(number_as_text)]
 
 
-class Message(BaseModel):
+class _LooseRow(BaseModel):
+    """For what does not fit `Row` exactly. It is many times slower, but takes `"5"` for 5, and names every fault."""
+
     model_config = ConfigDict(extra="forbid")
 
-    role: Literal["system", "user", "assistant"]
-    content: str
-
-
-class TaskRow(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    prompt: list[Message]
-    id: Label | None = None
-    case_id: Label | None = None
+    id: _Label | None = None
+    prompt: Any
+    case_id: _Label | None = None
     timestep: Count | None = None
-    agent: Label | None = None
+    agent: _Label | None = None
     answer: Any = None
-    split: Literal["train", "eval"] | None = None
+    split: Split | None = None
     samples: Annotated[Count, Field(le=MAX_SAMPLES)] | None = None
     metadata: dict[str, Any] | None = None
-    image: Label | None = None
-
-    @field_validator("prompt", mode="before")
-    @classmethod
-    def _text_is_one_user_message(cls, prompt: object) -> object:
-        if not isinstance(prompt, str | list):
-            raise ValueError(f"should be text or a list of chat messages, not {prompt!r:.60}")
-        return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-
-    @field_validator("prompt")
-    @classmethod
-    def _asks_something(cls, prompt: list[Message]) -> list[Message]:
-        if not any(message.content.strip() for message in prompt):
-            raise ValueError("is empty")
-        if prompt[-1].role != "user":
-            raise ValueError("must end with a user message")
-        return prompt
-
-    @model_validator(mode="after")
-    def _case_has_timestep(self) -> Self:
-        if (self.case_id is None) != (self.timestep is None):
-            raise ValueError("case_id and timestep go together: give both or neither")
-        return self
+    image: _Label | None = None
+    tools: Any = None
+    epoch: Annotated[Count, Field(ge=0, lt=MAX_EPOCHS)] | None = None
 
 
-def task_from_row(fields: object, run: str, default_id: str = "") -> Task:
-    """Raises InputError with the key and the cause; the caller knows the place."""
+def checked_row(fields: dict[str, Any], prompt_key: str = "prompt", is_foreign: bool = False) -> Row:
+    """`fields` is sound JSON data, and is used up. Raises InputError with the key and the cause."""
+    if type(fields.get("id")) is int:
+        fields["id"] = str(fields["id"])
     try:
-        row = TaskRow.model_validate(fields)
+        row = msgspec.convert(fields, Row)
+    except msgspec.ValidationError:
+        row = _coerced(fields)
+    if type(prompt := row.prompt) is not str or not prompt or prompt.isspace():
+        row.prompt = prompt_of(prompt, prompt_key, is_foreign=is_foreign)
+    if (row.case_id is None) != (row.timestep is None):
+        raise InputError("case_id and timestep go together: give both or neither")
+    if row.tools is not None:
+        row.tools = tools_of(row.tools)
+    row.metadata, row.epoch = row.metadata or None, row.epoch or None
+    return row
+
+
+def _coerced(fields: dict[str, Any]) -> Row:
+    try:
+        return Row(**vars(_LooseRow.model_validate(fields)))
     except ValidationError as error:
-        keys = [*TaskRow.model_fields, *Message.model_fields]
-        raise InputError("; ".join(explain(problem, keys) for problem in error.errors()[:5])) from None
+        raise InputError("; ".join(explain(each, Row.__struct_fields__) for each in error.errors()[:5])) from None
+
+
+def task_of(row: Row, run: str, **routing: Any) -> Task:
     return Task(
         run=run,
-        task_id=row.id or default_id,
-        messages_json=json_field("prompt", [message.model_dump() for message in row.prompt]),
+        task_id=row.id or "",
+        messages_json=_encode(messages_in(row.prompt)).decode(),
         agent=row.agent,
         samples=row.samples,
         case_id=row.case_id,
         timestep=row.timestep,
         split=row.split,
-        answer_json=None if row.answer is None else json_field("answer", row.answer),
-        metadata_json=json_field("metadata", row.metadata or {}),
-        routed=False,
+        answer_json=None if row.answer is None else compact(row.answer),
+        metadata_json=compact(row.metadata) if row.metadata else "{}",
         image=row.image,
+        epoch=row.epoch or 0,
+        tools_json=None if row.tools is None else compact(row.tools),
+        routed=bool(routing),
+        **routing,
     )
 
 
 def row_from_task(task: Task) -> dict[str, Any]:
-    messages = json.loads(task.messages_json)
+    """Unchecked, since anyone may write a `Task`."""
     row = {
         "id": task.task_id,
-        "prompt": messages[0]["content"] if len(messages) == 1 else messages,
+        "prompt": json.loads(task.messages_json),
         "case_id": task.case_id,
         "timestep": task.timestep,
         "agent": task.agent,
@@ -102,35 +126,36 @@ def row_from_task(task: Task) -> dict[str, Any]:
         "samples": task.samples,
         "metadata": json.loads(task.metadata_json) or None,
         "image": task.image,
+        "tools": json.loads(task.tools_json or "null"),
+        "epoch": task.epoch or None,
     }
+    if isinstance(row["prompt"], list) and len(row["prompt"]) == 1:
+        row["prompt"] = row["prompt"][0]["content"]
     return {key: value for key, value in row.items() if value is not None}
 
 
 def task_fingerprint(task: Task) -> str:
-    """What is asked, whatever its run, id or agent."""
-    return short_hash(task.messages_json, task.case_id, task.timestep, task.answer_json)
+    """What is asked, whatever its run, id, epoch or agent."""
+    return _fingerprint(task.messages_json, task.case_id, task.timestep, task.answer_json, task.tools_json)
 
 
-def task_from_record(value: bytes, position: Position) -> Task:
-    """A record of the tasks topic: a `Task` event, or a native row as plain JSON with its `run`."""
-    run = None
-    try:
-        if value.startswith(codec.MAGIC):
-            return _checked(codec.decode(position.topic, value))
-        fields = parse_json(decode_text(value, "the record"))
-        if not isinstance(fields, dict) or "run" not in fields:
-            raise InputError("a task in JSON must be an object that names its `run`")
-        run = checked_name("run", _number_as_text(fields.pop("run")))
-        return task_from_row(fields, run, default_id=f"record-{position.partition}-{position.offset}")
-    except InputError as error:
-        raise UnreadableRecord(str(error), run) from None
+def row_fingerprint(row: Row) -> str:
+    """The same as its task's. msgspec spells text and whole numbers as `compact` does, but not floats."""
+    prompt, answer = row.prompt, row.answer
+    messages = _encode([{"role": "user", "content": prompt}] if type(prompt) is str else prompt).decode()
+    if answer is not None:
+        answer = _encode(answer).decode() if type(answer) in (str, int) else compact(answer)
+    return _fingerprint(messages, row.case_id, row.timestep, answer, row.tools and compact(row.tools))
 
 
-def _checked(task: object) -> Task:
-    """Anyone may write Avro to the topic, so a `Task` meets the same rules as a row."""
-    assert isinstance(task, Task)
-    fields = task.model_dump(include={"case_id", "timestep", "agent", "split", "samples", "image"})
-    fields |= {"id": task.task_id, "prompt": parse_json(task.messages_json)}
-    fields |= {"answer": parse_json(task.answer_json or "null"), "metadata": parse_json(task.metadata_json)}
-    task_from_row(fields, checked_name("run", task.run))
-    return task
+def _fingerprint(
+    messages: str, case_id: str | None, timestep: int | None, answer: str | None, tools: str | None
+) -> str:
+    """`short_hash` of these, with `tools` only if there are any. It is spelt out because it runs for every row."""
+    quoted = encode_basestring_ascii
+    text = (
+        f"[{quoted(messages)}, {'null' if case_id is None else quoted(case_id)},"
+        f" {'null' if timestep is None else timestep}, {'null' if answer is None else quoted(answer)}"
+        f"{'' if tools is None else ', ' + quoted(tools)}]"
+    )
+    return sha256(text.encode()).hexdigest()[:16]

@@ -16,9 +16,8 @@ from rollbook.engine.tools import TOOLS
 from rollbook.pins.approving import is_behind
 from rollbook.pins.gates import judge
 from rollbook.pins.hashes import NO_TOOLS, json_hash
-from rollbook.producers.task_files import read_rows
+from rollbook.producers.checking import read_tasks
 from rollbook.schemas.config import Config, GateConfig
-from rollbook.schemas.rows import task_from_row
 from tests.support import tiny_tokenizer
 from tests.support.episodes import run_episode
 from tests.support.events import task
@@ -86,9 +85,10 @@ async def test_each_trace_has_every_system_message_that_its_turns_saw(project, m
     ]
 
 
-def test_gsjs_cards_have_gsjs_hashes():
-    rows = read_rows(shared_data("gsj/corpus/taskbank.parquet"))
-    cards = {card.value for _, row in rows if (card := skill_of(task_from_row(row, "run"))[1])}
+def test_gsjs_cards_have_gsjs_hashes(project):
+    project.configure(corpus=str(corpus := shared_data("gsj/corpus")))
+    tasks = read_tasks(project.config, corpus / "taskbank.parquet", "run", agent="reader")
+    cards = {card.value for task in tasks if (card := skill_of(task)[1])}
     assert cards and cards <= {*json.loads(shared_data("gsj/pins.gsj.json").read_text())["pins"]["skill_card_hash"]}
 
 

@@ -16,14 +16,14 @@ def book(project):
 def test_a_submit_that_was_cut_off_publishes_only_the_rest(project, book, monkeypatch):
     append, calls = EmbeddedLog.append, []
 
-    async def fail_third(log, entries):
-        calls.append(entries)
-        if len(calls) == 3:
+    async def fail_second_task(log, entries):
+        calls.extend(entry for entry in entries if entry.partition.topic == "tasks")
+        if len(calls) == 2:
             raise rollbook.LogError("cut off")
         return await append(log, entries)
 
     monkeypatch.setattr(submit, "_TASKS_PER_APPEND", 1)
-    monkeypatch.setattr(EmbeddedLog, "append", fail_third)
+    monkeypatch.setattr(EmbeddedLog, "append", fail_second_task)
     with pytest.raises(rollbook.LogError):
         book.submit(ROWS, run="run", samples=2)
     assert [book.submit(ROWS, run="run", samples=2).published for _ in range(2)] == [2, 0]

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rollbook.producers.task_set import read_tasks
+from rollbook.producers.checking import read_tasks
 from rollbook.schemas import json_text
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.rows import row_from_task
@@ -139,7 +139,7 @@ def test_a_task_banks_free_prompts_are_read_and_its_faults_named(project):
     assert read(project, bank(row), agent="reader")[0]["prompt"] == "Who?"
     for content, cause in [
         (bank(row, {**row, "prompt_source": "skill:a"}), "row 2: skill_card_text: is empty"),
-        (bank({"question": "a"}), "lacks the columns case_id, timestep"),
+        (bank({"text": "a"}), "prompt.*--prompt-column"),
         (bank(row)[:-20], "a damaged Parquet file"),
     ]:
         with pytest.raises(InputError, match=cause):

@@ -2,7 +2,7 @@
 
 from rollbook.schemas.events import Callback, Outcome, Pointer, Trace, Verdict, Workspace
 from rollbook.schemas.identity import episode_id
-from rollbook.schemas.rows import task_from_row
+from rollbook.schemas.task_records import task_from_row
 
 
 def task(task_id="t", run="run", **fields):

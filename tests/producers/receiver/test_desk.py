@@ -8,18 +8,19 @@ import pytest
 
 from rollbook.infra.log.base import Entry
 from rollbook.infra.log.events import scan_events
+from rollbook.producers.checking import read_tasks
 from rollbook.producers.receiver import desk as desk_module
 from rollbook.producers.receiver import roll as roll_module
 from rollbook.producers.receiver.arrivals import arrivals_in
 from rollbook.producers.receiver.desk import Desk, Desks
 from rollbook.producers.receiver.roll import Conflict, Delivery, Roll
 from rollbook.producers.submit import plan_submission, seal
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, LogInterrupted
 from rollbook.schemas.events import Callback, DeadLetter, RunOpened, RunReleased, Task
 from rollbook.schemas.gate_config import PolarRules
 from rollbook.schemas.receiver_events import Received
 from tests.support.deliveries import envelope, result
-from tests.support.events import task
 
 embedded_only = pytest.mark.parametrize("log_settings", ["embedded"], indirect=True)
 
@@ -123,9 +124,10 @@ async def test_a_conflict_fails_no_delivery_that_shares_its_write(log, desk):
 
 @embedded_only
 async def test_a_run_belongs_to_whoever_opened_it_first(log, log_config, desk):
-    planned = await plan_submission(log, log_config, [task()])
+    tasks = read_tasks(Config(agents={"reader": {}}), [{"prompt": "Hello?"}], "run", agent="reader")
+    planned = await plan_submission(log, log_config, tasks)
     await desk.deliver(delivery(result()))
-    for attempt in (planned.publish(log), plan_submission(log, log_config, [task()])):
+    for attempt in (planned.publish(log), plan_submission(log, log_config, tasks)):
         with pytest.raises(InputError, match="takes Polar's results"):
             await attempt
     assert await on_log(log, Task) == []

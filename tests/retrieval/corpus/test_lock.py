@@ -5,8 +5,10 @@ import os
 import pyarrow.parquet as pq
 import pytest
 
-from rollbook.producers.task_files import read_rows
+from rollbook.producers.checking import read_tasks
 from rollbook.retrieval.corpus.folder import Corpus
+from rollbook.schemas.config import Config
+from rollbook.schemas.rows import row_from_task
 from tests.retrieval.corpus.corpora import (
     FERRY,
     FREE,
@@ -50,7 +52,7 @@ def test_a_rebuild_gives_the_same_bytes_in_any_place_and_layout(cli, tmp_path):
 
 def test_submit_reads_the_bank(cli, root):
     cli("build", write(root, PAGES_ONCE))
-    rows = [row.fields for row in read_rows(root / BANK)]
+    rows = [*map(row_from_task, read_tasks(Config(corpus=root, agents={"a": {}}), root / BANK, "run", agent="a"))]
     assert [(row["id"], row["split"], row["prompt"]) for row in rows[2:]] == [
         ("ferry/3/free:who", "train", "Who is the captain?"),
         ("ferry/3/skill:sum", "train", "# Summarise\nBriefly.\n"),

@@ -1,0 +1,163 @@
+"""Reads, routes and checks a whole source. Nothing here touches the log, so every error comes before any work."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+
+from rollbook.producers.progress import Progress
+from rollbook.producers.refusals import Refusals
+from rollbook.producers.routing import Router
+from rollbook.producers.task_files.source import Rows, Source, TaskSource, open_source
+from rollbook.producers.task_set import Origin, TaskSet
+from rollbook.schemas.config import Config
+from rollbook.schemas.errors import InputError, did_you_mean
+from rollbook.schemas.events import MAX_SAMPLES, TaskKey
+from rollbook.schemas.identity import checked_name, checked_number
+from rollbook.schemas.routes import DEFAULT, merged_map
+from rollbook.schemas.row_tools import check_served
+from rollbook.schemas.rows import Row, Split, row_fingerprint
+from rollbook.schemas.shapes import GYM_REQUEST, PROMPT_COLUMNS, Shapes
+
+logger = logging.getLogger(__name__)
+
+_Asked = tuple[str | None, str | None, int | None, Split | None, str | None]  # agent, case, timestep, split, image
+
+_MAX_NAMES_SHOWN = 50
+
+
+def read_tasks(
+    config: Config,
+    source: TaskSource,
+    run: str,
+    *,
+    agent: str | None = None,
+    agent_map: Mapping[str, str] | None = None,
+    samples: int | None = None,
+    skip_invalid: bool = False,
+    prompt_column: str | None = None,
+    answer_column: str | None = None,
+) -> TaskSet:
+    """`samples` is for rows that give none."""
+    checked_name("run", run)
+    if samples is not None:
+        samples = checked_number("the number of samples", samples, 1, MAX_SAMPLES)
+    for column in (prompt_column, answer_column):
+        if column is not None:
+            checked_name("column", column)
+    routes = merged_map(config.agent_map, agent_map, agent)
+    with open_source(source, [prompt_column] if prompt_column else [*PROMPT_COLUMNS, GYM_REQUEST]) as opened:
+        shapes = Shapes(
+            is_table=opened.is_table,
+            cells_are_text=opened.cells_are_text,
+            prompt_column=prompt_column,
+            answer_column=answer_column,
+        )
+        tasks = TaskSet(run, Origin(opened.name, opened.unit, opened.format, routes))
+        checker = _Checker(config, tasks, shapes, samples, skip_invalid)
+        checker.read(opened)
+    if answer_column is not None and not shapes.found_answer_column:
+        raise InputError(f"{opened.name}: no row has {answer_column!r}, which --answer-column names")
+    if opened.file is not None:
+        _keep_from_agents(config, opened.file, tasks)
+    checker.warn()
+    return tasks
+
+
+class _Checker:
+    def __init__(self, config: Config, tasks: TaskSet, shapes: Shapes, samples: int | None, skipping: bool) -> None:
+        self._config = config
+        self._tasks = tasks
+        self._shapes = shapes
+        self._samples = samples
+        self._router = Router(config, tasks.origin.agent_map)
+        self._refusals = Refusals(tasks.origin.name, tasks.origin.unit, skipping=skipping)
+        self._placed: dict[_Asked, int] = {}
+        self._unplaced: dict[_Asked, InputError] = {}
+        self._repeats: dict[str | TaskKey, int] = {}
+
+    def read(self, source: Source) -> None:
+        progress, tasks, refusals = Progress("Checked {} rows"), self._tasks, self._refusals
+        for batch in source.batches:
+            tasks.store(self._sound_rows(batch))
+            progress.reached(len(tasks) + len(refusals.skipped), source.fraction_read())
+        refusals.raise_if_fatal()
+        if not tasks:
+            because = f", since every row is invalid:\n{refusals.in_words()}" if refusals.skipped else ""
+            raise InputError(f"{source.name}: holds no tasks{because}")
+        tasks.skipped = refusals.skipped
+
+    def _sound_rows(self, batch: Rows) -> list[Row]:
+        """This loop is most of a dry run's time, so it calls little."""
+        tasks, row_of, placed, samples = self._tasks, self._shapes.row, self._placed, self._samples
+        indexes, placements, numbers, places = tasks.indexes, tasks.placements, tasks.numbers, tasks.placed
+        rows = []
+        for number, given in zip(batch.numbers, batch.values, strict=True):
+            try:
+                if isinstance(given, InputError):
+                    raise given
+                is_gyms = type(given) is dict and GYM_REQUEST in given
+                row = row_of(given)
+                asked = row.agent, row.case_id, row.timestep, row.split, row.image
+                if (place := placed.get(asked)) is None:
+                    place = self._place(asked)
+                row.agent, row.split, _, _, _ = placements[place]
+                if row.tools is not None:
+                    check_served(self._config, row.agent, row.tools)
+                may_repeat = row.id is None or is_gyms  # a Gym row's `id` is its grader's, and need not be unique
+                row.id = task_id = row.id or row_fingerprint(row)
+                if row.epoch or indexes.setdefault(task_id, index := len(numbers)) != index:
+                    self._enter(row, task_id, may_repeat)
+            except InputError as error:
+                self._refusals.add(number, error)
+                continue
+            if row.samples is None:
+                row.samples = samples
+            rows.append(row)
+            numbers.append(number)
+            places.append(place)
+        return rows
+
+    def _place(self, asked: _Asked) -> int:
+        if asked not in self._unplaced:
+            try:
+                self._tasks.placements.append(self._router.place(self._tasks.run, *asked))
+                return self._placed.setdefault(asked, len(self._tasks.placements) - 1)
+            except InputError as error:
+                self._unplaced[asked] = error
+        raise self._unplaced[asked].with_traceback(None)
+
+    def _enter(self, row: Row, task_id: str, may_repeat: bool) -> None:
+        """Equal rows are separate tasks, and their ids survive reordering the file."""
+        tasks = self._tasks
+        tasks.has_epochs |= bool(row.epoch)
+        key = first = (task_id, row.epoch) if row.epoch else task_id
+        while (earlier := tasks.indexes.setdefault(key, len(tasks))) != len(tasks):
+            if not may_repeat:
+                raise InputError(f"id: {task_id!r} is already the id of {tasks.origin.unit} {tasks.numbers[earlier]}")
+            repeat = self._repeats[first] = self._repeats.get(first, 1) + 1
+            row.id = f"{task_id}-{repeat}"
+            key = (row.id, row.epoch) if row.epoch else row.id
+
+    def warn(self) -> None:
+        tasks, routes = self._tasks, self._tasks.origin.agent_map
+        for note in self._shapes.notes:
+            logger.warning("%s: %s", tasks.origin.name, note)
+        overridden = {each.asked_agent for each in tasks.placements if each.routed_by == "default"}
+        if names := sorted(name for name in overridden if name not in (None, routes.get(DEFAULT)) if name):
+            more = f" and {len(names) - _MAX_NAMES_SHOWN:,} more" if len(names) > _MAX_NAMES_SHOWN else ""
+            listed = ", ".join(map(repr, names[:_MAX_NAMES_SHOWN]))
+            logger.warning("Agent %r runs rows that asked for %s%s", routes[DEFAULT], listed, more)
+        asked = {agent for agent, *_ in (*self._placed, *self._unplaced) if agent is not None}
+        for name in routes:
+            if name != DEFAULT and name not in asked:
+                logger.warning("agent_map: no row asks for %r%s", name, did_you_mean(name, asked - {*routes}))
+        if tasks.skipped:
+            counts = f"{len(tasks.skipped):,} of {len(tasks.skipped) + len(tasks):,}"
+            logger.warning("Skipping %s rows as invalid:\n%s", counts, self._refusals.in_words())
+
+
+def _keep_from_agents(config: Config, file: Path, tasks: TaskSet) -> None:
+    for name in {placement.agent for placement in tasks.placements}:
+        for mount in config.agents[name].mounts:
+            if file.resolve().is_relative_to((config.file.parent / mount.expanduser()).resolve()):
+                raise InputError(f"{file}: agents.{name}.mounts would show it, with its answers, through {mount}")
