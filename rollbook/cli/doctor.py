@@ -62,6 +62,8 @@ def _checks(config: Config, scratch: Path) -> Checks:
         yield from examine(f"template for {name}", partial(look.template, name), "See docs/gateway.md")
         yield from examine(f"agent {name}", partial(look.agent, name), f"Correct `{key}`, or the code that it names")
         yield from examine(f"reward of {name}", partial(look.reward, name), f"Correct `{key}.reward`, or its code")
+    for name in config.services:
+        yield from examine(f"service {name}", partial(look.service, name), f"Correct `services.{name}`")
     yield from examine("corpus", look.corpus, "Correct `corpus`. `rollbook corpus validate` takes as long as it needs")
     yield from examine("git host", look.git_host, "Start it, or correct `git_host`; see docs/git.md")
     yield from examine("decisions", look.decisions, "Correct `decisions`, or its file; see docs/search.md")

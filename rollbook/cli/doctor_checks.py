@@ -20,6 +20,7 @@ from rollbook.engine.chat_tokenizer import ChatTokenizer
 from rollbook.engine.rewards import Grader
 from rollbook.engine.sandbox.base import Furnishing, Sandbox, check
 from rollbook.engine.sandbox.opening import configured_sandbox
+from rollbook.engine.services.client import Service
 from rollbook.engine.stage import Stage
 from rollbook.engine.tools import tools_of
 from rollbook.engine.user_loop import DaemonThreads
@@ -103,7 +104,7 @@ class Examinations:
         except ConfigurationError:  # the agent's own check reports it
             config = config.model_copy(update={"agents": {name: agent.model_copy(update={"tools": ["read"]})}})
         renderer = checked_renderer(config, name, self._tokenizer)
-        if agent.kind == "builtin" and not agent.tools:
+        if agent.kind == "builtin" and not (agent.tools or agent.service):
             yield Check("", True, "renders the prompt; the agent has no tools")
         else:
             where = "by the template" if renderer.template_shows_tools else "in the system prompt"
@@ -143,6 +144,16 @@ class Examinations:
                 yield Check("", False, f"nothing answers at the `url` of {part.label}", "Start it, or correct `url`")
                 return
         yield Check("", True, ", ".join(part.label for part in parts) or "none, so episodes are ungraded")
+
+    def service(self, name: str) -> Checks:
+        if not (users := [each for each, agent in self.config.agents.items() if agent.service == name]):
+            yield Check("", None, "no agent uses it", f"Give an agent `service: {name}`")
+            return
+        Service(self.config, name)
+        if _is_listening(self.config.services[name].url):
+            yield Check("", True, f"takes connections, for {', '.join(users)}")
+        else:
+            yield Check("", False, "nothing answers at its `url`", f"Start it, or correct `services.{name}.url`")
 
     def corpus(self) -> Checks:
         if (corpus := Corpus.configured(self.config)) is None:

@@ -22,14 +22,19 @@ from rollbook.engine.renderer import Renderer
 from rollbook.engine.rewards import Grade, Grader, GradingFailed, Submission
 from rollbook.engine.sampler import Model, Terms
 from rollbook.engine.scope import Scope
+from rollbook.engine.services.bodies import row_of
+from rollbook.engine.services.client import Service, services_of
+from rollbook.engine.services.session import Session
 from rollbook.engine.stage import Stage, open_stage
 from rollbook.engine.task_claims import messages_of
 from rollbook.engine.vetting import WorkerPins
 from rollbook.schemas.config import Config
-from rollbook.schemas.errors import EpisodeFailure, RollbookError, SandboxError
-from rollbook.schemas.events import Artifact, Attempt, Callback, Outcome, Release
+from rollbook.schemas.errors import EpisodeFailure, GraderError, RollbookError, SandboxError, ToolCrashed
+from rollbook.schemas.events import Artifact, Attempt, Callback, Outcome, Release, Task
 from rollbook.schemas.experiment import calls_in_hermes, changes_since
 from rollbook.schemas.identity import episode_seed
+from rollbook.schemas.reward_config import needs_service
+from rollbook.schemas.row_tools import check_served, name_of
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +61,7 @@ class Engine:
         agents: dict[str, Agent],
         graders: dict[str, Grader],
         pins: WorkerPins,
+        services: dict[str, Service],
     ) -> None:
         self._config = config
         self.backend = PolicyBackend(model.backend)
@@ -68,6 +74,7 @@ class Engine:
         self._changes = lru_cache(128)(lambda recorded, agent: changes_since(recorded, config, {agent}))
         self._expected = Expected(config, model.tokenizer)
         self._pins = pins
+        self._services = services
 
     async def objection(self, release: Release) -> str | None:
         """Why this engine would not run the task as it was submitted."""
@@ -163,6 +170,7 @@ class Engine:
         prompt = json.loads(task.messages_json)
         async with AsyncExitStack() as room:
             so_far.scope = scope = await room.enter_async_context(self._stage.scope(release, attempt))
+            await self._equip(task, gateway, scope)
             try:
                 clock = self.backend.timeout(release.policy or release.run, agent.config.timeout)
                 ending = await self._act(agent, messages_of(task), gateway, scope, clock)
@@ -183,6 +191,19 @@ class Engine:
             )
             so_far.grade = await grader.grade(submission, scope)
         return ending.reason
+
+    async def _equip(self, task: Task, gateway: Gateway, scope: Scope) -> None:
+        """Gives the episode its tools, and its session if a service has a part in it."""
+        name = task.agent or ""
+        agent = self._config.agents[name]
+        if task.tools_json is not None:  # whoever routed it may have had another configuration
+            check_served(self._config, name, json.loads(task.tools_json))
+        scope.roster = self._expected.roster(name, task.tools_json)
+        serves_tools = not {*map(name_of, scope.roster)} <= {*agent.tool_names}
+        if agent.service is not None and (serves_tools or needs_service(agent.reward)):
+            row = row_of(task, scope.roster)
+            scope.session = Session(self._services[agent.service], row, gateway.model_name, gateway.turns)
+            await scope.session.seed(ToolCrashed if serves_tools else GraderError)
 
     async def _act(self, agent: Agent, task: list[Message], gateway: Gateway, scope: Scope, clock: Deadline) -> Ending:
         try:
@@ -211,7 +232,8 @@ def _cause(error: Exception) -> tuple[str, str]:
 async def open_engine(config: Config) -> AsyncIterator[Engine]:
     """Checks the sandbox and loads the model, so that a worker that cannot work fails before it takes any."""
     pins, graders = WorkerPins(config), {name: Grader(config, name) for name in config.agents}
+    services = services_of(config)
     async with open_stage(config) as stage, open_agents(config, stage) as agents, open_model(config) as model:
-        engine = Engine(config, model, stage, agents, graders, pins)
+        engine = Engine(config, model, stage, agents, graders, pins, services)
         await stage.prepare_search()  # after the model, whose back end tunes torch before it is first imported
         yield engine

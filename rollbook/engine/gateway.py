@@ -39,6 +39,7 @@ class Gateway:
         self.spent = asyncio.Event()  # an agent that goes on asking will get nothing
         self._sampler = Sampler(model, renderer, journal, terms)
         self.shown = self._sampler.shown
+        self.turns = self._sampler.turns
         self._max_turns = terms.max_turns
         self._asked: dict[Hashable, _Asked] = {}
         self._refusals = 0

@@ -16,7 +16,8 @@ def settings_of(config: Config, name: str, call_format: str, *, is_lexical: bool
     """`is_lexical` is for a run that was opened when there was no other search."""
     agent, model = config.agents[name], config.model
     assert model is not None
-    searches, uses_our_tools = agent.searches_case or agent.reads_decisions, agent.tools and not agent.is_program
+    searches = agent.searches_case or agent.reads_decisions
+    uses_our_tools = (agent.tools or agent.service) and not agent.is_program
     mode = "lexical" if is_lexical else config.search.mode or "hybrid"
     rewards = [part.model_copy(update={"name": None, "timeout": None}) for part in parts_of(agent.reward)]
     settings = {
@@ -29,6 +30,7 @@ def settings_of(config: Config, name: str, call_format: str, *, is_lexical: bool
         "search_model": config.search.model if searches and mode != "lexical" else None,
         "max_output_bytes": int(config.sandbox.max_output_bytes) if uses_our_tools else None,
         "tools": agent.tools if agent.kind == "pi" else None,
+        "service": agent.service,
         "mcp": agent.mcp or None,
         "command": agent.command or None,
         "options": _hashed(agent.options),

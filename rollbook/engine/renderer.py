@@ -48,6 +48,8 @@ class Renderer:
 
     def opening(self, messages: Sequence[Message], tools: Sequence[ToolSchema], task: Container[str] = ()) -> str:
         """Only the texts of the `task` and system messages may spell markup. Any other may be a tool's output."""
+        if isinstance(self._prompted, Tags):
+            messages = [self._prompted.in_order(message, tools) for message in messages]
         shown = [] if self._prompted else [_guarded(_complete(tool), self.tokenizer.as_prompt) for tool in tools]
         return self.tokenizer.template.render(list(self._shown(messages, (), task, is_opening=True)), shown)
 

@@ -58,6 +58,7 @@ class Sampler:
     def __init__(self, model: Model, renderer: Renderer, journal: Journal, terms: Terms) -> None:
         self.traces = Traces()
         self.shown = Shown()
+        self.turns: list[Answer | Message] = []  # the model's answers and the tools' results, as they came
         self._model = model
         self._renderer = renderer
         self._journal = journal
@@ -84,6 +85,7 @@ class Sampler:
         """Once for each call that has an id."""
         if not call.id or call.id not in self._results:
             self._results[call.id] = output
+            self.turns.append(Message("tool", output, call_id=call.id, failed=failed))
             arguments = json.dumps(call.arguments, ensure_ascii=False)
             await self._journal.record(ToolCall(name=call.name, arguments_json=arguments, output=output, failed=failed))
 
@@ -115,6 +117,7 @@ class Sampler:
         text = model.tokenizer.decode(completion.ids)
         answer = self._read(question, text, completion, short_hash(seed), len(prompt))
         trace = self.traces.add(route.base, prompt, completion)
+        self.turns.append(answer)
         self.shown.note(trace, question, roster=route.path[0])
         self._history.remember(route, Turn(answer, completion.ids, trace, len(prompt) + len(completion.ids)))
         forked_from = route.base.trace if route.base and route.base.trace != trace else None

@@ -3,14 +3,18 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from rollbook.engine.conversation import ToolSchema
 from rollbook.engine.sandbox.base import Furnishing, Room
 from rollbook.retrieval.search.decisions import Decisions
 from rollbook.retrieval.search.index import Hit, SearchIndex, case_status
 from rollbook.retrieval.snapshot import Snapshot
 from rollbook.schemas.config import SandboxConfig
 from rollbook.schemas.events import Workspace
+
+if TYPE_CHECKING:
+    from rollbook.engine.services.session import Session
 
 # Seconds. The engine ends an episode by a clock that stops while sampling is paused, so nothing else may time it.
 # HTTP clients take no more than 2**31 ms.
@@ -63,6 +67,8 @@ class Scope:
     agent_settings: dict[str, Any] | None = None  # as an outside agent says that it has them
     with_last_words: Callable[[str], str] = str  # adds the end of a program's output to a failure's message
     grader_output: list[str] = field(default_factory=list)
+    roster: list[ToolSchema] = field(default_factory=list)  # the tools that its agent is handed
+    session: "Session | None" = None  # with its agent's service, if that serves one of them or grades it
 
     def require_case(self) -> Case:
         if self.case is None:

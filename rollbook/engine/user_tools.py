@@ -50,13 +50,13 @@ class UserTool:
         seconds, limit = scope.limits.command_timeout, scope.limits.max_output_bytes
         try:
             async with asyncio.timeout(seconds) as deadline:
-                return _bounded(await self._text(arguments, limit), limit)
+                return bounded(await self._text(arguments, limit), limit)
         except ToolCrashed as error:
             raise ToolCrashed(f"the tool {self.name} failed: {error!s:.500}") from None
         except Exception as error:
             if deadline.expired():
                 raise ToolCrashed(f"the tool {self.name} ran past `sandbox.command_timeout`, {seconds:g} s") from None
-            raise ToolError(_bounded(self._without_paths(self._in_words(error)), limit)) from None
+            raise ToolError(bounded(self._without_paths(self._in_words(error)), limit)) from None
 
     async def _text(self, arguments: dict[str, Any], limit: int) -> str:
         try:
@@ -89,7 +89,7 @@ class UserTool:
         return _FOLDERS.sub(lambda path: ".../" if len(path[1]) < 256 and Path(path[1]).exists() else path[0], message)
 
 
-def _bounded(text: str, limit: int) -> str:
+def bounded(text: str, limit: int) -> str:
     data = text[: limit + 1].encode(errors="replace")
     return data[:limit].decode(errors="ignore") + (TRUNCATED if len(data) > limit else "")
 

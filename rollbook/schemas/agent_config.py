@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
 
 from rollbook.schemas.identity import short_hash
-from rollbook.schemas.reward_config import Reward, needs_sandbox, recorded_reward
+from rollbook.schemas.reward_config import Reward, needs_sandbox, needs_service, parts_of, recorded_reward
 from rollbook.schemas.section import Count, Seconds, Section, known_or_code, names_code
 
 PROGRAM_KINDS = ("command", "pi", "mini-swe-agent")
@@ -20,7 +20,6 @@ PI_TOOLS = ("read", "bash", "edit", "write")
 _CLASS = "module:Class"
 _KINDS_WITH = {
     "tools": ("builtin", "pi", _CLASS),
-    "service": ("builtin", _CLASS),
     "search_hits": ("builtin", _CLASS),
     "options": ("pi", "mini-swe-agent", _CLASS),
     "command": ("command",),
@@ -84,7 +83,7 @@ class AgentConfig(Section):
     search_hits: Count = 5
     timeout: Seconds = 3600.0
     reward: Reward | None = "contains"
-    service: str | None = None
+    service: Annotated[str, Field(min_length=1)] | None = None
     mcp: bool = False
     options: dict[str, JsonValue] = Field(default_factory=dict)
     command: Annotated[str | list[str], BeforeValidator(_command)] = ""
@@ -118,6 +117,12 @@ class AgentConfig(Section):
             raise ValueError(f"pi reaches {served[0]} over MCP, so `mcp` cannot be false")
         if self.kind == "command" and not self.command:
             raise ValueError("an agent of kind command needs a `command`: a shell line, or a list of words")
+        if self.service is None and needs_service(self.reward):
+            raise ValueError("the reward `verify` asks the agent's `service`, and it has none")
+        if self.service is not None and self.is_program and not needs_service(self.reward):
+            raise ValueError(f"an agent of kind {self.kind} can use a `service` only for `reward: verify`")
+        if sum(part.kind == "verify" for part in parts_of(self.reward)) > 1:
+            raise ValueError("the reward may have `verify` only once, since a service may forget a verified episode")
         return self
 
     @property
@@ -144,6 +149,8 @@ class AgentConfig(Section):
     def recorded(self) -> dict[str, object]:
         """What a run keeps of it: no path, address or secret. Of what may hold one, a hash shows any change."""
         record = self.model_dump(mode="json", exclude={"reward", "program", "mounts"})
+        if self.service is None:  # as before there were services
+            del record["service"]
         for key in ("options", "environment"):
             record[key] = f"hash {short_hash(json.dumps(record[key], sort_keys=True))}" if record[key] else None
         return record | {"reward": recorded_reward(self.reward)}

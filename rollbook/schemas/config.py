@@ -4,9 +4,20 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, ByteSize, Field, PrivateAttr, StringConstraints, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    ByteSize,
+    Field,
+    PrivateAttr,
+    StringConstraints,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import InitErrorDetails
 
 from rollbook.schemas.agent_config import AgentConfig as AgentConfig
+from rollbook.schemas.errors import did_you_mean
 from rollbook.schemas.gate_config import GateConfig as GateConfig
 from rollbook.schemas.model_config import ModelConfig as ModelConfig
 from rollbook.schemas.model_config import Sampling as Sampling
@@ -106,6 +117,18 @@ class Config(Section):
         for name, agent in self.agents.items():
             if agent.reads_decisions and self.decisions is None:
                 raise ValueError(f"agents.{name}.tools: search_decisions and decision_stats need a `decisions` file")
+        return self
+
+    @model_validator(mode="after")
+    def _agents_have_their_services(self) -> Self:
+        problems: list[InitErrorDetails] = []
+        for name, agent in self.agents.items():
+            if agent.service is not None and agent.service not in self.services:
+                cause = f"`services` has no {agent.service!r:.60}{did_you_mean(agent.service, self.services)}"
+                place = "agents", name, "service"  # which a plain ValueError would not have
+                problems.append({"type": "value_error", "loc": place, "input": None, "ctx": {"error": cause}})
+        if problems:
+            raise ValidationError.from_exception_data(type(self).__name__, problems)
         return self
 
     @property

@@ -46,6 +46,9 @@ def changes_since(recorded_json: str, config: Config, agents: set[str]) -> list[
     for name, agent in now["agents"].items():
         if agent["tool_format"] == "auto" and calls_in_hermes(recorded_json, name):
             agent["tool_format"] = "hermes"
+        if isinstance(before := recorded.get("agents", {}).get(name), dict):  # having none is not recorded
+            before.setdefault("service", None)
+            agent.setdefault("service", None)
     return [*differences(recorded, now), *(f"there is no agent {name!r}" for name in sorted(agents - {*config.agents}))]
 
 

@@ -1,9 +1,7 @@
 """An agent's `reward`: a kind's name, one kind with its settings, or a list of those, which are weighted and added."""
 
-import re
 from pathlib import PurePosixPath
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -17,8 +15,9 @@ from pydantic import (
 )
 
 from rollbook.schemas.section import Seconds, Section, known_or_code, names_code
+from rollbook.schemas.service_config import TokenVariable, Url
 
-KINDS = ("contains", "exact", "regex", "math", "command", "http")
+KINDS = ("contains", "exact", "regex", "math", "command", "http", "verify")
 
 _FUNCTION = "module:function"
 _KINDS_WITH = {
@@ -29,7 +28,7 @@ _KINDS_WITH = {
     "files": ("command",),
     "url": ("http",),
     "token_env": ("http",),
-    "timeout": ("command", "http", _FUNCTION),
+    "timeout": ("command", "http", "verify", _FUNCTION),
 }
 _NEEDS = {"command": ("command", "pytest -q"), "http": ("url", "http://127.0.0.1:8080/grade")}
 _MAX_COMMAND_BYTES = 100_000  # Linux refuses an argument of 128 KiB
@@ -60,26 +59,6 @@ def _below_the_configuration(name: str) -> str:
     return str(path)
 
 
-def _url(url: str) -> str:
-    """The messages do not repeat it, since it may hold a secret."""
-    try:
-        parts = urlsplit(url)
-        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and len(url.split()) == 1
-    except ValueError:
-        is_sound = False
-    if not is_sound:
-        raise ValueError("should be an http:// or https:// address")
-    if "@" in parts.netloc:
-        raise ValueError("should hold no user or password; `token_env` names a variable with a token")
-    return url
-
-
-def _variable(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        raise ValueError("should be the name of an environment variable, not the token itself")
-    return name
-
-
 Pattern = Annotated[str, StringConstraints(min_length=1), AfterValidator(_pattern)]
 
 
@@ -92,8 +71,8 @@ class RewardPart(Section):
     command: Annotated[str, AfterValidator(_command)] = ""
     score: Literal["status", "output"] = "status"
     files: list[Annotated[str, AfterValidator(_below_the_configuration)]] | None = None
-    url: Annotated[str, AfterValidator(_url), Field(repr=False)] = ""
-    token_env: Annotated[str, AfterValidator(_variable)] | None = None
+    url: Annotated[Url, Field(repr=False)] = ""
+    token_env: TokenVariable | None = None
     timeout: Seconds | None = None
 
     @model_validator(mode="before")
@@ -154,6 +133,10 @@ def parts_of(reward: Reward | None) -> list[RewardPart]:
 
 def needs_sandbox(reward: Reward | None) -> bool:
     return any(part.kind == "command" for part in parts_of(reward))
+
+
+def needs_service(reward: Reward | None) -> bool:
+    return any(part.kind == "verify" for part in parts_of(reward))
 
 
 def recorded_reward(reward: Reward | None) -> object:

@@ -176,3 +176,12 @@ def test_an_unusable_configuration_exits_2(project):
     assert "pin: unknown key" in project.cli("doctor", status=2).err
     [check] = json.loads(project.cli("doctor", "--json", status=2).out)["checks"]
     assert (check["name"], check["status"]) == ("configuration", "failed")
+
+
+def test_a_service_must_take_connections_and_have_its_token(doctor, model, closed_port):
+    services = {"up": {"url": model.url}, "down": {"url": f"http://{closed_port}"}, "idle": {"url": model.url}}
+    services["locked"] = {"url": model.url, "token_env": "A_TOKEN_THAT_IS_NOT_SET"}
+    agents = {name: {"service": name, "reward": "verify"} for name in ("up", "down", "locked")}
+    checks = doctor("service down", "service locked", services=services, agents=agents)
+    assert checks["service up"].startswith("ok") and checks["service idle"].startswith("warning")
+    assert "set A_TOKEN_THAT_IS_NOT_SET" in checks["service locked"]

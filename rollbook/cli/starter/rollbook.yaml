@@ -35,3 +35,13 @@ agents:
   # mine:
   #   kind: command            # any program that speaks OpenAI's or Anthropic's API, in the sandbox
   #   command: .venv/bin/python agent.py
+  # gym:
+  #   service: resources       # serves the tools that a row brings
+  #   reward: verify           # and grades the episode
+
+# Rows that name an agent of another configuration go to one of yours. `_default` takes all other rows.
+# agent_map: {their_agent: reader}
+
+# HTTP servers of tools and rewards, such as NeMo Gym's resources servers.
+# services:
+#   resources: {url: "http://127.0.0.1:8080"}

@@ -18,7 +18,7 @@ class BuiltinAgent:
     async def run(self, task: list[Message], gateway: Gateway, scope: Scope) -> Ending:
         messages = with_system_prompt(self.config.system_prompt, task)
         with suppress(Refusal):
-            while (answer := await gateway.chat(Question(tuple(messages), self._toolbox.schemas))).attempts:
+            while (answer := await gateway.chat(Question(tuple(messages), scope.roster))).attempts:
                 messages.append(answer.message)
                 messages += [await self._toolbox.answer(call, gateway, scope) for call in answer.attempts]
         return ending_of(gateway)

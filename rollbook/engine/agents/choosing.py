@@ -42,7 +42,7 @@ def checked_renderer(config: Config, name: str, tokenizer: ChatTokenizer) -> Ren
         renderer = Renderer(tokenizer, agent.tool_format)
         check_thinking(renderer, config.model.thinking if config.model else None)
         check_opening(renderer, [] if agent.is_program else Toolbox(config, name).schemas, has_system)
-        if agent.tools or is_outside:
+        if agent.tools or agent.service or is_outside:
             check_turns(renderer, with_users=is_outside, has_system=has_system)
     except ConfigurationError as error:
         raise ConfigurationError(f"{config.file}: {error} (for agents.{name})") from None

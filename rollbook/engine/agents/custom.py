@@ -112,7 +112,7 @@ class AgentEpisode:
 
     def __init__(self, task: list[Message], toolbox: Toolbox, gateway: Gateway, scope: Scope, bridge: Bridge) -> None:
         self.messages = [as_chat(message) for message in task]
-        self.tools = copy.deepcopy(toolbox.schemas)
+        self.tools = copy.deepcopy(scope.roster)
         self.model = gateway.model_name
         self._toolbox = toolbox
         self._gateway = gateway
@@ -135,7 +135,7 @@ class AgentEpisode:
         return self._bridge.call(ask)
 
     def use(self, tool_call: Any) -> Any:
-        """Runs one of a message's `tool_calls` with the agent's `tools`, and gives the message that answers it."""
+        """Runs one of a message's `tool_calls` with the episode's `tools`, and gives the message that answers it."""
         try:
             entry = fields.required({"tool_call": _as_json(tool_call)}, "tool_call", dict)
             call_id = fields.optional(entry, "id", str)

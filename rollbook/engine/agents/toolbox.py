@@ -1,4 +1,4 @@
-"""An agent's tools, run in the worker. Whatever is wrong with a call is the model's to read."""
+"""Runs an episode's tools, in the worker or by its service. Whatever is wrong with a call is the model's to read."""
 
 import dataclasses
 import json
@@ -7,8 +7,10 @@ from rollbook.engine.conversation import Call, Message
 from rollbook.engine.gateway import Gateway
 from rollbook.engine.scope import Scope, ToolError
 from rollbook.engine.tools import tools_of
+from rollbook.engine.user_tools import bounded
 from rollbook.retrieval.search.index import Hit
 from rollbook.schemas.config import Config
+from rollbook.schemas.row_tools import name_of
 
 
 class Toolbox:
@@ -20,15 +22,22 @@ class Toolbox:
     async def answer(self, call: Call, gateway: Gateway, scope: Scope) -> Message:
         """Runs the call and records it."""
         try:
-            if call.fault:
-                raise ToolError(call.fault)
-            if call.name not in self._tools:
-                raise ToolError(f"there is no tool {call.name!r}; there are {', '.join(self._tools) or 'none'}")
-            output, failed = self._as_text(await self._tools[call.name].call(scope, call.arguments)), False
+            output, failed = await self._run(call, scope)
         except ToolError as error:
             output, failed = f"Error: {error}", True
         await gateway.record_result(call, output, failed)
         return Message("tool", output, call_id=call.id, failed=failed)
+
+    async def _run(self, call: Call, scope: Scope) -> tuple[str, bool]:
+        if call.fault:
+            raise ToolError(call.fault)
+        if call.name not in (offered := list(map(name_of, scope.roster))):
+            raise ToolError(f"there is no tool {call.name!r}; there are {', '.join(offered) or 'none'}")
+        if call.name in self._tools:
+            return self._as_text(await self._tools[call.name].call(scope, call.arguments)), False
+        assert scope.session is not None
+        output, failed = await scope.session.use(call, limit := scope.limits.max_output_bytes)
+        return bounded(output, limit), failed
 
     def _as_text(self, result: object) -> str:
         if self._in_plain_words and isinstance(result, list) and all(isinstance(hit, Hit) for hit in result):

@@ -2,19 +2,19 @@
 
 import asyncio
 import math
-import os
-import re
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.util import find_spec
 
+from rollbook.engine.outside_http import token_in
 from rollbook.engine.plugins import UserCode, load_function, unusable
 from rollbook.engine.rewards.base import Scorer, Submission, answers_of, as_score, as_text
 from rollbook.engine.rewards.command import Command
 from rollbook.engine.rewards.maths import equivalent
 from rollbook.engine.rewards.text import contains, exact, extracted, matches
+from rollbook.engine.rewards.verifier import Verifier
 from rollbook.engine.scope import Scope
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import GraderError, InputError, needs_extra
@@ -41,6 +41,9 @@ class Grader:
         reward, key = config.agents[agent].reward, f"agents.{agent}.reward"
         self.needs_room = needs_sandbox(reward)
         self._agent_seconds = config.agents[agent].timeout
+        self._seconds = {"http": HTTP_SECONDS}
+        if service := config.agents[agent].service:
+            self._seconds["verify"] = config.services[service].timeout
         self._parts = parts_of(reward)
         self._keeps_parts = isinstance(reward, list) or any(part.name or part.weight != 1 for part in self._parts)
         self._scorers = {
@@ -66,7 +69,7 @@ class Grader:
     async def _score(self, part: RewardPart, given: Submission, scope: Scope, room: asyncio.Lock) -> float | str | None:
         """Or why there is no score."""
         is_command = part.kind == "command"  # the room times those, and runs one at a time
-        seconds = None if is_command else part.timeout or (HTTP_SECONDS if part.kind == "http" else self._agent_seconds)
+        seconds = None if is_command else part.timeout or self._seconds.get(part.kind, self._agent_seconds)
         deadline = asyncio.timeout(seconds)
         try:
             async with room if is_command else nullcontext(), deadline:
@@ -94,12 +97,12 @@ def _scorer(config: Config, agent: str, key: str, part: RewardPart) -> Scorer:
             except InputError as error:
                 raise unusable(config, key, "the command", str(error)) from None
         case "http":
-            from rollbook.engine.rewards.verifier import Verifier
-
-            token = os.environ.get(part.token_env, "").strip() if part.token_env else None
-            if token is not None and not re.fullmatch(r"[ -~]+", token):
-                raise unusable(config, key, "`token_env`", f"set {part.token_env} to the token, one line of ASCII")
-            return Verifier(part.url, token)
+            try:
+                return Verifier(part.url, token_in(part.token_env))
+            except InputError as error:
+                raise unusable(config, key, "`token_env`", str(error)) from None
+        case "verify":
+            return _verify
     return partial(_call, UserCode(load_function(config, key, part.kind, arguments=1)))
 
 
@@ -111,6 +114,11 @@ async def _compare(part: RewardPart, submission: Submission, _: Scope) -> float 
     if part.kind == "math":
         return await equivalent(reply, answer)
     return (exact if part.kind == "exact" else contains)(reply, answer)
+
+
+async def _verify(submission: Submission, scope: Scope) -> float:
+    assert scope.session is not None
+    return await scope.session.verify(submission.reply)
 
 
 async def _call(function: UserCode, submission: Submission, _: Scope) -> float | None:

@@ -3,11 +3,11 @@
 import asyncio
 import base64
 import json
-import os
 from typing import Any
 
 import aiohttp
 
+from rollbook.engine.outside_http import NO_ANSWER, TryAgain, json_headers, no_answer, start_of
 from rollbook.engine.rewards.base import Submission
 from rollbook.engine.scope import Scope
 from rollbook.schemas.errors import GraderError
@@ -18,16 +18,10 @@ RETRY_DELAYS = (0.5, 1.0, 2.0, 4.0)
 _MAX_ANSWER_BYTES = 2**20
 
 
-class _TryAgain(Exception):
-    def __init__(self, cause: str, retry_after: str = "") -> None:
-        super().__init__(cause)
-        self.seconds = float(retry_after) if retry_after.isdecimal() else 0.0
-
-
 class Verifier:
     def __init__(self, url: str, token: str | None) -> None:
         self._url = url
-        self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+        self._headers = json_headers(token)
 
     async def __call__(self, submission: Submission, _: Scope) -> float | None:
         """The caller bounds its time."""
@@ -36,7 +30,7 @@ class Verifier:
             while True:
                 try:
                     return _reward(await self._post(session, body))
-                except _TryAgain as failure:
+                except TryAgain as failure:
                     if (delay := next(delays, None)) is None:
                         raise GraderError(f"{failure}, on the last of {len(RETRY_DELAYS) + 1} tries") from None
                     await asyncio.sleep(max(delay, failure.seconds))
@@ -45,20 +39,14 @@ class Verifier:
         try:
             async with session.post(self._url, data=body, headers=self._headers, allow_redirects=False) as response:
                 if response.status in (408, 429) or response.status >= 500:
-                    raise _TryAgain(f"answered with status {response.status}", response.headers.get("Retry-After", ""))
+                    raise TryAgain(f"answered with status {response.status}", response.headers.get("Retry-After", ""))
                 if not 200 <= response.status < 300:
                     raise GraderError(f"answered with status {response.status}")
-                content = b""
-                async for chunk in response.content.iter_any():
-                    if len(content := content + chunk) > _MAX_ANSWER_BYTES:
-                        raise GraderError(f"answered with more than {_MAX_ANSWER_BYTES:,} bytes")
+                if len(content := await start_of(response, _MAX_ANSWER_BYTES)) > _MAX_ANSWER_BYTES:
+                    raise GraderError(f"answered with more than {_MAX_ANSWER_BYTES:,} bytes")
                 return content
-        except (aiohttp.ClientError, OSError, ValueError) as error:
-            code = getattr(error, "errno", None)
-            is_plain = isinstance(code, int) and code > 0 and not isinstance(error, aiohttp.ClientSSLError)
-            raise _TryAgain(
-                f"gave no answer ({os.strerror(code or 0) if is_plain else type(error).__name__})"
-            ) from None
+        except NO_ANSWER as error:
+            raise TryAgain(no_answer(error)) from None
 
 
 def _request(submission: Submission) -> bytes:

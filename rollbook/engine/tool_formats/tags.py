@@ -1,7 +1,9 @@
 """`<search>words</search>`, one in a turn, for models too small to write JSON. Arguments go one to a line."""
 
+import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rollbook.engine.conversation import Call, Message, ToolSchema
 from rollbook.engine.tool_formats.base import Malformed, Parsed, parameters_of
@@ -37,10 +39,24 @@ class Tags:
         return tuple(f"</{tag}>" for tag in _names_by_tag(tools))
 
     def write(self, call: Call) -> str:
-        return f"<{_tag(call.name)}>{chr(10).join(map(str, call.arguments.values()))}</{_tag(call.name)}>"
+        values = "\n".join(map(_as_text, call.arguments.values()))
+        return f"<{_tag(call.name)}>{values}</{_tag(call.name)}>"
+
+    def in_order(self, message: Message, tools: Sequence[ToolSchema]) -> Message:
+        """Arguments are written without their names, so they must stand where the instructions put them."""
+
+        def ordered(call: Call) -> Call:
+            first = {key: call.arguments[key] for key in _required(tools, call.name) if key in call.arguments}
+            return replace(call, arguments=first | call.arguments)
+
+        return replace(message, calls=tuple(map(ordered, message.calls)))
 
     def results(self, outputs: Sequence[str]) -> list[str]:
         return [f"Result: {output}" for output in outputs]
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _tag(name: str) -> str:

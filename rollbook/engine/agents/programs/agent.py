@@ -13,7 +13,7 @@ from rollbook.engine.agents.programs.echo import masked
 from rollbook.engine.agents.programs.launch import Output, Program, folder_in, launch, or_fail
 from rollbook.engine.agents.programs.mini_swe import mini_swe_program
 from rollbook.engine.agents.programs.pi import pi_program
-from rollbook.engine.conversation import Message, with_system_prompt
+from rollbook.engine.conversation import Message, as_chat, with_system_prompt
 from rollbook.engine.dialects.door import Door
 from rollbook.engine.gateway import Gateway
 from rollbook.engine.sandbox.base import Furnishing, Room, Sandbox
@@ -26,6 +26,7 @@ _KEY_VARIABLES = ("ROLLBOOK_GATEWAY_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY")
 _MODEL_VARIABLES = ("ROLLBOOK_MODEL", "OPENAI_MODEL", "ANTHROPIC_MODEL")
 _MAX_VARIABLE_BYTES = 120_000  # with more than 128 KiB in one, Linux starts no program at all
 _TRIAL_SECONDS = 300
+_GO_ON = Message("user", "Continue.")  # the presets can start only from a user's message
 
 
 class ProgramAgent:
@@ -98,8 +99,10 @@ class ProgramAgent:
         messages = with_system_prompt(self.config.system_prompt, task)
         opening = list(takewhile(lambda message: message.role == "system", messages))
         system, rest = "\n\n".join(message.content for message in opening), messages[len(opening) :]
-        prompt = rest[0].content if len(rest) == 1 else "\n\n".join(f"{m.role}: {m.content}" for m in rest)
-        chat = [{"role": m.role, "content": m.content} for m in ([Message("system", system)] if system else []) + rest]
+        if rest[-1].role == "tool" and self.config.kind != "command":
+            rest.append(_GO_ON)
+        prompt = rest[0].content if len(rest) == 1 else "\n\n".join(map(_as_text, rest))
+        chat = list(map(as_chat, ([Message("system", system)] if system else []) + rest))
         files = {"messages.json": json.dumps(chat), "prompt.txt": prompt, "system.txt": system, **self._program.files}
         variables = variables | {
             "ROLLBOOK_MESSAGES_FILE": f"{folder_in(room)}/messages.json",
@@ -113,6 +116,11 @@ class ProgramAgent:
         await launch(
             room, line, files, variables | self._program.environment | self.config.environment, seconds, output
         )
+
+
+def _as_text(message: Message) -> str:
+    calls = [f"{call.name}({json.dumps(call.arguments, ensure_ascii=False)})" for call in message.calls]
+    return f"{message.role}: " + "\n".join(filter(None, [message.content, *calls]))
 
 
 def _last_words(gateway: Gateway) -> str:

@@ -1,0 +1,44 @@
+"""What calls to users' HTTP servers share. Their errors go into events, so no words from here hold an address."""
+
+import os
+import re
+
+import aiohttp
+
+from rollbook.schemas.errors import InputError
+
+NO_ANSWER = (aiohttp.ClientError, OSError, ValueError)
+
+
+class TryAgain(Exception):
+    def __init__(self, cause: str, retry_after: str = "") -> None:
+        super().__init__(cause)
+        self.seconds = float(retry_after) if retry_after.isdecimal() else 0.0
+
+
+def token_in(variable: str | None) -> str | None:
+    """Raises InputError."""
+    token = os.environ.get(variable, "").strip() if variable else None
+    if token is not None and not re.fullmatch(r"[ -~]+", token):
+        raise InputError(f"set {variable} to the token, one line of ASCII")
+    return token
+
+
+def json_headers(token: str | None) -> dict[str, str]:
+    return {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+
+
+def no_answer(error: Exception) -> str:
+    code = getattr(error, "errno", None)
+    is_plain = isinstance(code, int) and code > 0 and not isinstance(error, aiohttp.ClientSSLError)
+    return f"gave no answer ({os.strerror(code or 0) if is_plain else type(error).__name__})"
+
+
+async def start_of(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    """Its body, which is longer than `limit` only if it has been cut."""
+    content = bytearray()
+    async for chunk in response.content.iter_any():
+        content += chunk
+        if len(content) > limit:
+            break
+    return bytes(content)

@@ -1,0 +1,85 @@
+"""Posts to a service. A request may change its state, so one is sent again only if it was not taken."""
+
+import asyncio
+import json
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+import aiohttp
+from aiohttp.abc import AbstractCookieJar
+
+from rollbook.engine.outside_http import NO_ANSWER, TryAgain, json_headers, no_answer, start_of, token_in
+from rollbook.schemas.config import Config
+from rollbook.schemas.errors import ConfigurationError, InputError
+
+RETRY_DELAYS = (0.5, 1.0, 2.0, 4.0)
+
+_NOT_TAKEN = (429, 503)
+
+
+class ServiceFailed(Exception):
+    """Its words follow the service's name."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    content: bytes
+
+    @property
+    def is_ok(self) -> bool:
+        return 200 <= self.status < 300
+
+
+class Service:
+    def __init__(self, config: Config, name: str) -> None:
+        """Raises ConfigurationError."""
+        settings = config.services[name]
+        self.name = name
+        self.timeout = settings.timeout
+        self._url = settings.url
+        try:
+            self._token = token_in(settings.token_env)
+        except InputError as error:
+            raise ConfigurationError(f"{config.file}: services.{name}.token_env: {error}") from None
+
+    def masked(self, text: str) -> str:
+        """For what it says, which goes into events."""
+        parts = urlsplit(self._url)
+        for secret in filter(None, [self._token, self._url, parts.netloc if parts.port else None]):
+            text = text.replace(secret, "...")
+        return text
+
+    async def post(self, path: str, body: object, cookies: AbstractCookieJar, limit: int) -> Reply:
+        """Raises ServiceFailed. The caller bounds its time. A reply that is longer than `limit` has been cut."""
+        data, delays = json.dumps(body).encode(), iter(RETRY_DELAYS)
+        while True:
+            try:
+                return await self._post_once(path, data, cookies, limit)
+            except TryAgain as failure:
+                if (delay := next(delays, None)) is None:
+                    raise ServiceFailed(f"{failure}, on the last of {len(RETRY_DELAYS) + 1} tries") from None
+                await asyncio.sleep(max(delay, failure.seconds))
+
+    async def _post_once(self, path: str, data: bytes, cookies: AbstractCookieJar, limit: int) -> Reply:
+        # A connection of its own, since a server may close an idle one just as a request goes out on it.
+        try:
+            async with (
+                aiohttp.ClientSession(cookie_jar=cookies, timeout=aiohttp.ClientTimeout(sock_connect=10)) as http,
+                http.post(
+                    f"{self._url}/{path}", data=data, headers=json_headers(self._token), allow_redirects=False
+                ) as response,
+            ):
+                if response.status in _NOT_TAKEN:
+                    raise TryAgain(f"answered with status {response.status}", response.headers.get("Retry-After", ""))
+                return Reply(response.status, await start_of(response, limit))
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise TryAgain(no_answer(error)) from None
+        except NO_ANSWER as error:
+            raise ServiceFailed(no_answer(error)) from None
+
+
+def services_of(config: Config) -> dict[str, Service]:
+    """Those that an agent uses. Raises ConfigurationError."""
+    used = {agent.service for agent in config.agents.values()}
+    return {name: Service(config, name) for name in config.services if name in used}
