@@ -13,6 +13,7 @@ from rollbook.schemas.errors import InputError
 
 ONE_COLUMN = "\0"  # as a delimiter, so that a comma stays in its cell
 _MOST_LINES_ABOVE_HEADER = 100
+_MOST_TITLE_LINES = 5  # where a title is itself a prompt column's name
 _MOST_HEADER_CHARACTERS = 2**16
 
 
@@ -35,14 +36,13 @@ def find_header(head: str, prompt_columns: Sequence[str]) -> Header | None:
     wanted = {column_name(column) for column in prompt_columns}
     lines = _first_lines(head)
     with cells_of_any_size():
-        for index in range(min(len(lines), _MOST_LINES_ABOVE_HEADER + 1)):
-            found = [row for row in _readings(lines, index) if wanted.intersection(map(column_name, row.cells))]
-            if found:
-                header = max(found, key=lambda row: len(row.cells))
-                if _is_data(header, lines, wanted):
-                    return None
-                return header if len(header.cells) > 1 else header._replace(delimiter=ONE_COLUMN, spaced=False)
-    return None
+        candidates = _candidates(lines, wanted)
+        header = next(candidates, None)
+        if header is None or _is_data(header, lines, wanted):
+            return None
+        if sum(map(bool, header.cells)) == 1 and (below := next(candidates, None)) and _heads_a_table(below, lines):
+            return below  # under a title such as `Question`
+    return header if len(header.cells) > 1 else header._replace(delimiter=ONE_COLUMN, spaced=False)
 
 
 def no_header(name: str, head: str, prompt_columns: Sequence[str]) -> InputError:
@@ -62,6 +62,20 @@ def no_header(name: str, head: str, prompt_columns: Sequence[str]) -> InputError
 
 def _first_lines(head: str) -> list[str]:
     return [line[:_MOST_HEADER_CHARACTERS] for line in islice(io.StringIO(head), 2 * _MOST_LINES_ABOVE_HEADER)]
+
+
+def _candidates(lines: list[str], wanted: set[str]) -> Iterator[Header]:
+    for index in range(min(len(lines), _MOST_LINES_ABOVE_HEADER + 1)):
+        if found := [row for row in _readings(lines, index) if wanted.intersection(map(column_name, row.cells))]:
+            yield max(found, key=lambda row: len(row.cells))
+
+
+def _heads_a_table(header: Header, lines: list[str]) -> bool:
+    widths = []
+    with suppress(csv.Error):
+        for cells in filter(None, cell_reader(lines[header.line :], header.delimiter, spaced=header.spaced)):
+            widths.append(len(cells))
+    return sum(map(bool, header.cells)) > 1 and set(widths) == {len(header.cells)} and header.line <= _MOST_TITLE_LINES
 
 
 def _readings(lines: list[str], index: int) -> Iterator[Header]:

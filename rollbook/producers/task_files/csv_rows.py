@@ -1,7 +1,6 @@
 """Rows of CSV and TSV. Every cell stays text, and an empty one is left out."""
 
 import csv
-import io
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
@@ -12,6 +11,8 @@ from rollbook.schemas import json_text
 from rollbook.schemas.delimited import BAD_QUOTES, cell_reader, cells_of_any_size, too_many_cells
 from rollbook.schemas.errors import InputError
 
+_START = 200  # characters of a cell that are compared with the header
+_FENCE = "```"  # around a table that was copied from Markdown
 _Record = tuple[int, list[str] | InputError, int]  # the first line, the cells and the size
 
 
@@ -30,16 +31,16 @@ def read_csv(name: str, chunks: Iterable[bytes], header: Header) -> Iterator[Row
 
 
 def _lines(name: str, chunks: Iterable[bytes]) -> Iterator[str]:
-    first = 1
+    line = 0
     for lines in whole_lines(chunks):
         if lines is None:
             raise _Overlong
-        text = decoded(name, first, b"".join(lines))
-        if (place := text.find("\0")) >= 0:
-            line = first + text.count("\n", 0, place)
-            raise InputError(f"{name}, line {line}: not text: it holds NUL bytes; save the file as UTF-8")
-        first += len(lines)
-        yield from io.StringIO(text.removeprefix("\ufeff").replace("\n\ufeff", "\n"))  # marks left by `cat`
+        for data in lines:
+            line += 1
+            text = decoded(name, line, data)
+            if "\0" in text:
+                raise InputError(f"{name}, line {line}: not text: it holds NUL bytes; save the file as UTF-8")
+            yield text.removeprefix("\ufeff")  # files joined with `cat` keep their marks
 
 
 def _records(name: str, chunks: Iterable[bytes], header: Header) -> Iterator[_Record]:
@@ -96,17 +97,21 @@ def _misquoted(name: str, line: int, lines: list[str], header: Header) -> Iterat
 def _rows(name: str, records: Iterator[_Record], header: Header) -> Iterator[tuple[int, object, int]]:
     columns = _columns(name, header.line, header.cells)
     titles = [next(csv.reader([title], delimiter=header.delimiter)) for title in header.titles]
+    if any(title.startswith(_FENCE) for title in header.titles):
+        titles.append([_FENCE])
     # Files that were joined repeat their titles and header, perhaps with the columns in another order.
-    starts = {cell.strip().lower() for cell in [*header.cells, *columns, *(cells[0] for cells in titles if cells)]}
+    starts = {
+        cell[:_START].strip().lower() for cell in [*header.cells, *columns, *(cells[0] for cells in titles if cells)]
+    }
     is_padded = header.spaced or any(cell != cell.strip() for cell in header.cells)
     for line, cells, size in records:
         if isinstance(cells, InputError):
             yield line, cells, size
             continue
-        if cells and cells[0][:200].strip().lower() in starts:
+        if cells and cells[0][:_START].strip().lower() in starts:
             if cells in titles:
                 continue
-            if {column_name(cell[:200]) for cell in cells} - {""} == {column[:200] for column in columns} - {""}:
+            if {column_name(cell[:_START]) for cell in cells} - {""} == {column[:_START] for column in columns} - {""}:
                 columns = _columns(name, line, cells)
                 continue
         if is_padded:

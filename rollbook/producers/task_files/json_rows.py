@@ -14,7 +14,7 @@ from rollbook.schemas import json_text
 from rollbook.schemas.errors import InputError
 
 _decode = msgspec.json.Decoder().decode
-_encode = msgspec.json.Encoder().encode
+_MOST_SPACES_SKIPPED = 40
 
 
 def read_json_lines(name: str, chunks: Iterable[bytes]) -> Iterator[Rows]:
@@ -31,27 +31,34 @@ def read_json_lines(name: str, chunks: Iterable[bytes]) -> Iterator[Rows]:
 def decode_rows(name: str, numbers: Sequence[int], texts: list[bytes]) -> Iterator[Rows]:
     """Blank texts are left out."""
     for start in range(0, len(texts), BATCH_ROWS):
-        lines, batch = numbers[start : start + BATCH_ROWS], texts[start : start + BATCH_ROWS]
-        if (values := decode_quickly(batch)) is None:
-            bare = [text.lstrip(MARK) if text.startswith(MARK) else text for text in batch]  # from `cat`
-            lines = [line for line, text in zip(lines, bare, strict=True) if text and not text.isspace()]
-            batch = [text for text in bare if text and not text.isspace()]
-            values = decode_quickly(batch) if batch != texts[start : start + BATCH_ROWS] else None
-        if values is None:
-            found = [(line, decoded(name, line, text)) for line, text in zip(lines, batch, strict=True)]
-            lines = [line for line, text in found if not text.isspace()]
-            values = [decode_carefully(text, line) for line, text in found if not text.isspace()]
-        if values:
-            yield Rows(lines, values)
+        rows = _decode_batch(name, numbers[start : start + BATCH_ROWS], texts[start : start + BATCH_ROWS])
+        if rows.values:
+            yield rows
+
+
+def _decode_batch(name: str, numbers: Sequence[int], texts: list[bytes]) -> Rows:
+    if (values := decode_quickly(texts)) is not None:
+        return Rows(numbers, values)
+    unmarked = (text.removeprefix(MARK) for text in texts)  # files joined with `cat` keep their marks
+    filled = [(line, text) for line, text in zip(numbers, unmarked, strict=True) if text and not text.isspace()]
+    if (bare := [text for _, text in filled]) != texts and (values := decode_quickly(bare)) is not None:
+        return Rows([line for line, _ in filled], values)
+    rows = [(line, row) for line, text in filled if (row := decoded(name, line, text).lstrip("\ufeff")).strip()]
+    return Rows([line for line, _ in rows], [decode_carefully(row, line) for line, row in rows])
 
 
 def decode_quickly(texts: list[bytes]) -> list[Any] | None:
-    """None if any is in doubt. msgspec refuses all that a row may not hold, but for depth and repeated keys."""
+    """None if any may be faulty. msgspec refuses all that a row may not hold, but for depth and repeated keys."""
     try:
         values = list(map(_decode, texts))
-    except (ValueError, RecursionError, msgspec.DecodeError):
+        if (keys := _keys_held(values)) is None:
+            return None
+        if keys != _most_keys_written(b"".join(texts)):
+            for text in texts:
+                json_text.parse_json(text.decode().rstrip())  # for a key that is given twice
+    except (ValueError, RecursionError, msgspec.DecodeError, InputError):
         return None
-    return values if is_shallow(values) and _kept_every_key(b"".join(texts), values) else None
+    return values
 
 
 def decode_carefully(text: str, line: int = 1) -> object:
@@ -72,23 +79,29 @@ def check_fields(row: object) -> None:
         json_text.json_field(key, value)
 
 
-def is_shallow(rows: list[Any]) -> bool:
-    """True only if no field is nested too deeply."""
-    level = rows
+def _keys_held(rows: list[Any]) -> int | None:
+    """At every level. None where a field may be nested too deeply."""
+    keys, level = 0, rows
     for _ in range(json_text.MAX_NESTING + 1):
+        keys += sum([len(value) for value in level if type(value) is dict])
         # The items of all the lists and dicts, in one call: a walk in Python would take longer than the decoding.
         level = gc.get_referents(*level)
         if not level:
-            return True
-    return False
+            return keys
+    return None
 
 
-def _kept_every_key(text: bytes, values: list[Any]) -> bool:
-    """A key that is dropped takes its quotation marks with it. Only the escape \\u0022 could make up for them."""
+def _most_keys_written(text: bytes) -> int:
+    """Counts every colon that follows a key, and few others: one that begins a string, say."""
     codes = np.frombuffer(text, np.uint8)
-    if b"\\" in text:
-        twos = np.flatnonzero((codes[:-5] == ord("\\")) & (codes[4:-1] == ord("2")) & (codes[5:] == ord("2")))
-        if ((codes[twos + 1] == ord("u")) & (codes[twos + 2] == ord("0")) & (codes[twos + 3] == ord("0"))).any():
-            return False
-    again = np.frombuffer(_encode(values), np.uint8)
-    return bool(np.count_nonzero(codes == ord('"')) == np.count_nonzero(again == ord('"')))
+    places = np.flatnonzero(codes == ord(":")) - 1
+    keys = 0
+    for _ in range(_MOST_SPACES_SKIPPED):
+        before = codes[places]
+        quotes = places[before == ord('"')]
+        is_escaped = (codes[quotes - 1] == ord("\\")) & (codes[quotes - 2] != ord("\\"))
+        keys += len(quotes) - int(np.count_nonzero(is_escaped))
+        places = places[before <= ord(" ")] - 1
+        if not len(places):
+            break
+    return keys + len(places)

@@ -17,6 +17,8 @@ from rollbook.schemas import json_text
 from rollbook.schemas.errors import InputError
 
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
+_LISTS = (list, tuple)
+_MAPPINGS = (dict, Mapping)  # the first is far quicker to test
 _encode = msgspec.json.Encoder().encode
 
 
@@ -68,11 +70,13 @@ def _plain_field(key: str, value: object, is_table: bool) -> object:
 
 
 def _plain(value: Any, levels: int, is_table: bool) -> object:
-    if isinstance(value, list | tuple):
+    if type(value) is float and math.isfinite(value):
+        return value
+    if isinstance(value, _LISTS):
         if not levels:
             raise _TooDeep
         return [item if type(item) in _AS_THEY_ARE else _plain(item, levels - 1, is_table) for item in value]
-    if isinstance(value, dict | Mapping):
+    if isinstance(value, _MAPPINGS):
         if not levels:
             raise _TooDeep
         return {

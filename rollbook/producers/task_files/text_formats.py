@@ -11,7 +11,8 @@ from rollbook.producers.task_files.csv_header import find_header, no_header
 from rollbook.producers.task_files.csv_rows import read_csv
 from rollbook.producers.task_files.json_documents import read_json_documents
 from rollbook.producers.task_files.json_rows import read_json_lines
-from rollbook.producers.task_files.text_stream import open_text
+from rollbook.producers.task_files.text_stream import not_text, open_text
+from rollbook.schemas.errors import InputError
 
 TextFormat = Literal["JSON lines", "JSON list", "CSV", "TSV"]
 
@@ -28,8 +29,15 @@ def read_text_rows(stream: ByteStream, prompt_columns: Sequence[str]) -> tuple[T
         return "JSON list", read_json_documents(name, chunks, is_list=True)
     if start.startswith("{") and _is_indented(start):
         return "JSON lines", read_json_documents(name, chunks, is_list=False)
-    if is_json or re.match(r"(.*\n){0,5}{", start):  # perhaps below a few faulty lines
+    if "\0" in head and not is_json:
+        raise not_text(name)
+    if is_json or re.match(r"(.*\n){0,5}?{.*}[ \t]*(\n|$)", start):  # perhaps below a few faulty lines
         return "JSON lines", read_json_lines(name, chunks)
+    if re.match(r'(.*\n){1,5}?[\[{]\s*[{"]', start):
+        line = 1 + head.count("\n", 0, len(head) - len(start))
+        raise InputError(
+            f"{name}, line {line}: not JSON: {start.splitlines()[0][:40]!r}; remove what is above the JSON"
+        )
     raise no_header(name, head, prompt_columns)
 
 

@@ -13,15 +13,15 @@ from rollbook.schemas.errors import InputError
 MARK = codecs.BOM_UTF8
 _HEAD_BYTES = 2**16
 _MOST_BLANK_BYTES = 2**22
+_MOST_STRAY_NULS = 2  # so few are a fault in a row, which is named by its line
 
 
 def open_text(stream: ByteStream) -> tuple[str, Iterator[bytes]]:
     """Enough of the start to tell the format by, and all the chunks. UTF-8 is not checked until it is decoded."""
     encoding = json.detect_encoding(stream.start)  # by the mark, or by where the first characters have zero bytes
-    is_utf8 = encoding.startswith("utf-8")
-    if "\0" in stream.start.decode(encoding, "replace"):
-        raise InputError(f"{stream.name}: is not text; give JSON lines, a JSON list, CSV, TSV or Parquet")
-    chunks = _with_line_feeds(stream.chunks() if is_utf8 else _as_utf8(stream, encoding))
+    if stream.start.decode(encoding, "replace").count("\0") > _MOST_STRAY_NULS:
+        raise not_text(stream.name)
+    chunks = _with_line_feeds(stream.chunks() if encoding.startswith("utf-8") else _as_utf8(stream, encoding))
     head = b""
     for chunk in chunks:
         head += chunk
@@ -29,6 +29,10 @@ def open_text(stream: ByteStream) -> tuple[str, Iterator[bytes]]:
             break
     head = head.removeprefix(MARK)
     return head.decode(errors="replace").lstrip("\ufeff"), chain([head], chunks)
+
+
+def not_text(name: str) -> InputError:
+    return InputError(f"{name}: is not text: it holds NUL bytes; give JSON lines, a JSON list, CSV, TSV or Parquet")
 
 
 def decoded(name: str, first_line: int, data: bytes) -> str:
