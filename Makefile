@@ -45,7 +45,7 @@ lint: install
 	$(BIN)/lint-imports
 
 benchmarks: install bubblewrap
-	for name in search_recall search_scale sandbox gates; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in search_recall search_scale sandbox gates submit; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 format: install
 	$(BIN)/ruff check --fix-only .

@@ -98,7 +98,9 @@ def build_parser() -> argparse.ArgumentParser:
     command = add("submit", "submitting", "Check a task file and publish it")
     _add_submission(command)
     command.add_argument("--keep-open", action="store_true", help="do not seal the run")
-    command.add_argument("--dry-run", action="store_true", help="print the routed rows and publish nothing")
+    instead = ("rollbook.cli.task_checking", "dry_run")
+    summary = "print the routed rows and publish nothing"
+    command.add_argument("--dry-run", action="store_const", dest="handler", const=instead, help=summary)
 
     _add_submission(add("run", "serving", "Submit and serve until every episode has a verdict. Run again, it resumes"))
 

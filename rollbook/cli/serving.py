@@ -14,7 +14,8 @@ from rollbook.cli.common import config_of, run_async
 from rollbook.cli.ledger_access import catch_up_or_warn
 from rollbook.cli.main import RECEIVER, ROLES
 from rollbook.cli.receiving import Receiver, receiver_flags
-from rollbook.cli.submitting import plan_of, tasks_of
+from rollbook.cli.submitting import plan_of
+from rollbook.cli.task_checking import tasks_of
 from rollbook.cli.terminal import printable
 from rollbook.consumers.batcher import batch
 from rollbook.consumers.judge import Judge

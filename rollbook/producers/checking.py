@@ -90,7 +90,7 @@ class _Checker:
         """This loop is most of a dry run's time, so it calls little."""
         tasks, row_of, placed, samples = self._tasks, self._shapes.row, self._placed, self._samples
         indexes, placements, numbers, places = tasks.indexes, tasks.placements, tasks.numbers, tasks.placed
-        rows = []
+        rows, served = [], dict[str, object]()
         for number, given in zip(batch.numbers, batch.values, strict=True):
             try:
                 if isinstance(given, InputError):
@@ -101,8 +101,9 @@ class _Checker:
                 if (place := placed.get(asked)) is None:
                     place = self._place(asked)
                 row.agent, row.split, _, _, _ = placements[place]
-                if row.tools is not None:
+                if row.tools is not None and row.tools is not served.get(row.agent):
                     check_served(self._config, row.agent, row.tools)
+                    served[row.agent] = row.tools
                 may_repeat = row.id is None or is_gyms  # a Gym row's `id` is its grader's, and need not be unique
                 row.id = task_id = row.id or row_fingerprint(row)
                 if row.epoch or indexes.setdefault(task_id, index := len(numbers)) != index:

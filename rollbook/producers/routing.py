@@ -64,7 +64,7 @@ class Router:
         asked: str | None,
         case_id: str | None,
         timestep: int | None,
-        given_split: Split | None,
+        given_split: str | None,
         image: str | None,
     ) -> Placement:
         route = self._route_of(asked)
@@ -75,7 +75,7 @@ class Router:
             split, snapshot = self._looked_up(run, case_id, timestep)
         if split == "eval" and given_split == "train":
             raise InputError(f"split: is train, but {case_id!r} is an eval case")
-        return Placement(route.agent, given_split or split, snapshot, asked, route.rule)
+        return Placement(route.agent, "eval" if given_split == "eval" else split, snapshot, asked, route.rule)
 
     def _route_of(self, asked: str | None) -> Route:
         if (route := route_of(asked, self._agent_map)) is None:

@@ -63,7 +63,8 @@ class Selection:
             raise InputError(f"{tasks.origin.name}: none of its {len(tasks):,} tasks is in the {choice.split} split")
         self.ranks = np.full(len(tasks), -1)  # each task's place in `chosen`
         self.ranks[self.chosen] = np.arange(len(self.chosen))
-        self.placements = [tasks.placements[each] for each in np.unique(np.asarray(tasks.placed)[self.chosen])]
+        used = np.flatnonzero(np.bincount(np.asarray(tasks.placed)[self.chosen]))
+        self.placements = [tasks.placements[each] for each in used]
 
     def __len__(self) -> int:
         return len(self.chosen) * self.choice.epochs

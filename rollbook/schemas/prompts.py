@@ -26,6 +26,10 @@ def prompt_of(given: object, key: str = "prompt", *, is_foreign: bool = False) -
         raise InputError(f"{key}: should be text or a list of chat messages, not {given!r:.60}")
     messages: list[Message] = []
     for index, item in enumerate(given):
+        is_pair = type(item) is dict and len(item) == 2 and type(item.get("content")) is str
+        if is_pair and (role := item.get("role")) in ("user", "system"):  # as nearly all are
+            messages.append({"role": role, "content": item["content"]})
+            continue
         try:
             _add(messages, item, is_foreign)
         except InputError as error:
@@ -48,10 +52,6 @@ def _add(messages: list[Message], item: object, is_foreign: bool) -> None:
     """Its errors begin with the rest of the key."""
     if not isinstance(item, dict):
         raise InputError(f": should be keys with values, not {item!r:.60}")
-    role, content = item.get("role"), item.get("content")
-    if len(item) == 2 and isinstance(content, str) and role in ("user", "system"):
-        messages.append({"role": role, "content": content})
-        return
     match item.get("type"):
         case None | "message":
             _add_message(messages, item, is_foreign)

@@ -2,7 +2,6 @@
 
 import json
 from hashlib import sha256
-from json.encoder import encode_basestring_ascii
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -10,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import MAX_SAMPLES, Task
+from rollbook.schemas.identity import short_hash
 from rollbook.schemas.json_text import compact
 from rollbook.schemas.prompts import messages_in, prompt_of
 from rollbook.schemas.section import Count
@@ -23,6 +23,7 @@ Split = Literal["train", "eval"]
 _ExactLabel = Annotated[str, msgspec.Meta(min_length=1, max_length=_MAX_LABEL_LENGTH)]
 
 _encode = msgspec.json.Encoder().encode
+_spaced = msgspec.json.format
 
 
 class Row(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
@@ -65,7 +66,7 @@ class _LooseRow(BaseModel):
     metadata: dict[str, Any] | None = None
     image: _Label | None = None
     tools: Any = None
-    epoch: Annotated[Count, Field(ge=0, lt=MAX_EPOCHS)] | None = None
+    epoch: Annotated[int, Field(ge=0, lt=MAX_EPOCHS)] | None = None
 
 
 def checked_row(fields: dict[str, Any], prompt_key: str = "prompt", is_foreign: bool = False) -> Row:
@@ -136,26 +137,19 @@ def row_from_task(task: Task) -> dict[str, Any]:
 
 def task_fingerprint(task: Task) -> str:
     """What is asked, whatever its run, id, epoch or agent."""
-    return _fingerprint(task.messages_json, task.case_id, task.timestep, task.answer_json, task.tools_json)
+    tools = () if task.tools_json is None else (task.tools_json,)
+    return short_hash(task.messages_json, task.case_id, task.timestep, task.answer_json, *tools)
 
 
 def row_fingerprint(row: Row) -> str:
-    """The same as its task's. msgspec spells text and whole numbers as `compact` does, but not floats."""
+    """The same as its task's, but quicker: msgspec spells ASCII text and whole numbers as `json` does."""
     prompt, answer = row.prompt, row.answer
     messages = _encode([{"role": "user", "content": prompt}] if type(prompt) is str else prompt).decode()
     if answer is not None:
         answer = _encode(answer).decode() if type(answer) in (str, int) else compact(answer)
-    return _fingerprint(messages, row.case_id, row.timestep, answer, row.tools and compact(row.tools))
-
-
-def _fingerprint(
-    messages: str, case_id: str | None, timestep: int | None, answer: str | None, tools: str | None
-) -> str:
-    """`short_hash` of these, with `tools` only if there are any. It is spelt out because it runs for every row."""
-    quoted = encode_basestring_ascii
-    text = (
-        f"[{quoted(messages)}, {'null' if case_id is None else quoted(case_id)},"
-        f" {'null' if timestep is None else timestep}, {'null' if answer is None else quoted(answer)}"
-        f"{'' if tools is None else ', ' + quoted(tools)}]"
-    )
-    return sha256(text.encode()).hexdigest()[:16]
+    parts = messages, row.case_id, row.timestep, answer
+    if row.tools is not None:
+        return short_hash(*parts, compact(row.tools))
+    if messages.isascii() and (spelt := _spaced(_encode(parts), indent=0)).isascii() and 0x7F not in spelt:
+        return sha256(spelt).hexdigest()[:16]
+    return short_hash(*parts)

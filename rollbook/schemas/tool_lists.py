@@ -1,21 +1,36 @@
 """A row's tools in one spelling: names, or function schemas as OpenAI's Chat Completions has them."""
 
+from functools import lru_cache
 from typing import Any
+
+import msgspec
 
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.json_text import json_field, parse_json
 from rollbook.schemas.row_tools import RowTool, name_of
 
 _MAX_NAME_LENGTH = 200
+_MAX_REMEMBERED_BYTES = 2**17
 _OPTIONAL = (("description", str, "text"), ("parameters", dict, "a JSON schema"), ("strict", bool, "true or false"))
 
 
 def tools_of(given: object) -> list[RowTool] | None:
-    """Raises InputError with the key and the cause. An empty list is none."""
-    if given is not None and not isinstance(given, list):
+    """Raises InputError with the key and the cause. An empty list is none. Equal lists share one result."""
+    if not isinstance(given, list):
         raise InputError(f"tools: should be a list of names or function schemas, not {given!r:.60}")
+    spelt = msgspec.json.encode(given)
+    return _remembered(spelt) if len(spelt) < _MAX_REMEMBERED_BYTES else _read(given)
+
+
+@lru_cache(64)
+def _remembered(spelt: bytes) -> list[RowTool] | None:
+    """Most of a dataset's rows bring the same tools."""
+    return _read(msgspec.json.decode(spelt))
+
+
+def _read(given: list[object]) -> list[RowTool] | None:
     tools: dict[str, RowTool] = {}
-    for index, entry in enumerate(given or ()):
+    for index, entry in enumerate(given):
         try:
             tool = _name(entry) if isinstance(entry, str) else _function(entry)
         except InputError as error:

@@ -2,7 +2,7 @@ import pytest
 
 import rollbook
 from rollbook.infra.log.embedded import EmbeddedLog
-from rollbook.producers import submit
+from rollbook.producers import progress, submit
 
 ROWS = [{"id": name, "prompt": name, "agent": "reader"} for name in "abc"]
 
@@ -74,3 +74,52 @@ def test_an_open_run_takes_more_tasks_until_it_is_sealed(project, book):
     project.cli("seal", "run")
     assert project.value("SELECT state FROM runs") == "sealed"
     assert "there is no run 'other'" in project.cli("seal", "other", status=2).err
+
+
+def test_the_difference_is_shown_where_it_is_in_a_long_prompt(book):
+    def rows(word):
+        return [ROWS[0], {**ROWS[1], "prompt": f"{'The ferry sails. ' * 50}Ask {word}."}]
+
+    book.submit(rows("Marta"), run="run")
+    with pytest.raises(
+        rollbook.InputError, match=r"row 2: .*id 'b': messages_json was .*Ask Marta.*is now .*Ask Oscar"
+    ):
+        book.submit(rows("Oscar"), run="run")
+
+
+def test_the_same_tasks_from_another_format_or_route_are_there_already(book):
+    book.submit([{**ROWS[0], "metadata": {"x": 1, "y": 2}}], run="run")
+    again = [{"id": "a", "y": 2, "x": 1, "question": "a", "agent_name": "theirs"}]
+    assert book.submit(again, run="run", agent_map={"theirs": "reader"}).published == 0
+
+
+def test_invalid_rows_are_skipped_on_request_and_recorded_once(project):
+    faulty = {"prompt": ""}, {"prompt": "a", "agent": "theirs"}, {"prompt": "a", "case_id": "ferry", "timestep": 9}
+    file = project.tasks([ROWS[0], *faulty, {**ROWS[1], "tools": ["fly"]}, ROWS[1], ROWS[0]])
+    file.write_text(file.read_text() + "{\n")
+    project.cli("submit", file, "--run", "run", status=2)
+    for _ in range(2):
+        printed = project.cli("submit", file, "--run", "run", "--skip-invalid")
+    assert "6 rows skipped" in printed.out and "Skipping 6 of 8 rows" in printed.err
+    assert project.sql("SELECT task_id FROM tasks ORDER BY ALL") == [{"task_id": "a"}, {"task_id": "b"}]
+    skipped = project.sql("SELECT number, cause FROM skipped_rows ORDER BY number")
+    assert [(row["number"], row["cause"].split(":")[0]) for row in skipped] == [
+        *((2, "prompt"), (3, "agent"), (4, "timestep"), (5, "tools"), (7, "id"), (8, "not JSON"))
+    ]
+    recorded = project.sql("SELECT source, format, rows, skipped, tasks FROM submissions")
+    assert recorded == [{"source": "tasks.jsonl", "format": "JSON lines", "rows": 8, "skipped": 6, "tasks": 2}]
+
+
+def test_a_file_of_invalid_rows_opens_no_run_even_when_skipping(project):
+    said = project.cli("submit", project.tasks([{"prompt": ""}]), "--run", "run", "--skip-invalid", status=2).err
+    assert "every row is invalid" in said and "line 1: prompt: is empty" in said
+    assert project.sql("SELECT * FROM runs") == []
+
+
+def test_a_long_submission_shows_progress_and_a_short_one_none(project, monkeypatch):
+    command = "submit", project.tasks(ROWS), "--run"
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN", 3600)
+    assert project.cli(*command, "short").err == ""
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN", 0)
+    said = project.cli(*command, "long").err
+    assert "Checked 3 rows" in said and "Published 3 tasks (100%)" in said

@@ -144,3 +144,29 @@ def test_a_task_banks_free_prompts_are_read_and_its_faults_named(project):
     ]:
         with pytest.raises(InputError, match=cause):
             read(project, content, agent="reader")
+
+
+def test_gym_rows_may_share_an_id_and_a_made_id_gives_way_to_a_given_one(project):
+    gym = {"id": 0, "responses_create_params": {"input": "a"}}
+    tasks = read_tasks(project.config, [{"id": "0-2", "prompt": "a"}, gym, gym], "run", agent="reader")
+    assert [task.task_id for task in tasks] == ["0-2", "0", "0-3"]
+
+
+def test_a_spreadsheet_gives_the_dry_run_of_the_same_rows_in_json(project):
+    rows = [{"id": "007", "prompt": "Who; why?", "case_id": "ferry", "timestep": 2, "answer": "Marta"}]
+    sheet = (
+        'Ferry questions;;\r\n\r\nID;Question;Case ID;Timestep;Answer\r\n007;"Who; why?";ferry;2.0;Marta\r\n;;;;\r\n'
+    )
+    assert read(project, sheet.encode("utf-16"), agent="reader") == read(project, json.dumps(rows), agent="reader")
+
+
+def test_a_column_that_is_named_must_exist(project):
+    with pytest.raises(InputError, match="no row has 'gold'"):
+        read(project, CLEAN, answer_column="gold")
+
+
+def test_tools_are_checked_for_each_agent_that_is_given_them(project):
+    project.configure(agents={"reader": {"tools": ["read"]}, "bare": {}})
+    rows = [{"prompt": "a", "tools": ["read"], "agent": name} for name in ("reader", "reader", "bare", "bare")]
+    with pytest.raises(InputError, match=r"^.*row 3: tools: agent 'bare' cannot serve 'read'.*\n.*row 4: .*$"):
+        read_tasks(project.config, rows, "run")
