@@ -3,7 +3,7 @@
 import io
 import json
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +57,18 @@ def encode(event: Event) -> bytes:
     buffer.write(current.header)
     fastavro.schemaless_writer(buffer, current.schema, event.model_dump(), strict=True)
     return buffer.getvalue()
+
+
+@lru_cache(16)
+def _as_avro(text: str) -> bytes:
+    buffer = io.BytesIO()
+    fastavro.schemaless_writer(buffer, "string", text)
+    return buffer.getvalue()
+
+
+def is_of_another_run(value: bytes, run: str) -> bool:
+    """Without decoding it: `run` is the first field of every event that has one."""
+    return value.startswith(MAGIC) and not value.startswith(_as_avro(run), _HEADER_SIZE)
 
 
 def decode(topic: str, value: bytes) -> Event:

@@ -112,3 +112,9 @@ def test_damage_is_never_anything_but_an_unreadable_record():
         except UnreadableRecord:
             unreadable += 1
     assert unreadable > len(RELEASED) * 50
+
+
+@pytest.mark.parametrize("record", [each for each in RELEASED if each["schema"].startswith("Task.")])
+def test_a_task_of_any_release_tells_its_run_undecoded(record):
+    value, run = bytes.fromhex(record["record"]), record["fields"]["run"]
+    assert [codec.is_of_another_run(value, name) for name in (run, run[:-1], f"{run}2")] == [False, True, True]

@@ -33,7 +33,7 @@ def callback_in(record: Record) -> Callback:
 def event_or_none(record: Record, run: str | None = None) -> Event | None:
     """For readers that leave dead-lettering to the topic's owner. With `run`, only that run's events."""
     keyed_by_run = record.position.topic != Topic.TASKS  # a foreign producer chooses its own keys
-    if run is not None and keyed_by_run and record.key != run.encode():
+    if run is not None and (record.key != run.encode() if keyed_by_run else codec.is_of_another_run(record.value, run)):
         return None
     try:
         event = event_in(record)
