@@ -94,7 +94,7 @@ def _keys_held(rows: list[Any]) -> int | None:
 def _most_keys_written(text: bytes) -> int:
     """Counts every colon that follows a key, and few others: one that begins a string, say."""
     codes = np.frombuffer(text, np.uint8)
-    places = np.flatnonzero(codes == ord(":")) - 1
+    places = np.flatnonzero((codes[1:] == ord(":")) & (codes[:-1] <= ord('"')))  # spaces sort below the quote
     keys = 0
     for _ in range(_MOST_SPACES_SKIPPED):
         before = codes[places]
