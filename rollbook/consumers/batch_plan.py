@@ -18,6 +18,7 @@ from rollbook.schemas.events import (
     Member,
     RunReleased,
     RunRevalidated,
+    TaskKey,
     TrainerSubscribed,
     Verdict,
 )
@@ -37,11 +38,11 @@ class _Ready(NamedTuple):
 class BatchPlan:
     def __init__(self, subscription: TrainerSubscribed) -> None:
         self._subscription = subscription
-        self._unbatched: dict[str, dict[int, _Judged]] = defaultdict(dict)  # by task, and then by sample
-        self._batched: set[str] = set()
-        self._complete: set[str] = set()
-        self._ready: dict[str, _Ready] = {}
-        self._passed_over: dict[str, list[LeftOut]] = {}  # tasks with nothing to train on, until that is recorded
+        self._unbatched: dict[TaskKey, dict[int, _Judged]] = defaultdict(dict)  # by task, and then by sample
+        self._batched: set[TaskKey] = set()
+        self._complete: set[TaskKey] = set()
+        self._ready: dict[TaskKey, _Ready] = {}
+        self._passed_over: dict[TaskKey, list[LeftOut]] = {}  # with nothing to train on, until that is recorded
         self._recorded_reasons: dict[str, str] = {}  # by episode
         self._batches = 0
         self._groups_so_far = 0
@@ -60,9 +61,9 @@ class BatchPlan:
             self._last_end = event
             return
         for group in event.groups:
-            self._batched.add(group.task_id)
-            self._complete.add(group.task_id)
-            self._unbatched.pop(group.task_id, None)
+            self._batched.add(group.task_key)
+            self._complete.add(group.task_key)
+            self._unbatched.pop(group.task_key, None)
         self._batches, self._groups_so_far = event.batch + 1, event.groups_so_far
 
     def note(self, event: Event | None) -> None:
@@ -72,30 +73,31 @@ class BatchPlan:
         self._revalidations += isinstance(event, RunRevalidated)
 
     def add(self, verdict: Verdict) -> None:
-        outcome, task_id = verdict.outcome, verdict.outcome.task_id
-        if task_id in self._batched:
+        outcome, task = verdict.outcome, verdict.outcome.task_key
+        if task in self._batched:
             return
-        samples = self._unbatched[task_id]
+        samples = self._unbatched[task]
         earlier = samples.get(outcome.sample)
-        if earlier.revision >= verdict.revision if earlier else task_id in self._complete:
+        if earlier.revision >= verdict.revision if earlier else task in self._complete:
             return
         samples[outcome.sample] = _Judged(verdict.revision, _role(verdict))
         if len(samples) >= outcome.samples:
-            self._complete.add(task_id)
-            self._sort_out(task_id, outcome.task_index, [samples[sample].role for sample in sorted(samples)])
+            self._complete.add(task)
+            self._sort_out(task, outcome.task_index, [samples[sample].role for sample in sorted(samples)])
 
-    def _sort_out(self, task_id: str, task_index: int, roles: list[Member | LeftOut]) -> None:
+    def _sort_out(self, task: TaskKey, task_index: int, roles: list[Member | LeftOut]) -> None:
         left_out = [
             role
             for role in roles
             if isinstance(role, LeftOut) and self._recorded_reasons.get(role.episode_id) != role.reason
         ]
-        self._ready.pop(task_id, None)
-        self._passed_over.pop(task_id, None)
+        self._ready.pop(task, None)
+        self._passed_over.pop(task, None)
         if members := [role for role in roles if isinstance(role, Member)]:
-            self._ready[task_id] = _Ready(task_index, Group(task_id=task_id, members=members), left_out)
+            task_id, epoch = task
+            self._ready[task] = _Ready(task_index, Group(task_id=task_id, epoch=epoch, members=members), left_out)
         else:
-            self._passed_over[task_id] = left_out
+            self._passed_over[task] = left_out
 
     def cut(self) -> list[Batch | DataEnded]:
         """Of the groups that are ready, earlier tasks go first."""
@@ -127,7 +129,7 @@ class BatchPlan:
             fingerprint=batch_fingerprint(member.fingerprint for ready in taken for member in ready.group.members),
         )
         for ready in taken:
-            del self._ready[ready.group.task_id]
+            del self._ready[ready.group.task_key]
         self.recall(batch)
         return batch
 

@@ -40,6 +40,7 @@ class Episode:
     sampling: dict[str, Any] = field(default_factory=dict)
     agent_settings: dict[str, Any] | None = field(default=None, repr=False)
     _polar_json: str | None = field(default=None, repr=False)
+    epoch: int = 0
 
     @property
     def polar_result(self) -> dict[str, Any] | None:
@@ -72,6 +73,7 @@ class Episode:
             sampling=object_in(callback.sampling_json) or {},
             agent_settings=object_in(outcome.agent_settings_json),
             _polar_json=callback.polar_json,
+            epoch=outcome.epoch,
         )
 
 

@@ -17,7 +17,7 @@ from rollbook.consumers.step_evidence import with_logged_steps
 from rollbook.infra.log.base import Entry, Log, Writer
 from rollbook.infra.log.events import callback_in, event_in, event_or_none, scan_events
 from rollbook.schemas.errors import Fenced, InputError, PinsConfigurationError, no_such_run
-from rollbook.schemas.events import Batch, RunEvent, RunOpened, RunReleased, RunRevalidated, Verdict
+from rollbook.schemas.events import Batch, RunEvent, RunOpened, RunReleased, RunRevalidated, TaskKey, Verdict
 from rollbook.schemas.identity import short_hash
 from rollbook.schemas.topics import Position, Topic
 
@@ -41,7 +41,7 @@ class _Standing(NamedTuple):
 
     minus_revision: int
     position: Position
-    task_id: str
+    task_key: TaskKey
     is_quarantined: bool
     pins_hash: str | None
     is_from_polar: bool
@@ -80,7 +80,7 @@ class _Revalidation:
         self._run = run
         self._accepted_too = accepted_too
         self._report = Report()
-        self._rescued: dict[str, set[str]] = defaultdict(set)  # training episodes, by task
+        self._rescued: dict[TaskKey, set[str]] = defaultdict(set)  # training episodes, by task
 
     async def finish(self, writer: Writer) -> Report:
         standings = await self._standings()
@@ -105,7 +105,7 @@ class _Revalidation:
             if isinstance(verdict := event_or_none(record, self._run), Verdict):
                 outcome = verdict.outcome
                 facts = not verdict.accepted, verdict.pins_hash, outcome.source == "polar"
-                standing = _Standing(-verdict.revision, record.position, outcome.task_id, *facts)
+                standing = _Standing(-verdict.revision, record.position, outcome.task_key, *facts)
                 effective[outcome.episode_id] = min(standing, effective.get(outcome.episode_id, standing))
         if self._accepted_too:
             return [*effective.values()]
@@ -146,14 +146,14 @@ class _Revalidation:
         self._report.superseded += len(revised)
         for verdict in rescued:
             if verdict.trainable:
-                self._rescued[verdict.outcome.task_id].add(verdict.outcome.episode_id)
+                self._rescued[verdict.outcome.task_key].add(verdict.outcome.episode_id)
 
     async def _too_late(self) -> Counter[str]:
         counts = Counter[str]()
         async for batch in scan_events(self._log, Batch, self._log.beginning(Topic.BATCHES), run=self._run):
             for group in batch.groups:
                 members = {member.episode_id for member in group.members}
-                counts[batch.group] += len(self._rescued.get(group.task_id, members) - members)
+                counts[batch.group] += len(self._rescued.get(group.task_key, members) - members)
         return +counts
 
 
@@ -161,7 +161,7 @@ def _in_whole_tasks(standings: list[_Standing]) -> Iterator[list[Position]]:
     """Mostly in the order of the log, which is the quickest to fetch."""
     tasks = defaultdict(list)
     for standing in sorted(standings, key=lambda each: each.position):
-        tasks[standing.task_id].append(standing.position)
+        tasks[standing.task_key].append(standing.position)
     together: list[Position] = []
     for positions in tasks.values():
         if len(together) + len(positions) > _EPISODES_PER_FETCH:

@@ -3,18 +3,25 @@
 Each run has a window of its own, so no run ever waits for another.
 """
 
-from collections import deque
+import hashlib
 from dataclasses import dataclass
 
+from rollbook.consumers.task_line import TaskLine
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.events import Pointer, Release, RunOpened, Task, Verdict
+from rollbook.schemas.events import Pointer, Release, RunOpened, Task, TaskKey, Verdict
 from rollbook.schemas.topics import Position
 
 
-@dataclass
+@dataclass(slots=True)
 class _Group:
-    unjudged: set[int]
+    unjudged: int  # a bit for each sample
     trainable: bool = False
+
+
+def _digest(key: TaskKey) -> int:
+    """It stands for the key, in the same few bytes however long the id is."""
+    task_id, epoch = key
+    return int.from_bytes(hashlib.blake2b(f"{epoch} {task_id}".encode(), digest_size=15).digest())
 
 
 def lies_before(position: Position, ends: list[Pointer]) -> bool:
@@ -29,13 +36,13 @@ class RunQueue:
         self.released_tasks = 0
         self.released_episodes = 0
         self._window = window
-        self._waiting: deque[tuple[Position, int]] = deque()
-        self._admitted: set[str] = set()
-        self._released_earlier: set[str] = set()
-        self._groups: dict[str, _Group] = {}
+        self._waiting = TaskLine()
+        self._admitted: set[int] = set()
+        self._released_earlier: set[int] = set()
+        self._groups: dict[int, _Group] = {}
         self._outstanding = 0
         self._trained = 0
-        self._untrainable: set[str] = set()
+        self._untrainable: set[int] = set()
         self._largest_batch = 0
 
     @property
@@ -44,31 +51,32 @@ class RunQueue:
 
     def recall(self, release: Release) -> None:
         """Take in a release that an earlier scheduler made."""
-        self._released_earlier.add(release.task.task_id)
-        self._count(release)
+        self._released_earlier.add(key := _digest(release.task.task_key))
+        self._count(key, release.samples)
 
     def was_released(self, task: Task) -> bool:
         """True once, for the record behind a recalled release."""
-        if task.task_id not in self._released_earlier:
+        if not self._released_earlier or (key := _digest(task.task_key)) not in self._released_earlier:
             return False
-        self._released_earlier.remove(task.task_id)
-        self._admitted.add(task.task_id)
+        self._released_earlier.remove(key)
+        self._admitted.add(key)
         return True
 
     def admit(self, task: Task, position: Position) -> None:
         if self.sealed_at is not None and not lies_before(position, self.sealed_at):
             raise InputError(f"run {task.run!r} is sealed")
-        if task.task_id in self._admitted:
-            raise InputError(f"id: run {task.run!r} already has a task {task.task_id!r}")
-        self._admitted.add(task.task_id)
-        self._waiting.append((position, task.samples or self.opened.samples))
+        if (key := _digest(task.task_key)) in self._admitted:
+            epoch = f" in epoch {task.epoch}" if task.epoch else ""
+            raise InputError(f"id: run {task.run!r} already has a task {task.task_id!r}{epoch}")
+        self._admitted.add(key)
+        self._waiting.append(position, task.samples or self.opened.samples)
 
     def take_due(self) -> list[Position]:
         if self._outstanding > self._window * 3 // 4:  # refilling in bulk keeps reads and transactions few
             return []
         room, due = self._window - self._outstanding, list[Position]()
         while self._waiting and room > 0 and not self._is_too_far_ahead(self.released_tasks + len(due)):
-            position, samples = self._waiting.popleft()
+            position, samples = self._waiting.take()
             due.append(position)
             room -= samples
         return due
@@ -83,31 +91,31 @@ class RunQueue:
         task = task.model_copy(update={"samples": task.samples or self.opened.samples})
         of_the_run = self.opened.model_dump(include={"run", "seed", "config_json", "policy"})
         release = Release(task=task, task_index=self.released_tasks, **of_the_run)
-        self._count(release)
+        self._count(_digest(task.task_key), release.samples)
         return release
 
-    def _count(self, release: Release) -> None:
-        self._groups[release.task.task_id] = _Group(set(range(release.samples)))
-        self._outstanding += release.samples
+    def _count(self, key: int, samples: int) -> None:
+        self._groups[key] = _Group((1 << samples) - 1)
+        self._outstanding += samples
         self.released_tasks += 1
-        self.released_episodes += release.samples
+        self.released_episodes += samples
 
     def judged(self, verdict: Verdict) -> None:
-        outcome = verdict.outcome
-        group = self._groups.get(outcome.task_id)
+        key, sample = _digest(verdict.outcome.task_key), verdict.outcome.sample
+        group = self._groups.get(key)
         if verdict.revision and verdict.trainable:  # rescued, so the trainer will count its group after all
-            self._untrainable.discard(outcome.task_id)
+            self._untrainable.discard(key)
             if group is not None:
                 group.trainable = True
-        if group is None or outcome.sample not in group.unjudged:
+        if group is None or sample < 0 or not group.unjudged >> sample & 1:
             return
-        group.unjudged.remove(outcome.sample)
+        group.unjudged ^= 1 << sample
         group.trainable |= verdict.trainable
         self._outstanding -= 1
         if not group.unjudged:
-            del self._groups[outcome.task_id]
+            del self._groups[key]
             if not group.trainable:
-                self._untrainable.add(outcome.task_id)
+                self._untrainable.add(key)
 
     def subscribed(self, groups_per_batch: int) -> None:
         self._largest_batch = max(self._largest_batch, groups_per_batch)

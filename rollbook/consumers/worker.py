@@ -45,7 +45,8 @@ async def work(log: Log, engine: Engine, concurrency: int, home: Path) -> None:
 
 
 def _episode_ids(release: Release) -> list[str]:
-    return [episode_id(release.run, release.task.task_id, sample) for sample in range(release.samples)]
+    task = release.task
+    return [episode_id(release.run, task.task_id, sample, task.epoch) for sample in range(release.samples)]
 
 
 class _PartitionWorker:

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import tracemalloc
 
 import pytest
 
@@ -81,6 +82,33 @@ def test_repeated_ids_and_tasks_after_the_seal_are_refused():
     queue.admit(task("in time"), Position("tasks", 0, 2))
     with pytest.raises(InputError, match="is sealed"):
         queue.admit(task("late"), Position("tasks", 0, 3))
+
+
+def test_an_id_comes_once_in_each_epoch_also_for_a_scheduler_that_takes_over():
+    first, second, third = (task("t0").model_copy(update={"epoch": epoch}) for epoch in range(3))
+    earlier, queue = queue_of(0), queue_of(0, window=2)
+    for released in (first, second):
+        queue.recall(earlier.release(released))
+    assert [*map(queue.was_released, (third, second, first, second))] == [False, True, True, False]
+    with pytest.raises(InputError, match="already has a task 't0' in epoch 1"):
+        queue.admit(second, Position("tasks", 0, 2))
+    queue.admit(third, Position("tasks", 0, 3))
+    queue.judged(verdict(0, epoch=2))
+    assert queue.take_due() == []
+    queue.judged(verdict(0, epoch=1))
+    assert queue.take_due() == [Position("tasks", 0, 3)]
+
+
+def test_a_waiting_task_costs_little_memory_however_long_its_id_and_prompt():
+    queue, long = queue_of(0), task(prompt="?" * 10_000)
+    tracemalloc.start()
+    try:
+        for number in range(2000):
+            queue.admit(long.model_copy(update={"task_id": f"{number:0900}"}), Position("tasks", 0, number))
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 2000 * 200
 
 
 @pytest.mark.parametrize("seed", range(30))
