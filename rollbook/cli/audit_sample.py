@@ -20,10 +20,10 @@ from rollbook.schemas.topics import Topic
 
 # Most of a long run's weights are gone, so episodes of the versions that are at hand come first.
 _CHOOSE = """
-SELECT callback_partition, callback_offset, count(*) OVER () AS accepted FROM episodes
+SELECT callback_partition, callback_offset, count(*) OVER () AS accepted FROM stored.judged
 WHERE run = $1 AND accepted AND ($2::BIGINT IS NULL OR $2 BETWEEN policy_version AND last_policy_version)
 ORDER BY coalesce(list_has_any($3::BIGINT[], [policy_version, last_policy_version]), false) DESC,
-    md5(concat_ws(' ', $4, task_id, sample))
+    md5(concat_ws(' ', $4, task_id, sample, nullif(epoch, 0)))
 LIMIT $5"""
 _BEGINNINGS = """
 SELECT episode_id, min(epoch_ms("at") - 1000 * seconds) AS began FROM steps

@@ -15,13 +15,15 @@ from rollbook.consumers.run_progress import under_pins
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.text import object_in
 
+_ROUTES = {"map": "the agent map", "default": "the default agent"}
+
 
 def show(arguments: Namespace) -> None:
     config = config_of(arguments)
     ledger = current_ledger(config)
     episode_id = episode_named(ledger, arguments.episode)
     print(transcript(ledger, episode_id))
-    for row in ledger.rows("FROM episodes WHERE episode_id = ? AND session_id IS NOT NULL", [episode_id]):
+    for row in ledger.rows("FROM stored.judged WHERE episode_id = ? AND session_id IS NOT NULL", [episode_id]):
         result = object_in(callback_of(config, row).polar_json) or {}  # Polar's episodes have no steps
         print(f"\n{_rendered(polar_blocks(result))}")
 
@@ -30,7 +32,7 @@ def episode_named(ledger: Ledger, id_start: str) -> str:
     matches = ledger.rows(
         """
         SELECT DISTINCT episode_id FROM (
-            SELECT episode_id, unnest([episode_id, session_id]) AS name FROM episodes
+            SELECT episode_id, unnest([episode_id, session_id]) AS name FROM stored.judged
             UNION SELECT episode_id, episode_id FROM stored.steps
         )
         WHERE starts_with(name, $1) QUALIFY rank() OVER (ORDER BY name <> $1) = 1 ORDER BY 1 LIMIT 4""",
@@ -71,7 +73,10 @@ def _rendered(blocks: Iterable[tuple[str, str]]) -> str:
 
 
 def _header(episode: dict[str, Any]) -> Iterator[str]:
-    yield "episode {episode_id}: run {run}, task {task_id}, sample {sample}, agent {agent}".format_map(episode)
+    place = "task {task_id}, epoch {epoch}" if episode["epoch"] else "task {task_id}"
+    yield ("episode {episode_id}: run {run}, " + place + ", sample {sample}, agent {agent}").format_map(episode)
+    if episode["routed_by"] in _ROUTES:
+        yield f"routed by {_ROUTES[episode['routed_by']]}; the row asked for {episode['asked_agent'] or 'no agent'}"
     if episode["session_id"] is not None:
         yield "from Polar, session {session_id}".format_map(episode)
     if episode["case_id"] is not None:

@@ -13,7 +13,7 @@ _SECTIONS = {
         FROM runs ORDER BY opened_at, run""",
     "pins": """
         SELECT run, coalesce(pins_hash, 'unpinned') AS judged_under, count(*) AS episodes
-        FROM episodes GROUP BY ALL ORDER BY ALL""",
+        FROM stored.judged GROUP BY ALL ORDER BY ALL""",
     "trainers": """
         WITH recorded AS (SELECT run, trainer_group, count(*) AS batches FROM batches GROUP BY ALL),
         done AS (
@@ -37,6 +37,9 @@ _SECTIONS = {
         FROM findings GROUP BY ALL ORDER BY run, episodes DESC, code""",
     "dead_letters": """
         SELECT topic, run, count(*) AS records, cause FROM dead_letters GROUP BY ALL ORDER BY max("at") DESC, cause""",
+    "skipped_rows": """
+        SELECT run, source, count(*) AS rows, min(number) AS first, arg_min(cause, number) AS cause
+        FROM skipped_rows GROUP BY run, source, submission_id ORDER BY max("at") DESC, run, source""",
 }
 _LINES_PER_SECTION = 50
 
@@ -52,6 +55,13 @@ def status(arguments: Namespace) -> None:
         if rows:
             shown = rows if name == "runs" else rows[:_LINES_PER_SECTION]
             more = f"\nand {len(rows) - len(shown)} more; --json has all" if len(shown) < len(rows) else ""
-            table = as_table(list(rows[0]), [list(row.values()) for row in shown])
+            table = as_table(list(rows[0]), [line for row in shown for line in _lines(row)])
             blocks.append(f"{name.replace('_', ' ').capitalize()}\n{table}{more}")
     print("\n\n".join(blocks) or "No runs yet.")
+
+
+def _lines(row: dict[str, object]) -> list[list[object]]:
+    """A cause comes last, and its further lines stand under its first."""
+    *cells, last = row.values()
+    first, *further = str(last).split("\n") if "cause" in row else [last]
+    return [[*cells, first], *([*[""] * len(cells), line] for line in further)]

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 import rollbook
+from rollbook.cli.ledger_access import current_ledger
 from rollbook.consumers.ledger import writer
 from rollbook.consumers.ledger.manifest import Manifest, ledger_folder
 from rollbook.consumers.ledger.reader import Ledger
@@ -22,8 +23,8 @@ ROWS = [
 
 
 def everything(project):
-    views = [row["name"] for row in project.sql("SHOW TABLES")]
-    return {view: sorted(map(json.dumps, project.sql(f"FROM {view}"))) for view in views}
+    ledger = current_ledger(project.config)
+    return {row["name"]: sorted(map(repr, ledger.rows(f"FROM {row['name']}"))) for row in ledger.rows("SHOW TABLES")}
 
 
 @pytest.mark.parametrize("damage", ["deleted", "truncated segment", "garbled manifest"])
@@ -36,7 +37,7 @@ def test_a_lost_ledger_is_rebuilt_with_the_same_rows(either, damage):
     before, folder = everything(either), ledger_folder(either.config)
     assert {view: len(rows) for view, rows in before.items() if rows} == {
         "runs": 1, "tasks": 3, "steps": 18, "episodes": 6, "batches": 2, "batch_episodes": 6, "updates": 1,
-        "data_orders": 1, "verdicts": 6, "pinned_texts": 5,
+        "data_orders": 1, "verdicts": 6, "pinned_texts": 5, "submissions": 1,
     }  # fmt: skip
     if damage == "deleted":
         shutil.rmtree(folder.parent)

@@ -1,6 +1,5 @@
 """Real processes on both logs, with a scripted model."""
 
-import asyncio
 import json
 import signal
 import sqlite3
@@ -11,9 +10,9 @@ from kafka import KafkaProducer
 
 import rollbook
 from rollbook.infra.log.base import Entry
-from rollbook.infra.log.opening import open_log
 from rollbook.schemas.topics import Partition, Topic
 from tests.support.project import finish, wait_until
+from tests.support.records import append
 from tests.support.scripted import call, script
 from tests.support.tiny_tokenizer import decode
 
@@ -26,14 +25,6 @@ def rows(count):
 
 def without_names(exported):
     return [{**row, "run": None, "episode_id": None} for row in exported]
-
-
-def append(project, *entries):
-    async def write():
-        async with open_log(project.config) as log:
-            await log.append(entries)
-
-    asyncio.run(write())
 
 
 def test_a_run_killed_again_and_again_exports_each_episode_once(either, model):

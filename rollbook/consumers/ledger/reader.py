@@ -1,9 +1,9 @@
 """SQL over the ledger. Every reader has an in-memory DuckDB of its own, so any number can query a live run."""
 
 import glob
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -11,6 +11,8 @@ import pyarrow as pa
 from rollbook.consumers.ledger.manifest import Manifest
 from rollbook.consumers.ledger.tables import TABLES
 from rollbook.schemas.errors import InputError
+
+T = TypeVar("T")
 
 
 class Ledger:
@@ -22,6 +24,17 @@ class Ledger:
         self._db: duckdb.DuckDBPyConnection | None = None
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> pa.Table:
+        return self._answer(sql, lambda db: db.sql(sql, params=parameters or None).to_arrow_table())
+
+    def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[dict[str, Any]]:
+        return list(self.query(sql, parameters).to_pylist())
+
+    def sorted_chunks(self, sql: str, parameters: Sequence[object], size: int) -> Iterator[list[dict[str, Any]]]:
+        """For a result too large to hold. Its ORDER BY reads every segment at once, before any can be merged away."""
+        batches = self._answer(sql, lambda db: db.cursor().sql(sql, params=parameters).to_arrow_reader(size))
+        return (batch.to_pylist() for batch in batches)
+
+    def _answer(self, sql: str, ask: Callable[[duckdb.DuckDBPyConnection], T]) -> T:
         if sql.encode(errors="replace").decode() != sql:
             raise InputError("the query is not UTF-8 text")
         while True:
@@ -30,15 +43,12 @@ class Ledger:
                 statements = self._db.extract_statements(sql)
                 if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
                     raise InputError("the ledger is read-only and takes one SELECT; a PIVOT needs its IN list")
-                return self._db.sql(sql, params=parameters or None).to_arrow_table()
+                return ask(self._db)
             except duckdb.Error as error:
                 if isinstance(error, duckdb.IOException) and Manifest.read(self._folder) != self._manifest:
                     self._db = None  # a segment was merged away under the query
                     continue
                 raise InputError(str(error)) from None
-
-    def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[dict[str, Any]]:
-        return list(self.query(sql, parameters).to_pylist())
 
     def _connect(self) -> duckdb.DuckDBPyConnection:
         self._manifest = Manifest.read(self._folder)

@@ -9,12 +9,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from rollbook.schemas import events, policy_events, receiver_events
+from rollbook.schemas import events, policy_events, receiver_events, submission_events
 from rollbook.schemas.rows import task_fingerprint
 
 TEXT, INTEGER, REAL, BOOLEAN = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 
 Row = dict[str, Any]
+
+_SETTLED_BY_RELEASE = {"task_id", "epoch", "split", "snapshot", "agent", "asked_agent", "routed_by"}
 
 
 def _table(**columns: pa.DataType) -> pa.Schema:
@@ -24,16 +26,26 @@ def _table(**columns: pa.DataType) -> pa.Schema:
 
 
 TABLES = {
-    "openings": _table(seed=INTEGER, samples=INTEGER, max_ahead=INTEGER, config_json=TEXT, policy=TEXT, source=TEXT),
+    "openings": _table(
+        seed=INTEGER, samples=INTEGER, max_ahead=INTEGER, config_json=TEXT, policy=TEXT, source=TEXT, data_seed=INTEGER,
+    ),
+    "submissions": _table(
+        submission_id=TEXT, source=TEXT, format=TEXT, rows=INTEGER, skipped=INTEGER, tasks=INTEGER, limit=INTEGER,
+        split=TEXT, epochs=INTEGER, data_seed=INTEGER, agent_map=pa.map_(TEXT, TEXT),
+    ),
+    "skipped_rows": _table(submission_id=TEXT, number=INTEGER, cause=TEXT),
     "seals": _table(),
     "holds": _table(cause=TEXT),
     "totals": _table(tasks=INTEGER, episodes=INTEGER),
     "tasks": _table(
         task_id=TEXT, agent=TEXT, samples=INTEGER, case_id=TEXT, timestep=INTEGER, split=TEXT, prompt=TEXT,
         messages_json=TEXT, answer_json=TEXT, metadata_json=TEXT, fingerprint=TEXT, image=TEXT,
-        received=BOOLEAN,
+        received=BOOLEAN, epoch=INTEGER, tools_json=TEXT, asked_agent=TEXT, routed_by=TEXT,
     ),
-    "releases": _table(task_id=TEXT, task_index=INTEGER, split=TEXT, snapshot=TEXT),
+    "releases": _table(
+        task_id=TEXT, task_index=INTEGER, split=TEXT, snapshot=TEXT, epoch=INTEGER, agent=TEXT, asked_agent=TEXT,
+        routed_by=TEXT,
+    ),
     "steps": _table(
         episode_id=TEXT, attempt=INTEGER, step=INTEGER, kind=TEXT, seconds=REAL, text=TEXT, messages_json=TEXT,
         context_tokens=INTEGER, sampled_tokens=INTEGER, finish_reason=TEXT, policy_version=INTEGER,
@@ -48,12 +60,16 @@ TABLES = {
         search=TEXT, policy=TEXT, policy_version=INTEGER, last_policy_version=INTEGER,
         reward_parts=pa.map_(TEXT, REAL), logprob_mode=TEXT, traces=INTEGER, agent_settings_json=TEXT,
         sampling_json=TEXT, grader_output=TEXT, pins_hash=TEXT, revision=INTEGER, source=TEXT, session_id=TEXT,
-        skipped=pa.list_(TEXT),
+        skipped=pa.list_(TEXT), epoch=INTEGER,
     ),
     "texts": _table(pin=TEXT, value=TEXT, text=TEXT),
-    "artifacts": _table(task_id=TEXT, episode_id=TEXT, path=TEXT, size=INTEGER, sha256=TEXT, file=TEXT, left_out=TEXT),
+    "artifacts": _table(
+        task_id=TEXT, episode_id=TEXT, path=TEXT, size=INTEGER, sha256=TEXT, file=TEXT, left_out=TEXT, epoch=INTEGER,
+    ),
     "batches": _table(trainer_group=TEXT, batch=INTEGER, groups=INTEGER, episodes=INTEGER, fingerprint=TEXT),
-    "batch_episodes": _table(trainer_group=TEXT, batch=INTEGER, group_index=INTEGER, task_id=TEXT, episode_id=TEXT),
+    "batch_episodes": _table(
+        trainer_group=TEXT, batch=INTEGER, group_index=INTEGER, task_id=TEXT, episode_id=TEXT, epoch=INTEGER,
+    ),
     "left_out": _table(trainer_group=TEXT, task_id=TEXT, episode_id=TEXT, reason=TEXT),
     "updates": _table(
         trainer_group=TEXT, update=INTEGER, batch=INTEGER, next_batch=INTEGER, fingerprint=TEXT,
@@ -76,6 +92,11 @@ def rows_of(event: events.Event) -> Iterator[tuple[str, Row]]:
     match event:
         case events.RunOpened():
             yield "openings", fields
+        case submission_events.TasksSubmitted():
+            yield "submissions", fields | {"agent_map": sorted(event.agent_map.items())}
+        case submission_events.RowsSkipped():
+            submission = {"run": event.run, "submission_id": event.submission_id}
+            yield from (("skipped_rows", submission | vars(row)) for row in event.rows)
         case events.RunSealed():
             yield "seals", fields
         case events.RunReleased():
@@ -85,7 +106,7 @@ def rows_of(event: events.Event) -> Iterator[tuple[str, Row]]:
         case events.Task():
             yield "tasks", fields | _prompt(event) | {"fingerprint": task_fingerprint(event)}
         case events.Release():
-            yield "releases", fields | {"task": None} | event.task.model_dump(include={"task_id", "split", "snapshot"})
+            yield "releases", fields | {"task": None} | event.task.model_dump(include=_SETTLED_BY_RELEASE)
         case receiver_events.Received(task=events.Task() as task):
             yield from ((table, row | {"received": True}) for table, row in rows_of(task))
             yield "releases", fields | {"task": None, "split": task.split}
@@ -97,7 +118,7 @@ def rows_of(event: events.Event) -> Iterator[tuple[str, Row]]:
             place = {"callback_partition": event.callback.partition, "callback_offset": event.callback.offset}
             derived = {"accepted": event.accepted, "reward_parts": [*event.outcome.reward_parts.items()] or None}
             yield "verdicts", fields | vars(event.outcome) | place | derived
-            episode = {"run": event.run, "task_id": event.outcome.task_id, "episode_id": event.outcome.episode_id}
+            episode = {"run": event.run} | event.outcome.model_dump(include={"task_id", "epoch", "episode_id"})
             yield from (("artifacts", episode | vars(artifact)) for artifact in event.outcome.artifacts)
         case events.Batch() | events.DataEnded():
             yield from _batch_rows(event)
@@ -150,5 +171,5 @@ def _batch_rows(event: events.Batch | events.DataEnded) -> Iterator[tuple[str, R
         counts = {"groups": len(event.groups), "episodes": sum(len(group.members) for group in event.groups)}
         yield "batches", common | counts | {"fingerprint": event.fingerprint}
         for index, group in enumerate(event.groups):
-            for member in group.members:
-                yield "batch_episodes", common | {"group_index": index, "task_id": group.task_id} | vars(member)
+            place = {"group_index": index, "task_id": group.task_id, "epoch": group.epoch}
+            yield from (("batch_episodes", common | place | vars(member)) for member in group.members)

@@ -8,27 +8,57 @@ QUALIFY row_number() OVER (PARTITION BY topic, source_partition, source_offset O
 CREATE VIEW stored.first_openings AS
 SELECT * FROM stored.openings QUALIFY row_number() OVER (PARTITION BY run ORDER BY log_partition, log_offset) = 1;
 
-CREATE VIEW tasks AS
+CREATE VIEW submissions AS
+SELECT * EXCLUDE (log_partition, log_offset) FROM stored.submissions
+QUALIFY row_number() OVER (PARTITION BY run, submission_id ORDER BY log_partition, log_offset) = 1;
+
+CREATE VIEW skipped_rows AS
+SELECT run, submission_id, s.source, r.number, r.cause, r."at"
+FROM stored.skipped_rows r LEFT JOIN submissions s USING (run, submission_id)
+QUALIFY row_number() OVER (PARTITION BY run, submission_id, r.number ORDER BY r.log_partition, r.log_offset) = 1;
+
+-- Each admitted task, with what its release settled. Segments from before there were epochs have null for 0.
+CREATE VIEW stored.routed_tasks AS
 WITH admitted AS (
-    SELECT t.* FROM stored.tasks t
+    SELECT t.* REPLACE (coalesce(t.epoch, 0) AS epoch) FROM stored.tasks t
     ANTI JOIN stored.dead_letters d
         ON d.topic = 'tasks' AND d.source_partition = t.log_partition AND d.source_offset = t.log_offset
         AND t.received IS NULL  -- Polar's tasks lie on another topic, and come again if the first showed no prompt
     QUALIFY row_number() OVER (
-        PARTITION BY t.run, task_id ORDER BY if(t.received, -t.log_offset, NULL), t.log_partition, t.log_offset
+        PARTITION BY t.run, task_id, coalesce(t.epoch, 0)
+        ORDER BY if(t.received, -t.log_offset, NULL), t.log_partition, t.log_offset
     ) = 1
 ), released AS (
-    SELECT run, task_id, min(task_index) AS task_index, min(split) AS split, min(snapshot) AS snapshot
+    SELECT run, task_id, coalesce(epoch, 0) AS epoch, min(task_index) AS task_index, min(split) AS split,
+        min(snapshot) AS snapshot, min(agent) AS agent, min(asked_agent) AS asked_agent, min(routed_by) AS routed_by
     FROM stored.releases GROUP BY ALL
 )
+SELECT t.* REPLACE (
+        coalesce(r.split, t.split) AS split, coalesce(r.agent, t.agent) AS agent,
+        CASE WHEN r.routed_by IS NOT NULL THEN r.asked_agent WHEN t.routed_by IS NOT NULL THEN t.asked_agent END
+            AS asked_agent,
+        coalesce(r.routed_by, t.routed_by) AS routed_by
+    ),
+    r.task_index AS release_index, r.snapshot
+FROM admitted t LEFT JOIN released r USING (run, task_id, epoch);
+
+-- One partition's order is the order of release, however many releases the ledger has read. Only they can tell the
+-- order of Polar's tasks, or of those that a foreign producer spread over several partitions.
+CREATE VIEW tasks AS
+WITH spread AS (
+    SELECT run FROM stored.tasks GROUP BY run HAVING bool_or(received) OR min(log_partition) < max(log_partition)
+)
 SELECT t.run, t.task_id,
-    row_number() OVER (PARTITION BY t.run ORDER BY r.task_index, t.log_partition, t.log_offset) - 1 AS task_index,
-    t.agent, t.case_id, t.timestep, coalesce(r.split, t.split) AS split, coalesce(t.samples, o.samples, 1) AS samples,
+    row_number() OVER (
+        PARTITION BY t.run ORDER BY if(spread.run IS NULL, NULL, t.release_index), t.log_partition, t.log_offset
+    ) - 1 AS task_index,
+    t.agent, t.case_id, t.timestep, t.split, coalesce(t.samples, o.samples, 1) AS samples,
     t.prompt, coalesce(try_cast(t.messages_json AS JSON), to_json([{'role': 'user', 'content': t.prompt}])) AS messages,
     try_cast(t.answer_json AS JSON) AS answer, try_cast(t.metadata_json AS JSON) AS metadata,
-    r.task_index IS NOT NULL AS released, t.fingerprint, t."at", t.image, r.snapshot
-FROM admitted t
-LEFT JOIN released r ON r.run = t.run AND r.task_id = t.task_id
+    t.release_index IS NOT NULL AS released, t.fingerprint, t."at", t.image, t.snapshot,
+    t.epoch, try_cast(t.tools_json AS JSON) AS tools, t.asked_agent, t.routed_by
+FROM stored.routed_tasks t
+LEFT JOIN spread ON spread.run = t.run
 LEFT JOIN stored.first_openings o ON o.run = t.run;
 
 CREATE VIEW stored.revisions AS
@@ -39,10 +69,10 @@ QUALIFY row_number() OVER (PARTITION BY run, episode_id, coalesce(revision, 0) O
 
 CREATE VIEW verdicts AS
 SELECT run, task_id, episode_id, revision, superseded, accepted, findings, pins_hash, pins_hash IS NOT NULL AS pinned,
-    coalesce(skipped, []) AS skipped, "at"
+    coalesce(skipped, []) AS skipped, "at", coalesce(epoch, 0) AS epoch
 FROM stored.revisions;
 
-CREATE VIEW episodes AS
+CREATE VIEW stored.judged AS
 SELECT run, task_id, episode_id, sample, agent, case_id, timestep, split, accepted, findings, reward, end_reason, status,
     error, task_index, attempt, turns, tool_calls, tokens, sampled_tokens, seconds, fingerprint, callback_partition,
     callback_offset, "at", search, coalesce(policy, run) AS policy, policy_version,
@@ -53,14 +83,19 @@ SELECT run, task_id, episode_id, sample, agent, case_id, timestep, split, accept
     ) AS sampling,
     try_cast(agent_settings_json AS JSON) AS agent_settings, traces AS trace_count, grader_output,
     pins_hash, pins_hash IS NOT NULL AS pinned, coalesce(revision, 0) AS revision,
-    coalesce(source, 'rollbook') AS source, session_id
+    coalesce(source, 'rollbook') AS source, session_id, coalesce(epoch, 0) AS epoch
 FROM stored.verdicts
 QUALIFY row_number() OVER (
     PARTITION BY run, episode_id ORDER BY coalesce(revision, 0) DESC, log_partition, log_offset
 ) = 1;
 
+CREATE VIEW episodes AS
+SELECT e.*, t.asked_agent, t.routed_by, coalesce(t.answer_json, 'null') AS answer_json,
+    coalesce(t.metadata_json, '{}') AS metadata_json
+FROM stored.judged e LEFT JOIN stored.routed_tasks t USING (run, task_id, epoch);
+
 CREATE VIEW artifacts AS
-SELECT run, task_id, episode_id, path, size, sha256, file, left_out FROM stored.artifacts
+SELECT run, task_id, episode_id, path, size, sha256, file, left_out, coalesce(epoch, 0) AS epoch FROM stored.artifacts
 QUALIFY rank() OVER (PARTITION BY run, episode_id ORDER BY log_partition, log_offset) = 1;
 
 CREATE VIEW pinned_texts AS SELECT DISTINCT run, pin, value, text FROM stored.texts;
@@ -68,8 +103,8 @@ CREATE VIEW pinned_texts AS SELECT DISTINCT run, pin, value, text FROM stored.te
 CREATE VIEW findings AS
 SELECT run, task_id, episode_id, finding,
     regexp_extract(finding, '^[^:]*:?[^:]*') AS code,
-    nullif(regexp_extract(finding, '^[^:]*:[^:]*:(.*)', 1), '') AS detail
-FROM (SELECT run, task_id, episode_id, unnest(findings) AS finding FROM episodes);
+    nullif(regexp_extract(finding, '^[^:]*:[^:]*:(.*)', 1), '') AS detail, epoch
+FROM (SELECT run, task_id, epoch, episode_id, unnest(findings) AS finding FROM stored.judged);
 
 CREATE VIEW stored.attempted_steps AS
 SELECT s.run, s.episode_id, s.attempt, s.step, s.kind, s.text, try_cast(s.messages_json AS JSON) AS messages,
@@ -79,7 +114,7 @@ SELECT s.run, s.episode_id, s.attempt, s.step, s.kind, s.text, try_cast(s.messag
     if(s.kind = 'model', coalesce(s.trace, 0), NULL) AS trace, s.forked_from,
     if(s.kind = 'model', coalesce(s.shared_tokens, 0), NULL) AS shared_tokens, try_cast(s.asked_json AS JSON) AS asked,
     s.attempt <> coalesce(e.attempt, max(s.attempt) OVER (PARTITION BY s.run, s.episode_id)) AS abandoned
-FROM stored.steps s LEFT JOIN episodes e ON e.run = s.run AND e.episode_id = s.episode_id
+FROM stored.steps s LEFT JOIN stored.judged e ON e.run = s.run AND e.episode_id = s.episode_id
 QUALIFY row_number() OVER (PARTITION BY s.run, s.episode_id, s.attempt, s.step ORDER BY s.log_offset) = 1;
 
 CREATE VIEW steps AS SELECT * EXCLUDE (abandoned) FROM stored.attempted_steps WHERE NOT abandoned;
@@ -90,11 +125,13 @@ CREATE VIEW batches AS SELECT DISTINCT ON (run, trainer_group, batch) * EXCLUDE 
 FROM stored.batches ORDER BY run, trainer_group, batch, log_offset;
 
 CREATE VIEW batch_episodes AS
-SELECT DISTINCT run, trainer_group, batch, group_index, task_id, episode_id FROM stored.batch_episodes;
+SELECT DISTINCT run, trainer_group, batch, group_index, task_id, episode_id, coalesce(epoch, 0) AS epoch
+FROM stored.batch_episodes;
 
 CREATE VIEW left_out AS
-SELECT run, trainer_group, task_id, episode_id, arg_max(reason, log_offset) AS reason
-FROM stored.left_out ANTI JOIN stored.batch_episodes USING (run, trainer_group, episode_id) GROUP BY ALL;
+SELECT run, trainer_group, l.task_id, episode_id, arg_max(reason, log_offset) AS reason, e.epoch
+FROM stored.left_out l ANTI JOIN stored.batch_episodes USING (run, trainer_group, episode_id)
+LEFT JOIN stored.judged e USING (run, episode_id) GROUP BY ALL;
 
 CREATE VIEW updates AS SELECT * EXCLUDE (log_partition, log_offset) FROM stored.updates ORDER BY log_offset;
 
@@ -109,9 +146,10 @@ FROM stored.publications p LEFT JOIN (SELECT DISTINCT label, error FROM stored.s
 ORDER BY p.log_offset;
 
 CREATE VIEW data_orders AS
-SELECT t.run, o.seed, count(*) AS tasks, left(sha256(string_agg(t.fingerprint, '' ORDER BY task_index)), 16) AS fingerprint
+SELECT t.run, o.seed, count(*) AS tasks,
+    left(sha256(string_agg(t.fingerprint, '' ORDER BY task_index)), 16) AS fingerprint, o.data_seed
 FROM tasks t LEFT JOIN stored.first_openings o ON o.run = t.run
-GROUP BY t.run, o.seed;
+GROUP BY t.run, o.seed, o.data_seed;
 
 CREATE VIEW runs AS
 WITH asked AS (
@@ -120,7 +158,7 @@ WITH asked AS (
 ), judged AS (
     SELECT run, count(*) FILTER (accepted) AS accepted, count(*) FILTER (NOT accepted) AS quarantined,
         avg(reward) FILTER (accepted) AS mean_reward
-    FROM episodes GROUP BY run
+    FROM stored.judged GROUP BY run
 ), totals AS (
     SELECT run, min(episodes) AS episodes FROM stored.totals GROUP BY run
 )
@@ -131,7 +169,7 @@ SELECT o.run,
     coalesce(j.accepted, 0) AS accepted, coalesce(j.quarantined, 0) AS quarantined, j.mean_reward,
     o.seed, o.samples, o.max_ahead, try_cast(o.config_json AS JSON) AS config, o."at" AS opened_at,
     try_cast(o.config_json AS JSON) ->> 'corpus_hash' AS corpus_hash, coalesce(o.policy, o.run) AS policy,
-    coalesce(o.source, 'rollbook') AS source
+    coalesce(o.source, 'rollbook') AS source, o.data_seed
 FROM stored.first_openings o
 LEFT JOIN asked a ON a.run = o.run
 LEFT JOIN judged j ON j.run = o.run
