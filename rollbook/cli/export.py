@@ -66,8 +66,16 @@ _SCHEMA = pa.schema(
         "logprob_mode": pa.string(),
         "sampling": _SAMPLING,
         "agent_settings": pa.string(),  # JSON text, since each agent's has another shape
+        "epoch": pa.int64(),
+        "asked_agent": pa.string(),
+        "routed_by": pa.string(),
+        "answer_json": pa.string(),  # text and never null, so that any two exports agree on the type
+        "metadata_json": pa.string(),
     }
 )
+_LISTED = """
+SELECT callback_partition, callback_offset, findings, asked_agent, routed_by, answer_json, metadata_json
+FROM episodes WHERE run = ? AND (accepted OR ?) ORDER BY task_index, sample"""
 
 WriteRows = Callable[[list[dict[str, Any]]], None]
 
@@ -86,26 +94,22 @@ async def _export(config: Config, run: str, quarantined_too: bool, output: Path,
         runs = [row["run"] for row in ledger.rows("SELECT run FROM stored.first_openings")]
         if run not in runs:
             raise no_such_run(run, runs)
-        listed = ledger.query(
-            "SELECT callback_partition, callback_offset, findings FROM episodes WHERE run = ? AND (accepted OR ?)"
-            " ORDER BY task_index, sample",
-            [run, quarantined_too],
-        )
+        count = 0
         with _destination(output) as file, (_parquet if form == "parquet" else _json_lines)(file) as write:
-            for chunk in listed.to_batches(_EPISODES_PER_FETCH):
-                rows = chunk.to_pylist()
-                places, findings = [*map(callback_place, rows)], [row["findings"] for row in rows]
+            for rows in ledger.sorted_chunks(_LISTED, [run, quarantined_too], _EPISODES_PER_FETCH):
+                places = [*map(callback_place, rows)]
                 callbacks = [*map(callback_in, await log.fetch(places))]
                 if form == "polar":
                     file.writelines(await polar_lines(log, ledger, run, dict(zip(places, callbacks, strict=True))))
                 else:
-                    write(list(map(_row, callbacks, findings)))
-    return len(listed)
+                    write(list(map(_row, callbacks, rows)))
+                count += len(rows)
+    return count
 
 
-def _row(callback: Callback, findings: list[str]) -> dict[str, Any]:
-    episode = Episode.of(callback, findings)
-    fields = {**vars(episode), "traces": [vars(trace) for trace in episode.traces], "format": FORMAT_VERSION}
+def _row(callback: Callback, listed: dict[str, Any]) -> dict[str, Any]:
+    episode = Episode.of(callback, listed["findings"])
+    fields = {**listed, **vars(episode), "traces": [vars(trace) for trace in episode.traces], "format": FORMAT_VERSION}
     # Not the policy, which is mostly the run's name: users compare the exports of two runs without their names.
     return {name: fields[name] for name in _SCHEMA.names}
 

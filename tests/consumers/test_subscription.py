@@ -13,6 +13,8 @@ from rollbook.schemas.events import Pointer
 from tests.support import events
 from tests.support.scripted import call, script
 
+OF_THE_TASK = {"asked_agent", "routed_by", "answer_json", "metadata_json"}  # an export has them, from the ledger
+
 
 def finish_run(project, tasks=5, run="run"):
     rows = [{"id": f"t{n}", "prompt": script(call("case_status"), "x" * n), "answer": "xx"} for n in range(tasks)]
@@ -32,7 +34,7 @@ def test_a_finished_run_is_read_in_whole_groups_with_no_server(either):
     assert [task_ids(batch) for batch in served] == [["t0", "t1"], ["t2", "t3"], ["t4"]]
     exported = either.exported("run")
     for episode, row in zip([episode for batch in served for episode in batch.episodes], exported, strict=True):
-        assert all(getattr(episode, key) == row[key] for key in row.keys() - {"traces", "format"})
+        assert all(getattr(episode, key) == row[key] for key in row.keys() - {"traces", "format"} - OF_THE_TASK)
         assert episode.traces[0].response_logprobs.tolist() == row["traces"][0]["response_logprobs"]
     recorded = either.sql("SELECT fingerprint FROM batches ORDER BY batch")
     assert [row["fingerprint"] for row in recorded] == [batch.fingerprint for batch in served]
