@@ -1,6 +1,7 @@
 """Homes that earlier releases wrote, each with a finished and an unfinished run, and what they read from them."""
 
 import json
+import shutil
 import sqlite3
 import tarfile
 from contextlib import closing
@@ -9,7 +10,9 @@ from pathlib import Path
 import pytest
 
 import rollbook
+from rollbook.cli.ledger_access import current_ledger
 from rollbook.consumers.ledger import segments
+from rollbook.infra.log.base import FORMAT_VERSION
 from tests.support.logged_runs import approve
 
 
@@ -33,7 +36,7 @@ def begins_as(now, then):
     return now == then
 
 
-@pytest.mark.parametrize("log_version", [1, 2, 3])
+@pytest.mark.parametrize("log_version", [1, 2, 3, 4])
 def test_its_views_and_exports_read_as_they_did(project, log_version):
     as_read = unpack(project, log_version)
     for view, rows in as_read["views"].items():
@@ -42,6 +45,39 @@ def test_its_views_and_exports_read_as_they_did(project, log_version):
     assert begins_as(exported, as_read["export"])
     assert {(row["policy_version"], row["last_policy_version"]) for row in exported} == {(0, 0)}
     assert log_format(project) == log_version
+
+
+def test_a_ledger_from_before_there_were_epochs_is_rebuilt_with_the_same_rows(project):
+    def read():
+        ledger = current_ledger(project.config)
+        return {view: ledger.rows(f"FROM {view} ORDER BY ALL") for view in views}
+
+    views = unpack(project, 4)["views"]
+    opened = read()
+    assert {row["epoch"] for rows in opened.values() for row in rows if "epoch" in row} == {0}
+    shutil.rmtree(project.config.home / "ledger")
+    assert read() == opened
+
+
+def test_a_run_that_was_left_open_before_there_were_routes_gets_only_what_it_lacks(project, monkeypatch):
+    as_read = unpack(project, 4)
+    monkeypatch.setattr(segments, "MERGE_FROM", 2)
+    for run in ("open", "finished"):
+        assert "5 accepted" in project.cli("run", project.folder / "tasks.jsonl", "--run", run, "--seed", 7).out
+    assert project.value("SELECT list(routed_by ORDER BY log_offset) FROM stored.tasks WHERE run = 'open'") == [
+        *[None] * 4,
+        "row",
+    ]
+    # The scripted model's logprobs follow from the request's seed.
+    same = "task_id", "traces", "reward"
+    exported = project.exported("open")
+    assert [[row[key] for key in same] for row in exported] == [[row[key] for key in same] for row in as_read["export"]]
+    assert json.loads(exported[1]["metadata_json"]) == {"big": 2**70, "deep": {"list": [1, "01"]}}
+    assert project.value("SELECT count(DISTINCT fingerprint) FROM data_orders WHERE run <> 'foreign'") == 1
+    with rollbook.connect(project.file) as book:
+        assert [len(batch.groups) for batch in book.subscribe("open", groups_per_batch=3)] == [3, 1]
+        assert list(book.subscribe("finished", groups_per_batch=3)) == []
+    assert log_format(project) == FORMAT_VERSION
 
 
 def test_a_run_that_was_killed_before_there_were_policies_ends_under_the_version_that_is_published(
@@ -57,7 +93,7 @@ def test_a_run_that_was_killed_before_there_were_policies_ends_under_the_version
         {"attempt": 1, "policy": "unfinished", "policy_version": None},
         {"attempt": 2, "policy": "unfinished", "policy_version": 1},
     ]
-    assert log_format(project) == 4
+    assert log_format(project) == FORMAT_VERSION
 
 
 def test_a_run_that_was_killed_before_there_were_pins_ends_unpinned(project, monkeypatch):
@@ -70,7 +106,7 @@ def test_a_run_that_was_killed_before_there_were_pins_ends_unpinned(project, mon
     ]
     with rollbook.connect(project.file) as book:
         assert [batch.episodes[0].task_id for batch in book.subscribe("unfinished")] == ["ferry", "slow"]
-    assert log_format(project) == 4
+    assert log_format(project) == FORMAT_VERSION
 
 
 def test_episodes_from_before_there_were_pins_lack_the_evidence_for_them(project):
@@ -103,4 +139,4 @@ def test_its_waiting_run_ends_with_the_search_that_it_began_with(project, monkey
         {"run": "new", "search": "hybrid:sentence-transformers/all-MiniLM-L6-v2", "reward": 1},
         {"run": "waiting", "search": "lexical", "reward": 1},
     ]
-    assert log_format(project) == 4
+    assert log_format(project) == FORMAT_VERSION
