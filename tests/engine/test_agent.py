@@ -170,3 +170,11 @@ async def test_a_failure_is_not_a_zero(project, play, model, monkeypatch, cause)
     assert (callback.outcome.end_reason, callback.outcome.reward) == (cause, None)
     assert callback.outcome.error
     assert judge(callback, GateConfig())[0].startswith("ADM1:")
+
+
+async def test_each_epoch_of_a_task_is_sampled_with_other_seeds(play, model):
+    for epoch in (0, 1, 1):
+        callback, _ = await play("Marta", fields={"epoch": epoch})
+        assert callback.outcome.epoch == epoch
+    first, second, again = (request["seed"] for request, _ in model.exchanges)
+    assert first != second == again
