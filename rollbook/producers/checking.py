@@ -7,7 +7,8 @@ from pathlib import Path
 from rollbook.producers.progress import Progress
 from rollbook.producers.refusals import Refusals
 from rollbook.producers.routing import Router
-from rollbook.producers.task_files.source import Rows, Source, TaskSource, open_source
+from rollbook.producers.task_files.batches import Rows
+from rollbook.producers.task_files.source import Source, TaskSource, open_source
 from rollbook.producers.task_set import Origin, TaskSet
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, did_you_mean

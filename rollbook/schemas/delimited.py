@@ -36,3 +36,9 @@ def cell_reader(lines: Iterable[str], delimiter: str, *, spaced: bool, quoted: b
 
 def too_many_cells(cells: int, columns: int, delimiter: str) -> str:
     return f"has {cells} cells under {columns} columns; put a cell that holds {delimiter!r} in quotes"
+
+
+def column_name(text: str) -> str:
+    """`Case ID` is `case_id`. A column without a name, as pandas writes or rewrites its index, is ''."""
+    name = re.sub(r"[\s-]+", "_", text.replace("\ufeff", "").strip().lower())
+    return "" if re.fullmatch(r"unnamed:_\d+(\.\d+)?", name) else name

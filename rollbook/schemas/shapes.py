@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+from rollbook.schemas.delimited import column_name
 from rollbook.schemas.errors import InputError, did_you_mean
 from rollbook.schemas.json_text import json_field, parse_json
 from rollbook.schemas.prompts import NO_PICTURES
@@ -185,10 +186,6 @@ class Shapes:
         if (split := split_named(word)) == "eval" and word != "eval":
             self._note(f"the split {word!r:.40} is eval here, so its episodes are never batched")
         return split
-
-
-def column_name(header: str) -> str:
-    return re.sub(r"[\s_-]+", "_", header.strip().lower())
 
 
 def _spellings(column: str) -> tuple[str, str]:

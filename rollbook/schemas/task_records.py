@@ -1,12 +1,15 @@
 """What any producer may write to the tasks topic: a `Task` event, or a row as plain JSON with its `run`."""
 
+from contextlib import suppress
 from typing import Any
+
+import msgspec
 
 from rollbook.schemas import codec
 from rollbook.schemas.errors import InputError, UnreadableRecord
 from rollbook.schemas.events import Task
 from rollbook.schemas.identity import checked_name
-from rollbook.schemas.json_text import json_field, parse_json
+from rollbook.schemas.json_text import MAX_NESTING, MAX_ROW_BYTES, json_field, parse_json
 from rollbook.schemas.rows import checked_row, number_as_text, task_of
 from rollbook.schemas.shapes import Shapes
 from rollbook.schemas.text import decode_text
@@ -45,12 +48,21 @@ def _checked(task: object) -> Task:
     fields["id"] = task.task_id
     for key, name in _JSON_FIELDS.items():
         if text := getattr(task, name):
-            fields[key] = value = parse_json(text)
-            # Another system's keys move into `metadata`, one level down.
-            for part in value.values() if key == "metadata" and isinstance(value, dict) else [value]:
-                json_field(key, part)
+            fields[key] = _value_of(key, text, is_routed=task.routed)
     given = fields.get("prompt"), fields.get("tools")
     row = checked_row(fields)
     if given[1] == row.tools and given[0] in (row.prompt, [{"role": "user", "content": row.prompt}]):
         return task
     return task.model_copy(update=task_of(row, task.run).model_dump(include={"messages_json", "tools_json"}))
+
+
+def _value_of(key: str, text: str, *, is_routed: bool) -> Any:
+    # `submit` writes routed tasks by the million, and has looked for repeated keys. msgspec refuses the other faults.
+    if is_routed and len(text) <= MAX_ROW_BYTES and text.count("[") + text.count("{") <= MAX_NESTING:
+        with suppress(ValueError, msgspec.DecodeError):
+            return msgspec.json.decode(text)
+    value = parse_json(text)
+    # Another system's keys move into `metadata`, one level down.
+    for part in value.values() if key == "metadata" and isinstance(value, dict) else [value]:
+        json_field(key, part)
+    return value

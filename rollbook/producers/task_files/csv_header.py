@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from rollbook.schemas.delimited import DELIMITERS, cell_reader, cells_of_any_size, is_spaced
+from rollbook.schemas.delimited import DELIMITERS, cell_reader, cells_of_any_size, column_name, is_spaced
 from rollbook.schemas.errors import InputError
 
 ONE_COLUMN = "\0"  # as a delimiter, so that a comma stays in its cell
@@ -23,12 +23,6 @@ class Header(NamedTuple):
     spaced: bool
     cells: list[str]
     titles: list[str]  # the lines above it
-
-
-def column_name(text: str) -> str:
-    """`Case ID` is `case_id`. A column without a name, as pandas writes or rewrites its index, is ''."""
-    name = re.sub(r"[\s-]+", "_", text.replace("\ufeff", "").strip().lower())
-    return "" if re.fullmatch(r"unnamed:_\d+(\.\d+)?", name) else name
 
 
 def find_header(head: str, prompt_columns: Sequence[str]) -> Header | None:

@@ -13,12 +13,9 @@ from typing import IO, Literal
 
 from rollbook.producers.task_files.batches import Rows
 from rollbook.producers.task_files.byte_stream import ByteStream, unpacked
-from rollbook.producers.task_files.csv_header import column_name
 from rollbook.producers.task_files.iterables import read_iterable
 from rollbook.producers.task_files.text_formats import TextFormat, read_text_rows
 from rollbook.schemas.errors import InputError, needs_extra
-
-__all__ = ["Rows", "Source", "TaskSource", "column_name", "open_source"]
 
 TaskSource = str | os.PathLike[str] | Iterable[Mapping[str, object]]
 
