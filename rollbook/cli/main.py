@@ -15,6 +15,7 @@ from rollbook import __version__
 from rollbook.cli.audit_parser import add_audit_actions
 from rollbook.cli.corpus_parser import add_corpus_actions, add_mcp_actions
 from rollbook.cli.pins_parser import add_pins_actions
+from rollbook.cli.submission_parser import add_submission
 from rollbook.schemas.errors import RollbookError, needs_extra
 
 ROLES = ("scheduler", "engine", "validator", "batcher", "ledger")
@@ -29,28 +30,6 @@ def _role(name: str) -> str:
 
 def _add_pins(command: argparse.ArgumentParser) -> None:
     command.add_argument("--pins", metavar="FILE", help="default: $ROLLBOOK_PINS_PATH, else the configured ones")
-
-
-def _add_submission(command: argparse.ArgumentParser) -> None:
-    _add_pins(command)
-    command.add_argument("file", type=Path, metavar="FILE", help="JSON, CSV or Parquet; - for standard input")
-    command.add_argument("--run", required=True, metavar="NAME", help="the run's name")
-    command.add_argument("-n", "--samples", type=int, metavar="N", help="episodes for rows that do not say (default 1)")
-    command.add_argument("--seed", type=int, metavar="S", help="the sampling seed (default 0)")
-    command.add_argument("--max-ahead", type=int, metavar="N", help="stay at most N tasks ahead of the trainer")
-    command.add_argument("--policy", metavar="NAME", help="the policy to sample from (default: the run's name)")
-    rows = command.add_argument_group("reading and routing rows")
-    rows.add_argument("--agent", metavar="A", help="the agent for every row that --agent-map does not re-route")
-    rows.add_argument("--agent-map", action="append", default=[], metavar="OLD=NEW", help="give OLD's rows to NEW")
-    rows.add_argument("--prompt-column", metavar="NAME", help="default: prompt, messages, question or problem")
-    rows.add_argument("--answer-column", metavar="NAME", help="default: answer, expected_answer or ground_truth")
-    rows.add_argument("--skip-invalid", action="store_true", help="publish the sound rows, and record the others")
-    choice = command.add_argument_group("choosing tasks, in this order")
-    choice.add_argument("--split", metavar="NAME", help="only the train tasks, or only the eval ones")
-    choice.add_argument("--shuffle", action="store_true", help="in an order that the data seed decides")
-    choice.add_argument("--data-seed", type=int, metavar="S", help="implies --shuffle (default 0)")
-    choice.add_argument("--limit", type=int, metavar="N", help="only the first N")
-    choice.add_argument("--epochs", type=int, default=1, metavar="N", help="each of them N times over (default 1)")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -96,13 +75,16 @@ def build_parser() -> argparse.ArgumentParser:
     receiver.add_argument("-n", "--samples", type=int, metavar="N", help="the group size, where the URL gives none")
 
     command = add("submit", "submitting", "Check a task file and publish it")
-    _add_submission(command)
+    _add_pins(command)
+    add_submission(command)
     command.add_argument("--keep-open", action="store_true", help="do not seal the run")
     instead = ("rollbook.cli.task_checking", "dry_run")
     summary = "print the routed rows and publish nothing"
     command.add_argument("--dry-run", action="store_const", dest="handler", const=instead, help=summary)
 
-    _add_submission(add("run", "serving", "Submit and serve until every episode has a verdict. Run again, it resumes"))
+    command = add("run", "serving", "Submit and serve until every episode has a verdict. Run again, it resumes")
+    _add_pins(command)
+    add_submission(command)
 
     add("seal", "submitting", "Say that a run will get no more tasks").add_argument("run", metavar="RUN")
 

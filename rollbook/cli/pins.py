@@ -11,6 +11,7 @@ from pathlib import Path
 from rollbook.cli.common import config_of, config_or_default
 from rollbook.cli.pins_differences import explain
 from rollbook.cli.pins_sources import Sources
+from rollbook.cli.task_checking import reading_options
 from rollbook.cli.terminal import printable
 from rollbook.pins.approved import TAIL_IDS, Claim, Pins
 from rollbook.pins.approving import approved_claims
@@ -86,9 +87,9 @@ def _gathered(config: Config, pins: Pins, arguments: Namespace) -> Sources:
     sources = Sources(config, pins)
     with redirect_stdout(sys.stderr):  # users' modules may print
         if arguments.file:
-            sources.add_file(arguments.file, arguments.agent)
+            sources.add_file(arguments.file, reading_options(arguments))
         elif arguments.agent is not None or not arguments.episode:
-            sources.add_configuration(arguments.agent)
+            sources.add_configuration(None if arguments.agent is None else [arguments.agent])
     for name in arguments.episode:
         sources.add_episode(*_episode(config, name))
     for note in sources.notes[:_MOST_SHOWN]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rollbook.cli.corpus_parser import AddAction
+from rollbook.cli.submission_parser import add_reading
 
 
 def add_pins_actions(add: AddAction, add_pins_flag: Callable[[ArgumentParser], None]) -> None:
@@ -13,6 +14,6 @@ def add_pins_actions(add: AddAction, add_pins_flag: Callable[[ArgumentParser], N
     for command in (approve, diff):
         command.add_argument("file", nargs="?", type=Path, metavar="FILE", help="tasks, or results in Polar's shape")
         command.add_argument("--episode", action="append", default=[], metavar="ID", help="as for `show`; may repeat")
-        command.add_argument("--agent", metavar="A", help="only this agent, which also takes every row of FILE")
+        add_reading(command)
         add_pins_flag(command)
     approve.add_argument("--replace", action="store_true", help="withdraw the other values of each key that it gives")

@@ -1,11 +1,11 @@
 """Gathers what `pins approve` and `pins diff` work on: from the configuration, a file or episodes."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rollbook.cli.common import run_async
 from rollbook.cli.result_files import read_results
@@ -50,24 +50,25 @@ class Sources:
             with_text = claim if first.claim.text is None else first.claim
             self.wanted[claim[:2]] = Wanted(with_text, first.origin, first.is_certain or is_certain)
 
-    def add_file(self, file: Path, agent: str | None) -> None:
+    def add_file(self, file: Path, reading: dict[str, Any]) -> None:
         if not _holds_results(file):
-            tasks = read_tasks(self.config, file, "pins", agent=agent)
-            self.add_configuration(agent)
+            tasks = read_tasks(self.config, file, "pins", **reading)
+            agents = sorted({placement.agent for placement in tasks.placements})
+            self.add_configuration(agents if reading["agent"] else None)
             return self._add_rows(tasks)
-        if agent is not None:
-            raise InputError(f"{file}: holds results, and --agent is for tasks")
+        if flag := next((name for name, value in reading.items() if value), None):
+            raise InputError(f"{file}: holds results, and --{flag.replace('_', '-')} is for tasks")
         for place, result in read_results(file):
             self._add_result(f"session {spelt(result['session_id'])}" if "session_id" in result else place, result)
 
-    def add_configuration(self, only: str | None = None) -> None:
+    def add_configuration(self, only: Sequence[str] | None = None) -> None:
         config, expected = self.config, self._expected
-        if only is not None:
-            Router(config).check_agent(only)
+        for name in only or ():
+            Router(config).check_agent(name)
         if config.model is None:
             self.notes.append(f"{config.file.name} has no `model`, so only its corpus can be told from it.")
         else:
-            for name in config.agents if only is None else [only]:
+            for name in only or config.agents:
                 self._add_agent(name, expected)
             self._add_logprob_mode(config.model)
         self._add("the corpus", filter(None, [expected.corpus()]))

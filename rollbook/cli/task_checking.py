@@ -1,11 +1,13 @@
 """The checked tasks that a command's arguments name, and `submit --dry-run`, which starts without the log's code."""
 
+import atexit
 import gc
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
+from typing import Any
 
 from rollbook.cli.common import config_of
 from rollbook.producers.checking import read_tasks
@@ -37,20 +39,25 @@ def _collecting_seldom() -> Iterator[None]:
         gc.set_threshold(*thresholds)
 
 
+def reading_options(arguments: Namespace) -> dict[str, Any]:
+    """For `read_tasks`."""
+    names = ("agent", "skip_invalid", "prompt_column", "answer_column")
+    return {name: getattr(arguments, name) for name in names} | {"agent_map": _agent_map(arguments.agent_map)}
+
+
 def tasks_of(config: Config, arguments: Namespace) -> tuple[TaskSet, Choice]:
     if config.pins is not None:
         from rollbook.pins.files import PinsFile
 
         PinsFile(config.pins).current()  # whatever the run turns out to need
     choice = Choice(**{field.name: getattr(arguments, field.name) for field in fields(Choice)}).checked()
-    names = ("agent", "samples", "skip_invalid", "prompt_column", "answer_column")
-    reading = {name: getattr(arguments, name) for name in names}
-    agent_map = _agent_map(arguments.agent_map)
+    reading = reading_options(arguments)
     with _collecting_seldom():
-        return read_tasks(config, arguments.file, arguments.run, agent_map=agent_map, **reading), choice
+        return read_tasks(config, arguments.file, arguments.run, samples=arguments.samples, **reading), choice
 
 
 def dry_run(arguments: Namespace) -> None:
+    atexit.register(gc.freeze)  # a last collection would take as long as 10,000 rows, and has nothing to save
     config = config_of(arguments)
     tasks, choice = tasks_of(config, arguments)
     selection = Selection(tasks, choice, choice.seed_in(None))

@@ -1,6 +1,7 @@
 """Approving, seeing what changed, and being refused."""
 
 import asyncio
+import gzip
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -363,3 +364,16 @@ def test_a_run_that_was_judged_unpinned_can_be_judged_whole_under_pins(project):
     assert len(batch.episodes) == 1
     project.cli("submit", tasks, "--run", "paced", "--max-ahead", 1)
     assert "paced by its trainer" in project.cli("revalidate", "paced", "--all", status=2).err
+
+
+@pytest.mark.parametrize("form", ["lines", "list", "gzip"])
+def test_a_task_file_is_approved_under_the_flags_that_submit_it(project, pins, form):
+    messages = [{"role": "system", "content": "Mine."}, {"role": "user", "content": "?"}]
+    row = {"chat": messages, "agent_name": "theirs"}
+    text = json.dumps([row] if form == "list" else row).encode()
+    (file := project.folder / "theirs").write_bytes(gzip.compress(text) if form == "gzip" else text)
+    flags = "--prompt-column=chat", "--agent-map=theirs=reader"
+    project.cli("pins", "approve")
+    assert "+Mine." in project.cli("pins", "diff", file, *flags, status=1).out
+    project.cli("pins", "approve", file, *flags)
+    assert project.cli("submit", file, "--run", "r", "--dry-run", *flags).err == ""
