@@ -1,7 +1,6 @@
 """The flags of the commands that read a task file."""
 
 from argparse import ArgumentParser
-from pathlib import Path
 
 
 def add_reading(command: ArgumentParser) -> None:
@@ -14,7 +13,7 @@ def add_reading(command: ArgumentParser) -> None:
 
 
 def add_submission(command: ArgumentParser) -> None:
-    command.add_argument("file", type=Path, metavar="FILE", help="JSON, CSV or Parquet; - for standard input")
+    command.add_argument("file", metavar="FILE", help="JSON, CSV or Parquet; - for standard input")
     command.add_argument("--run", required=True, metavar="NAME", help="the run's name")
     command.add_argument("-n", "--samples", type=int, metavar="N", help="episodes for rows that do not say (default 1)")
     command.add_argument("--seed", type=int, metavar="S", help="the sampling seed (default 0)")

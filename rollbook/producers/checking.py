@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rollbook.producers.progress import Progress
 from rollbook.producers.refusals import Refusals
-from rollbook.producers.routing import Router
+from rollbook.producers.routing import Placement, Router
 from rollbook.producers.task_files.batches import Rows
 from rollbook.producers.task_files.source import Source, TaskSource, open_source
 from rollbook.producers.task_set import Origin, TaskSet
@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 _Asked = tuple[str | None, str | None, int | None, Split | None, str | None]  # agent, case, timestep, split, image
 
 _MAX_NAMES_SHOWN = 50
+_MAX_PLACED = 2**16
+_MAX_UNPLACED = 2**10
 
 
 def read_tasks(
@@ -49,6 +51,7 @@ def read_tasks(
     with open_source(source, [prompt_column] if prompt_column else [*PROMPT_COLUMNS, GYM_REQUEST]) as opened:
         shapes = Shapes(
             is_table=opened.is_table,
+            columns=opened.columns,
             cells_are_text=opened.cells_are_text,
             prompt_column=prompt_column,
             answer_column=answer_column,
@@ -74,6 +77,10 @@ class _Checker:
         self._refusals = Refusals(tasks.origin.name, tasks.origin.unit, skipping=skipping)
         self._placed: dict[_Asked, int] = {}
         self._unplaced: dict[_Asked, InputError] = {}
+        self._indexes: dict[Placement, int] = {}
+        self._unmatched = {name: None for name in tasks.origin.agent_map if name != DEFAULT}
+        self._asked: set[str] = set()  # enough of the rows' agents for a hint
+        self._given_objects: set[str] = set()  # the agents that have an object for an answer
         self._repeats: dict[str | TaskKey, int] = {}
 
     def read(self, source: Source) -> None:
@@ -96,7 +103,8 @@ class _Checker:
             try:
                 if isinstance(given, InputError):
                     raise given
-                is_gyms = type(given) is dict and GYM_REQUEST in given
+                # Gym and verl have no use for an `id`, so theirs need not be unique.
+                may_repeat = type(given) is dict and (GYM_REQUEST in given or "reward_model" in given)
                 row = row_of(given)
                 asked = row.agent, row.case_id, row.timestep, row.split, row.image
                 if (place := placed.get(asked)) is None:
@@ -105,7 +113,9 @@ class _Checker:
                 if row.tools is not None and row.tools is not served.get(row.agent):
                     check_served(self._config, row.agent, row.tools)
                     served[row.agent] = row.tools
-                may_repeat = row.id is None or is_gyms  # a Gym row's `id` is its grader's, and need not be unique
+                if type(row.answer) is dict:
+                    self._given_objects.add(row.agent)
+                may_repeat |= row.id is None
                 row.id = task_id = row.id or row_fingerprint(row)
                 if row.epoch or indexes.setdefault(task_id, index := len(numbers)) != index:
                     self._enter(row, task_id, may_repeat)
@@ -120,13 +130,23 @@ class _Checker:
         return rows
 
     def _place(self, asked: _Asked) -> int:
-        if asked not in self._unplaced:
-            try:
-                self._tasks.placements.append(self._router.place(self._tasks.run, *asked))
-                return self._placed.setdefault(asked, len(self._tasks.placements) - 1)
-            except InputError as error:
-                self._unplaced[asked] = error
-        raise self._unplaced[asked].with_traceback(None)
+        if asked in self._unplaced:
+            raise self._unplaced[asked].with_traceback(None)
+        for remembered, most in ((self._placed, _MAX_PLACED), (self._unplaced, _MAX_UNPLACED)):
+            if len(remembered) >= most:
+                remembered.clear()
+        if (agent := asked[0]) is not None:
+            self._unmatched.pop(agent, None)
+            self._asked.update([agent] if len(self._asked) < _MAX_UNPLACED else [])
+        try:
+            placement = self._router.place(self._tasks.run, *asked)
+        except InputError as error:
+            self._unplaced[asked] = error
+            raise
+        index = self._placed[asked] = self._indexes.setdefault(placement, len(self._indexes))
+        if index == len(self._tasks.placements):
+            self._tasks.placements.append(placement)
+        return index
 
     def _enter(self, row: Row, task_id: str, may_repeat: bool) -> None:
         """Equal rows are separate tasks, and their ids survive reordering the file."""
@@ -135,7 +155,8 @@ class _Checker:
         key = first = (task_id, row.epoch) if row.epoch else task_id
         while (earlier := tasks.indexes.setdefault(key, len(tasks))) != len(tasks):
             if not may_repeat:
-                raise InputError(f"id: {task_id!r} is already the id of {tasks.origin.unit} {tasks.numbers[earlier]}")
+                other = f"{tasks.origin.unit} {tasks.numbers[earlier]}"
+                raise InputError(f"id: {task_id!r} is already the id of {other}. Make ids unique, or rename the key")
             repeat = self._repeats[first] = self._repeats.get(first, 1) + 1
             row.id = f"{task_id}-{repeat}"
             key = (row.id, row.epoch) if row.epoch else row.id
@@ -149,10 +170,15 @@ class _Checker:
             more = f" and {len(names) - _MAX_NAMES_SHOWN:,} more" if len(names) > _MAX_NAMES_SHOWN else ""
             listed = ", ".join(map(repr, names[:_MAX_NAMES_SHOWN]))
             logger.warning("Agent %r runs rows that asked for %s%s", routes[DEFAULT], listed, more)
-        asked = {agent for agent, *_ in (*self._placed, *self._unplaced) if agent is not None}
-        for name in routes:
-            if name != DEFAULT and name not in asked:
-                logger.warning("agent_map: no row asks for %r%s", name, did_you_mean(name, asked - {*routes}))
+        for name in self._unmatched:
+            logger.warning("agent_map: no row asks for %r%s", name, did_you_mean(name, self._asked - {*routes}))
+        for name in sorted(self._given_objects):
+            if self._config.agents[name].reward == "contains":
+                logger.warning(
+                    "Some answers are objects, and the reward of agent %r, `contains`, looks for their JSON in the"
+                    " reply. Give it another `reward`, or name another --answer-column",
+                    name,
+                )
         if tasks.skipped:
             counts = f"{len(tasks.skipped):,} of {len(tasks.skipped) + len(tasks):,}"
             logger.warning("Skipping %s rows as invalid:\n%s", counts, self._refusals.in_words())

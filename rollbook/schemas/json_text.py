@@ -24,11 +24,12 @@ def parse_json(text: str) -> Any:
     try:
         return json.loads(text, object_pairs_hook=no_repeated_keys)
     except json.JSONDecodeError as error:
-        raise InputError(f"not JSON: {error.msg}, at column {error.colno}: {text[error.pos :][:30]!r}") from None
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        raise InputError(f"not JSON: {cause}, at column {error.colno}: {text[error.pos :][:30]!r}") from None
     except RecursionError:
         raise InputError("nested too deeply") from None
     except ValueError as error:
-        raise InputError(f"not usable JSON: {error}") from None
+        raise InputError(f"not usable JSON: {str(error).partition(';')[0]}") from None
 
 
 def no_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -47,10 +48,10 @@ def nests_deeper(value: object, levels: int) -> bool:
     return levels == 0 or (not is_flat and any(nests_deeper(item, levels - 1) for item in items))
 
 
-def json_field(key: str, value: object) -> str:
+def json_field(key: str, value: object, levels: int = MAX_NESTING) -> str:
     """The value as compact JSON. Raises InputError with the key and the cause."""
     # A fixed limit, or a row might be read at one depth of the call stack and fail at another.
-    if nests_deeper(value, MAX_NESTING):
+    if nests_deeper(value, levels):
         raise InputError(f"nested too deeply: {key} has more than {MAX_NESTING} levels")
     try:
         text = compact(value)

@@ -23,7 +23,8 @@ def prompt_of(given: object, key: str = "prompt", *, is_foreign: bool = False) -
             raise InputError(f"{key}: is empty")
         return given
     if not isinstance(given, list):
-        raise InputError(f"{key}: should be text or a list of chat messages, not {given!r:.60}")
+        advice = '. Save a DataFrame with orient="records"' if isinstance(given, dict) and "0" in given else ""
+        raise InputError(f"{key}: should be text or a list of chat messages, not {given!r:.60}{advice}")
     messages: list[Message] = []
     for index, item in enumerate(given):
         is_pair = type(item) is dict and len(item) == 2 and type(item.get("content")) is str
@@ -62,7 +63,7 @@ def _add(messages: list[Message], item: object, is_foreign: bool) -> None:
         case "reasoning":
             parts = item.get("content") or item.get("summary")
             if thought := _text(parts or "", ".summary"):
-                messages.append({"role": "assistant", "content": "", "reasoning_content": thought})
+                _add_message(messages, {"role": "assistant", "content": "", "reasoning_content": thought}, is_foreign)
         case "input_image" | "input_file" | "input_audio":
             raise InputError(f": {NO_PICTURES}")
         case other:
@@ -87,7 +88,8 @@ def _add_message(messages: list[Message], item: dict[str, Any], is_foreign: bool
     else:
         messages.append({"role": role, "content": content})
     if role == "assistant" and item.get("reasoning_content"):
-        messages[-1]["reasoning_content"] = _text(item["reasoning_content"], ".reasoning_content")
+        thoughts = messages[-1].get("reasoning_content"), _text(item["reasoning_content"], ".reasoning_content")
+        messages[-1] |= {"reasoning_content": "\n".join(filter(None, thoughts))} if any(thoughts) else {}
     for call in calls:
         if not isinstance(call, dict) or not isinstance(function := call.get("function", call), dict):
             raise InputError(f".tool_calls: should hold calls, not {call!r:.60}")
@@ -118,7 +120,7 @@ def _add_call(messages: list[Message], call_id: object, function: dict[str, Any]
 
 def _add_result(messages: list[Message], content: str, call_id: object) -> None:
     if not messages or messages[-1]["role"] not in ("assistant", "tool"):
-        raise InputError(".role: should be another here, since a tool's result follows the assistant's call")
+        raise InputError(": is a tool's result, which must follow the assistant's call")
     messages.append({"role": "tool", "content": content} | ({"tool_call_id": str(call_id)} if call_id else {}))
 
 

@@ -1,6 +1,5 @@
 """The native task row, and the `Task` that it becomes."""
 
-import json
 from hashlib import sha256
 from typing import Annotated, Any, Literal
 
@@ -44,6 +43,9 @@ class Row(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_field
 
 
 def number_as_text(value: object) -> object:
+    """pandas makes floats of a column of whole numbers with a gap. Past 2**53 they have lost digits."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))
     return str(value) if isinstance(value, int) and not isinstance(value, bool) else value
 
 
@@ -112,27 +114,6 @@ def task_of(row: Row, run: str, **routing: Any) -> Task:
         routed=bool(routing),
         **routing,
     )
-
-
-def row_from_task(task: Task) -> dict[str, Any]:
-    """Unchecked, since anyone may write a `Task`."""
-    row = {
-        "id": task.task_id,
-        "prompt": json.loads(task.messages_json),
-        "case_id": task.case_id,
-        "timestep": task.timestep,
-        "agent": task.agent,
-        "answer": json.loads(task.answer_json or "null"),
-        "split": task.split,
-        "samples": task.samples,
-        "metadata": json.loads(task.metadata_json) or None,
-        "image": task.image,
-        "tools": json.loads(task.tools_json or "null"),
-        "epoch": task.epoch or None,
-    }
-    if isinstance(row["prompt"], list) and len(row["prompt"]) == 1:
-        row["prompt"] = row["prompt"][0]["content"]
-    return {key: value for key, value in row.items() if value is not None}
 
 
 def task_fingerprint(task: Task) -> str:

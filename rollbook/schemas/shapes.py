@@ -5,31 +5,36 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+from rollbook.schemas.cells import holds_messages, unpacked, without_nulls
 from rollbook.schemas.delimited import column_name
 from rollbook.schemas.errors import InputError, did_you_mean
-from rollbook.schemas.json_text import json_field, parse_json
-from rollbook.schemas.prompts import NO_PICTURES
-from rollbook.schemas.rows import Row, Split, checked_row
+from rollbook.schemas.prompts import NO_PICTURES, messages_in
+from rollbook.schemas.rows import Row, Split, checked_row, number_as_text
 
 Fields = dict[str, Any]
 
 GYM_REQUEST = "responses_create_params"
 PROMPT_COLUMNS = ("prompt", "messages", "question", "problem")
+BANK_COLUMNS = ("case_id", "timestep", "prompt_id", "split", "prompt_source", "prompt_text", "skill_card_text")
 
 _NATIVE = frozenset(Row.__struct_fields__)
 _ANSWERS = ("answer", "expected_answer", "ground_truth")
 _AGENTS = ("agent", "agent_ref", "agent_name")
 _LABELS = ("id", "case_id", "timestep", "agent", "split", "samples", "image")
-_BANK = frozenset(("case_id", "timestep", "prompt_id", "prompt_source"))
+_GYM_AGENTS = ("agent_ref", "agent", "agent_name")
 _SAMPLING = ("temperature", "top_p", "max_output_tokens")
 _PICTURE = re.compile(r"^data:|\.(png|jpe?g|gif|webp|bmp|tiff?|svg)$", re.IGNORECASE)
+_ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d")
+_EVAL = re.compile(r"(eval(uation)?|test(ing)?|val(id|idation)?|dev|h[eo]ld.?out|benchmark)(?![a-z])")
+_MAX_GYM_ID_LENGTH = 900  # a longer one stays in the metadata alone
 _MAX_NOTES = 10
+_MAX_KEYS_SHOWN = 12
 
 
 @lru_cache(256)
 def split_named(word: str) -> Split | None:
     """Other systems have several words for what must not be trained on."""
-    if re.match(r"(eval(uation)?|test(ing)?|val(id|idation)?|dev)(?![a-z])", word := word.strip().lower()):
+    if _EVAL.match(word := word.strip().lower()):
         return "eval"
     return "train" if re.match(r"train(ing)?(?![a-z])", word) else None
 
@@ -43,6 +48,14 @@ class _Layout(NamedTuple):
     is_verls: bool
 
 
+class _GymKeys(NamedTuple):
+    """The first of each that a row fills counts."""
+
+    answers: list[str]
+    agents: list[str]
+    split: str | None
+
+
 class Shapes:
     """Reads one source's rows. In a table, a null is an empty cell, and any other column is metadata."""
 
@@ -50,6 +63,7 @@ class Shapes:
         self,
         *,
         is_table: bool = False,
+        columns: tuple[str, ...] = (),
         cells_are_text: bool = False,
         prompt_column: str | None = None,
         answer_column: str | None = None,
@@ -57,6 +71,7 @@ class Shapes:
         self.notes: dict[str, None] = {}  # what a person should know of how they were read
         self.found_answer_column = False
         self._is_table = is_table
+        self._columns = columns  # where rows lack the keys of their empty cells
         self._cells_are_text = cells_are_text
         self._prompt_column = prompt_column
         self._answer_column = answer_column
@@ -69,9 +84,7 @@ class Shapes:
             raise InputError(f"should be keys with values, not {given!r:.60}")
         if not self._is_open and _NATIVE.issuperset(given):
             return checked_row(given)
-        if self._is_table and None in given.values():
-            given = {key: value for key, value in given.items() if value is not None}
-        return self._reader_for(tuple(given))(given)
+        return self._reader_for(self._columns or tuple(given))(given)
 
     def _note(self, note: str) -> None:
         if len(self.notes) < _MAX_NOTES:
@@ -79,45 +92,56 @@ class Shapes:
 
     def _choose_reader(self, keys: tuple[str, ...]) -> Callable[[Fields], Row]:
         named = {column_name(key): key for key in reversed(keys)} | {key: key for key in keys}
-        answer = _first(named, _ANSWERS if self._answer_column is None else _spellings(self._answer_column))
-        self.found_answer_column |= answer is not None
+        answers = _all(named, _ANSWERS if self._answer_column is None else _spellings(self._answer_column))
+        self.found_answer_column |= bool(answers)
+        if self._prompt_column is None and {*BANK_COLUMNS}.issubset(keys):
+            return _bank_row
         if self._prompt_column is None and GYM_REQUEST in keys:
-            return partial(self._gym_row, answer)
-        prompt = _first(named, PROMPT_COLUMNS if self._prompt_column is None else _spellings(self._prompt_column))
-        if prompt is None:
-            return _bank_row if _BANK.issubset(keys) else partial(self._refuse_promptless, keys)
-        sources = {"answer": answer, "agent": _first(named, _AGENTS)}
-        sources |= {key: named.get(key) for key in (*_LABELS, "metadata", "tools") if key != "agent"}
-        is_verls = "reward_model" in keys or ("data_source" in keys and "extra_info" in keys)
+            answers.sort(key=lambda key: column_name(key) != "expected_answer")
+            return partial(self._gym_row, _GymKeys(answers, _all(named, _GYM_AGENTS), named.get("split")))
+        prompts = _all(named, PROMPT_COLUMNS if self._prompt_column is None else _spellings(self._prompt_column))
+        if not prompts:
+            return partial(self._refuse_promptless, keys)
+        prompt, is_verls = prompts[0], "reward_model" in keys or ("data_source" in keys and "extra_info" in keys)
         is_native = prompt == "prompt" and not self._is_open and not is_verls
-        sources["epoch"] = named.get("epoch") if is_native else None
-        taken = [(native, key) for native, key in sources.items() if key is not None and key != prompt]
+        found = {key: _all(named, [key]) for key in (*_LABELS, "metadata", "tools")}
+        found |= {"answer": answers, "agent": _all(named, _AGENTS)}
+        if is_native:
+            found["epoch"] = _all(named, ["epoch"])
+        else:  # beside a question, `system` may as well be an organ's
+            found["system"] = _all(named, ["system_prompt", "system"] if prompt == "messages" else ["system_prompt"])
+        sources = {native: names[0] for native, names in found.items() if names and names[0] != prompt}
         others = [key for key in keys if key != prompt and key not in sources.values()]
         if is_native and others:
             return partial(_refuse_unknown, others)
-        if not is_verls:
-            for key in others:
-                self._note(f"{key!r:.60} is kept as metadata{did_you_mean(key, _NATIVE - {*keys, 'prompt', 'epoch'})}")
-        return partial(self._flat_row, _Layout(prompt, taken, others, is_verls))
+        if others and not is_verls:
+            unused = _NATIVE - {*sources, "prompt", "epoch"}
+            listed = (f"{key!r:.60}{did_you_mean(key, unused, cutoff=0.8)}" for key in others[:_MAX_KEYS_SHOWN])
+            self._note(f"kept as metadata: {', '.join(listed)}{', ...' if len(others) > _MAX_KEYS_SHOWN else ''}")
+        return partial(self._flat_row, _Layout(prompt, [*sources.items()], others, is_verls))
 
     def _refuse_promptless(self, keys: tuple[str, ...], given: Fields) -> Row:
-        listed = ", ".join(f"{key:.40}" for key in keys[:12]) or "nothing"
-        wanted, cause = self._prompt_column or "prompt", "is empty or missing" if self._is_table else "is required"
+        listed = ", ".join(f"{key:.40}" for key in keys[:_MAX_KEYS_SHOWN]) or "nothing"
         advice = "" if self._prompt_column else ". If one of those is the prompt, name it with --prompt-column"
-        raise InputError(f"{wanted}: {cause}; the row has {listed}{advice}")
+        raise InputError(f"{self._prompt_column or 'prompt'}: is required; the row has {listed}{advice}")
 
     def _flat_row(self, layout: _Layout, given: Fields) -> Row:
-        fields = {native: given[key] for native, key in layout.sources}
-        fields["prompt"] = given[layout.prompt]
-        others = {key: given[key] for key in layout.others}
+        fields = {native: value for native, key in layout.sources if (value := given.get(key)) is not None}
+        if (prompt := given.get(layout.prompt)) is None:
+            raise InputError(f"{layout.prompt}: is empty")
+        fields["prompt"] = prompt
+        others = {key: given.get(key) for key in layout.others}
         if self._is_table:
-            self._read_cells(fields, others)
+            others = {key: value for key, value in others.items() if value is not None}
+            self._read_cells(layout.prompt, fields, others)
+        if "system" in fields:
+            fields["prompt"] = _under(fields.pop("system"), fields["prompt"])
         if type(fields.get("agent")) is dict:
             fields["agent"] = _agent_in(fields["agent"])
         if "image" in fields or "images" in others or "videos" in others:
             _refuse_pictures(fields, others)
         if type(word := fields.get("split")) is str:
-            fields["split"] = self._split(word) or word
+            fields["split"] = self._split(word) if split_named(word) else word
         if layout.is_verls:
             self._read_verls(fields, others)
         if type(own := fields.get("metadata")) is dict:
@@ -129,21 +153,28 @@ class Shapes:
         fields["metadata"] = others
         return checked_row(fields, layout.prompt, is_foreign=True)
 
-    def _read_cells(self, fields: Fields, others: Fields) -> None:
+    def _read_cells(self, prompt_key: str, fields: Fields, others: Fields) -> None:
         if self._cells_are_text:
-            for key in _LABELS:
-                if key in fields:
-                    label = fields[key].strip()
-                    is_number = key in ("timestep", "samples") and label.isdecimal() and len(label) < 10
-                    fields[key] = int(label) if is_number else label or None
-        if type(prompt := fields["prompt"]) is str and prompt.startswith("[") and '"role"' in prompt[:200]:
-            fields["prompt"] = _unpacked("prompt", prompt, or_text=True)
-        for holder, keys in ((fields, ("metadata", "tools")), (others, ("reward_model", "extra_info"))):
-            for key in keys:
-                if key in holder:
-                    holder[key] = _unpacked(key, holder[key])
-        if "tools" in fields:
-            fields["tools"] = _without_nulls(fields["tools"])
+            self._read_text_cells(fields)
+        if type(prompt := fields["prompt"]) is not str:
+            fields["prompt"] = without_nulls(prompt)
+        elif holds_messages(prompt):
+            fields["prompt"] = unpacked(prompt_key, prompt)
+        if (tools := fields.get("tools")) is not None:
+            fields["tools"] = unpacked("tools", tools) if type(tools) is str else without_nulls(tools)
+        for holder, key in ((fields, "metadata"), (fields, "agent"), (others, "reward_model"), (others, "extra_info")):
+            if key in holder:
+                holder[key] = unpacked(key, holder[key])
+
+    def _read_text_cells(self, fields: Fields) -> None:
+        for key in _LABELS:
+            if key in fields:
+                label = fields[key].strip()
+                is_number = key in ("timestep", "samples") and label.isdecimal() and len(label) < 10
+                fields[key] = int(label) if is_number else label or None
+        for key in ("id", "answer"):
+            if "E+" in (cell := fields.get(key) or "") and _ROUNDED.fullmatch(cell):
+                self._note(f"an {key} in the form of 1.23457E+17 may be a number that a spreadsheet has rounded")
 
     def _read_verls(self, fields: Fields, others: Fields) -> None:
         if type(grading := others.get("reward_model")) is dict and self._answer_column is None:
@@ -156,24 +187,29 @@ class Shapes:
             if not fields.get("tools") and type(arguments := extra.get("tools_kwargs")) is dict:
                 fields["tools"] = [name for name, value in arguments.items() if value is not None]
 
-    def _gym_row(self, answer: str | None, given: Fields) -> Row:
-        if type(request := _unpacked(GYM_REQUEST, given.pop(GYM_REQUEST))) is not dict:
+    def _gym_row(self, keys: _GymKeys, given: Fields) -> Row:
+        if self._is_table:
+            given = {key: value for key, value in given.items() if value is not None}
+        if type(request := given.pop(GYM_REQUEST, None)) is str:
+            request = unpacked(GYM_REQUEST, request)
+        elif self._is_table:
+            request = without_nulls(request)
+        if type(request) is not dict:
             raise InputError(f"{GYM_REQUEST}: should be keys with values, not {request!r:.60}")
-        request = _without_nulls(request) if self._is_table else request
-        prompt, instructions = request.pop("input", None) or "", request.pop("instructions", None)
-        if instructions and prompt and isinstance(prompt, str | list):
-            items = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-            prompt = [{"role": "system", "content": instructions}, *items]
-        agent = _agent_in(_unpacked("agent_ref", given.pop("agent_ref", None)))
-        if agent is None and type(given.get("agent")) is str:
-            agent = given.pop("agent")
-        fields = {"prompt": prompt, "tools": request.pop("tools", None), "agent": agent, "metadata": given}
-        fields["answer"] = None if answer is None else given.get(answer)
-        if type(own_id := given.get("id")) in (str, int) and 0 < len(str(own_id)) < 900:
-            fields["id"] = str(own_id)
+        prompt = _under(request.pop("instructions", None), request.pop("input", None) or "")
+        fields = {"prompt": prompt, "tools": request.pop("tools", None), "metadata": given}
+        for key in keys.agents:
+            if type(given.get(key)) is str or (key == "agent_ref" and given.get(key) is not None):
+                fields["agent"] = _agent_in(unpacked(key, given.pop(key)))
+                break
+        for key in reversed(keys.answers):
+            if given.get(key) is not None:
+                fields["answer"] = given[key]
+        if type(own_id := number_as_text(given.get("id"))) is str and 0 < len(own_id) < _MAX_GYM_ID_LENGTH:
+            fields["id"] = own_id
         if given.get("case_id") is not None and given.get("timestep") is not None:
             fields |= {"case_id": given["case_id"], "timestep": given["timestep"]}
-        if type(word := given.get("split")) is str:
+        if keys.split is not None and type(word := given.get(keys.split)) is str:
             fields["split"] = self._split(word)
         if request:
             given[GYM_REQUEST] = request
@@ -185,6 +221,8 @@ class Shapes:
     def _split(self, word: str) -> Split | None:
         if (split := split_named(word)) == "eval" and word != "eval":
             self._note(f"the split {word!r:.40} is eval here, so its episodes are never batched")
+        elif split is None and word:
+            self._note(f"the split {word!r:.40} is not a word for eval, so its episodes may be trained on")
         return split
 
 
@@ -192,33 +230,18 @@ def _spellings(column: str) -> tuple[str, str]:
     return column, column_name(column)
 
 
-def _first(named: dict[str, str], names: Iterable[str]) -> str | None:
-    return next((named[name] for name in names if name in named), None)
+def _all(named: dict[str, str], names: Iterable[str]) -> list[str]:
+    return [named[name] for name in names if name in named]
+
+
+def _under(system: object, prompt: object) -> object:
+    if not system or not prompt or not isinstance(prompt, str | list):
+        return prompt
+    return [{"role": "system", "content": system}, *messages_in(prompt)]
 
 
 def _agent_in(reference: object) -> object:
     return reference.get("name") if isinstance(reference, dict) else reference
-
-
-def _unpacked(key: str, value: object, *, or_text: bool = False) -> Any:
-    """A table often holds a nested value as its JSON."""
-    if not isinstance(value, str) or not value.lstrip().startswith(("{", "[")):
-        return value
-    try:
-        parsed = parse_json(value)
-    except InputError as error:
-        if or_text:
-            return value
-        raise InputError(f"{key}: {error}") from None
-    json_field(key, parsed)
-    return parsed
-
-
-def _without_nulls(value: Any) -> Any:
-    """A column has one type, so each row is given every other row's keys, with nulls."""
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [*map(_without_nulls, value)] if isinstance(value, list) else value
 
 
 def _refuse_pictures(fields: Fields, others: Fields) -> None:
@@ -238,10 +261,11 @@ def _refuse_unknown(keys: list[str], given: Fields) -> Row:
 
 
 def _bank_row(given: Fields) -> Row:
-    text_column = "prompt_text" if given["prompt_source"] == "free" else "skill_card_text"
-    if given.get(text_column) is None:
-        raise InputError(f"{text_column}: is empty")
-    fields = {key: given.get(key) for key in ("case_id", "timestep", "split", "agent")}
+    text_column = "prompt_text" if given.get("prompt_source") == "free" else "skill_card_text"
+    for column in ("case_id", "timestep", "prompt_id", text_column):
+        if given.get(column) is None:
+            raise InputError(f"{column}: is empty")
+    fields = {key: given.get(key) for key in ("case_id", "timestep", "split")}
     fields |= {"prompt": given[text_column], "image": given.get("sandbox_image") or None}
     fields["metadata"] = {key: given.get(key) for key in ("prompt_id", "prompt_source", "sandbox_image")}
     row = checked_row(fields, text_column)

@@ -10,12 +10,11 @@ from rollbook.schemas.errors import InputError, UnreadableRecord
 from rollbook.schemas.events import Task
 from rollbook.schemas.identity import checked_name
 from rollbook.schemas.json_text import MAX_NESTING, MAX_ROW_BYTES, json_field, parse_json
+from rollbook.schemas.prompts import messages_in
 from rollbook.schemas.rows import checked_row, number_as_text, task_of
 from rollbook.schemas.shapes import Shapes
 from rollbook.schemas.text import decode_text
 from rollbook.schemas.topics import Position
-
-_JSON_FIELDS = {"prompt": "messages_json", "answer": "answer_json", "metadata": "metadata_json", "tools": "tools_json"}
 
 
 def task_from_row(fields: dict[str, Any], run: str, default_id: str = "") -> Task:
@@ -46,14 +45,18 @@ def _checked(task: object) -> Task:
     checked_name("run", task.run)
     fields = {key: getattr(task, key) for key in ("case_id", "timestep", "agent", "split", "samples", "image", "epoch")}
     fields["id"] = task.task_id
-    for key, name in _JSON_FIELDS.items():
-        if text := getattr(task, name):
-            fields[key] = _value_of(key, text, is_routed=task.routed)
-    given = fields.get("prompt"), fields.get("tools")
-    row = checked_row(fields)
-    if given[1] == row.tools and given[0] in (row.prompt, [{"role": "user", "content": row.prompt}]):
-        return task
-    return task.model_copy(update=task_of(row, task.run).model_dump(include={"messages_json", "tools_json"}))
+    texts = {"prompt": task.messages_json, "answer": task.answer_json or "null", "metadata": task.metadata_json}
+    texts["tools"] = task.tools_json or "null"
+    given = {key: _value_of(key, text, is_routed=task.routed) for key, text in texts.items()}
+    row = checked_row(fields | given)
+    is_as_spelt = {
+        "messages_json": given["prompt"] == messages_in(row.prompt),
+        "answer_json": task.answer_json != "",
+        "metadata_json": given["metadata"] is not None,
+        "tools_json": task.tools_json is None or (row.tools is not None and given["tools"] == row.tools),
+    }
+    respelt = {name for name, is_kept in is_as_spelt.items() if not is_kept}
+    return task.model_copy(update=task_of(row, task.run).model_dump(include=respelt)) if respelt else task
 
 
 def _value_of(key: str, text: str, *, is_routed: bool) -> Any:
@@ -62,7 +65,6 @@ def _value_of(key: str, text: str, *, is_routed: bool) -> Any:
         with suppress(ValueError, msgspec.DecodeError):
             return msgspec.json.decode(text)
     value = parse_json(text)
-    # Another system's keys move into `metadata`, one level down.
-    for part in value.values() if key == "metadata" and isinstance(value, dict) else [value]:
-        json_field(key, part)
+    # Another system's keys move a level down into `metadata`, and its tools a level down into `function`.
+    json_field(key, value, MAX_NESTING + (key in ("metadata", "tools")))
     return value

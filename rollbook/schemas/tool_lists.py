@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.json_text import json_field, parse_json
+from rollbook.schemas.json_text import MAX_NESTING, json_field, parse_json
 from rollbook.schemas.row_tools import RowTool, name_of
 
 _MAX_NAME_LENGTH = 200
@@ -55,7 +55,7 @@ def _function(entry: object) -> dict[str, Any]:
     for key, wanted, in_words in _OPTIONAL:
         value = given.get(key)
         if key == "parameters" and isinstance(value := given.get(key, given.get("input_schema")), str):
-            json_field(key, value := parse_json(value))
+            json_field(key, value := parse_json(value), MAX_NESTING - 3)
         if value is not None:
             if not isinstance(value, wanted):
                 raise InputError(f"{key} should be {in_words}, not {value!r:.60}")

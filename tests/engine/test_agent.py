@@ -139,6 +139,8 @@ async def test_a_huge_prompt_is_refused_without_tokenising_all_of_it_and_a_long_
         ("It is Paris.", "new york", 0),
         ("0 apples", 0, 1),
         ("1 apple", 0, 0),
+        ("5 apples", 5.0, 1),
+        ("5 apples", 5.5, 0),
         ("NYC", ["New York", "nyc"], 1),
         ("anything", " ", None),
         ("anything", [], None),

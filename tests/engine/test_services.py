@@ -8,7 +8,9 @@ from openai.types.responses import Response
 
 from rollbook.engine.engine import open_engine
 from rollbook.engine.services import client
+from rollbook.engine.services.bodies import row_of
 from rollbook.schemas.errors import ConfigurationError
+from tests.support import events
 from tests.support.episodes import run_episode
 from tests.support.exactness import assert_exact
 from tests.support.modules import write_module
@@ -206,3 +208,12 @@ async def test_a_missing_token_stops_the_worker(server, play, monkeypatch):
     monkeypatch.delenv("GYM_TOKEN")
     with pytest.raises(ConfigurationError, match=r"services\.gym\.token_env: set GYM_TOKEN"):
         await play("Done.")
+
+
+@pytest.mark.parametrize(
+    ("metadata", "sent"), [({"answer": "7"}, {}), ({"answer": "worked"}, {"expected_answer": "7"})], ids=str
+)
+def test_a_service_is_sent_the_tasks_answer_unless_the_row_holds_it(metadata, sent):
+    row = row_of(events.task(answer="7", metadata=metadata), [])
+    del row["responses_create_params"]
+    assert row == metadata | sent

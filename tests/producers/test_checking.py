@@ -7,7 +7,7 @@ import pytest
 from rollbook.producers.checking import read_tasks
 from rollbook.schemas import json_text
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.rows import row_from_task
+from tests.support.events import row_from_task
 from tests.support.needs import shared_data
 
 ROWS = [
@@ -58,7 +58,7 @@ def test_a_file_reads_the_same_however_it_was_saved(project, saved):
         ('{"agent": "reader"}', "prompt: is required"),
         ('{"prompt": " ", "agent": "reader"}', "prompt: is empty"),
         ('{"prompt": 7, "agent": "reader"}', "prompt: should be text or a list"),
-        ('{"prompt": [{"role": "tool", "content": "a"}]}', "prompt.0.role: should be"),
+        ('{"prompt": [{"role": "tool", "content": "a"}]}', "prompt.0: is a tool's result"),
         ('{"prompt": "\\ud800", "agent": "reader"}', "prompt"),
         ('{"prompt": "a", "prompt": "b"}', "prompt: is given twice"),
         ('{"prompt": "a"}', "agent: the row names none"),
@@ -130,9 +130,7 @@ def test_the_real_task_bank_is_read(project):
 
 def test_a_task_banks_free_prompts_are_read_and_its_faults_named(project):
     def bank(*rows):
-        sink = pa.BufferOutputStream()
-        pq.write_table(pa.Table.from_pylist(rows), sink)
-        return sink.getvalue().to_pybytes()
+        return parquet(rows)
 
     row = {"case_id": "ferry", "timestep": 1, "prompt_id": "free:a", "split": "train", "prompt_source": "free"}
     row |= {"prompt_text": "Who?", "skill_card_text": None}
@@ -170,3 +168,43 @@ def test_tools_are_checked_for_each_agent_that_is_given_them(project):
     rows = [{"prompt": "a", "tools": ["read"], "agent": name} for name in ("reader", "reader", "bare", "bare")]
     with pytest.raises(InputError, match=r"^.*row 3: tools: agent 'bare' cannot serve 'read'.*\n.*row 4: .*$"):
         read_tasks(project.config, rows, "run")
+
+
+def parquet(rows):
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.Table.from_pylist(rows), sink)
+    return sink.getvalue().to_pybytes()
+
+
+@pytest.mark.parametrize(
+    "content", ["prompt,problem\n,P-18\n", parquet([{"prompt": None, "problem": "P-18"}])], ids=len
+)
+def test_an_empty_cell_does_not_make_another_column_the_prompt(project, content):
+    with pytest.raises(InputError, match=r"(line 2|row 1): prompt: is empty"):
+        read(project, content, agent="reader")
+
+
+def test_a_title_that_names_a_prompt_column_is_not_the_header(project):
+    assert [row["prompt"] for row in read(project, "Problem,Set 3\nid,question\n1,Who?\n", agent="reader")] == ["Who?"]
+
+
+def test_a_banks_other_columns_are_not_read(project):
+    row = {"case_id": "ferry", "timestep": 1, "prompt_id": "a", "split": "train", "prompt_source": "free"}
+    row |= {"prompt_text": "Who?", "skill_card_text": None}
+    assert read(project, parquet([{**row, "digest": b"\xff"}]), agent="reader") == read(
+        project, parquet([row]), agent="reader"
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        ('{"prompt": "a", "reward_model": {"ground_truth": {"target": ["x"]}}}', "Some answers are objects"),
+        ('{"responses_create_params": {"input": "a"}, "split": "hard"}', "'hard' is not a word for eval"),
+        ("question,id\na,1.23457E+17\n", "a spreadsheet has rounded"),
+        ("question,anwser,test\na,b,c\n", "kept as metadata: 'anwser' (did you mean 'answer'?), 'test'\n"),
+    ],
+)
+def test_what_may_be_a_mistake_is_warned_of(project, caplog, content, warning):
+    read(project, content, agent="reader")
+    assert warning in caplog.text

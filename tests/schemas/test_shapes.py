@@ -23,6 +23,9 @@ HISTORY = [
     {"role": "assistant", "content": "Let me see.", "reasoning_content": "Hm.", "tool_calls": [CALL]},
     {"role": "tool", "content": "Fog.", "tool_call_id": "c1"},
 ]
+THOUGHT = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm."}]}
+BANK = {"case_id": "c", "timestep": 1, "prompt_id": "p", "split": "eval", "prompt_source": "free"}
+BANK |= {"prompt_text": "Who?", "skill_card_text": None}
 PICTURE = {"role": "user", "content": [{"type": "input_image", "image_url": "data:image/png;base64,AA"}]}
 
 
@@ -59,7 +62,7 @@ def test_responses_items_become_the_chat_that_they_stand_for():
     items = [
         {"role": "developer", "content": parts},
         user("Who?"),
-        {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm."}]},
+        THOUGHT,
         {
             "id": "m",
             "role": "assistant",
@@ -180,7 +183,8 @@ def test_any_row_is_refused_in_words_or_becomes_a_task_that_the_topic_takes_as_i
             "agent_ref": {"name": "a"},
         },
         {"prompt": [user("a")], "reward_model": {"ground_truth": 1}, "extra_info": {"tools_kwargs": {"f": {}}}},
-        {"case_id": "c", "timestep": 1, "prompt_id": "p", "prompt_source": "free", "prompt_text": "a", "split": "eval"},
+        BANK,
+        gym([user("a"), THOUGHT, THOUGHT, {**HISTORY[2], "content": ""}, HISTORY[3]]),
     ]
     for _ in range(6000):
         try:
@@ -221,3 +225,57 @@ def test_the_topic_takes_other_shapes_and_respells_a_foreign_event():
     assert json.loads(task_from_record(codec.encode(event), POSITION).tools_json) == [TOOL]
     with pytest.raises(UnreadableRecord, match="epoch: should be"):
         task_from_record(codec.encode(sent.model_copy(update={"epoch": -1})), POSITION)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [{"tools_json": ""}, {"tools_json": "null"}, {"tools_json": "[]"}, {"metadata_json": "null"}, {"answer_json": ""}],
+)
+@pytest.mark.parametrize("routed", [True, False])
+def test_a_foreign_events_other_spellings_become_ours(odd, routed):
+    ours = task_of(Shapes().row({"id": "t", "prompt": "Who?"}), "run").model_copy(update={"routed": routed})
+    theirs = ours.model_copy(update={**odd, "messages_json": '"Who?"'})
+    assert task_from_record(codec.encode(theirs), POSITION) == ours
+    for text in ("", "[]", '{"a": NaN}'):
+        with pytest.raises(UnreadableRecord):
+            task_from_record(codec.encode(ours.model_copy(update={"metadata_json": text})), POSITION)
+
+
+def test_a_row_at_the_depth_limit_is_taken_by_the_topic_too():
+    def nested(levels):
+        return {"a": nested(levels - 1)} if levels > 1 else {}
+
+    row = Shapes().row(
+        {"id": 1, "question": "a", "deep": nested(100), "tools": [{"name": "f", "parameters": nested(98)}]}
+    )
+    assert task_from_record(codec.encode(task := task_of(row, "run")), POSITION) == task
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({**gym("a"), "answer": "worked", "expected_answer": "7"}, {"answer": "7"}),
+        ({**gym("a"), "answer": "7", "expected_answer": None}, {"answer": "7"}),
+        ({**gym("a"), "Split": "held-out", "agent_name": "x"}, {"split": "eval", "agent": "x"}),
+        ({"question": "a", "id": 7.0, "system": "nervous"}, {"id": "7", "prompt": "a"}),
+        ({"question": "Who?", "system_prompt": HISTORY[0]["content"]}, {"prompt": HISTORY[:2]}),
+        ({"messages": [user("Who?")], "system": HISTORY[0]["content"]}, {"prompt": HISTORY[:2]}),
+        ({"prompt": repr(HISTORY), "metadata": "{'a': True}"}, {"prompt": HISTORY, "metadata": {"a": True}}),
+        ({"prompt": '[{"x": 1}] has which "role"?'}, {"prompt": '[{"x": 1}] has which "role"?'}),
+        ({**BANK, "question": "Another?"}, {"id": "c/1/p", "prompt": "Who?"}),
+        ({**BANK, "prompt_source": None, "skill_card_text": "Card."}, {"prompt": "Card."}),
+    ],
+)
+def test_the_right_one_of_several_keys_is_read(given, expected):
+    row = read(given, is_table=True)
+    assert {key: row[key] for key in expected} == expected
+
+
+def test_other_rows_keys_do_not_enter_a_tables_prompt():
+    padded = {**CALL, "function": {"name": "look", "arguments": {"at": "sea", "other": None}}}
+    messages = [*HISTORY[:2], {**HISTORY[2], "tool_calls": [padded]}, HISTORY[3]]
+    assert read({"prompt": messages}, is_table=True) == {"prompt": HISTORY}
+
+
+def test_consecutive_thoughts_are_all_kept():
+    assert read(gym([user("a"), THOUGHT, THOUGHT, user("b")]))["prompt"][1]["reasoning_content"] == "Hm.\nHm."

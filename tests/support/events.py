@@ -1,5 +1,7 @@
 """Sound events, for tests to spoil in one way each."""
 
+import json
+
 from rollbook.schemas.events import Callback, Outcome, Pointer, Trace, Verdict, Workspace
 from rollbook.schemas.identity import episode_id
 from rollbook.schemas.task_records import task_from_row
@@ -63,3 +65,11 @@ def verdict(task_index=0, sample=0, findings=(), run="run", **changes):
         sampled_tokens=4,
         fingerprint=f"{task_index:08x}{sample:08x}",
     )
+
+
+def row_from_task(task):
+    messages = json.loads(task.messages_json)
+    row = task.model_dump(include={"case_id", "timestep", "agent", "split", "samples", "image"})
+    row |= {"id": task.task_id, "prompt": messages[0]["content"] if len(messages) == 1 else messages}
+    row |= {"answer": json.loads(task.answer_json or "null"), "metadata": json.loads(task.metadata_json) or None}
+    return {key: value for key, value in row.items() if value is not None}

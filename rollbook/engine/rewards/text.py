@@ -26,13 +26,19 @@ def contains(reply: str, answer: object) -> float | None:
 
     None if the answer is blank: any reply would hold it, so it grades nothing.
     """
-    texts = [_plain(each if isinstance(each, str) else json.dumps(each)) for each in answers_of(answer)]
+    texts = [_plain(_spelt(each)) for each in answers_of(answer)]
     return float(any(text in _plain(reply) for text in texts)) if texts else None
 
 
 def exact(reply: str, answer: object) -> float | None:
     answers = answers_of(answer)
     return float(any(_is_same(reply, each) for each in answers)) if answers else None
+
+
+def _spelt(answer: object) -> str:
+    if isinstance(answer, float) and answer.is_integer() and abs(answer) < 2**53:  # a table with a gap makes 5.0 of 5
+        return str(int(answer))
+    return answer if isinstance(answer, str) else json.dumps(answer)
 
 
 def _is_same(reply: str, answer: object) -> bool:

@@ -18,8 +18,9 @@ _ANSWER_KEYS = ("expected_answer", "ground_truth", "answer")
 def row_of(task: Task, roster: Sequence[ToolSchema]) -> Json:
     """The task as a NeMo Gym row, whichever format it came in."""
     row: Json = json.loads(task.metadata_json)
-    if task.answer_json is not None and not any(key in row for key in _ANSWER_KEYS):
-        row[_ANSWER_KEYS[0]] = json.loads(task.answer_json)
+    answer = json.loads(task.answer_json or "null")
+    if answer is not None and not any(row.get(key) == answer for key in _ANSWER_KEYS):
+        row[_ANSWER_KEYS[0]] = answer
     described = [tool for tool in json.loads(task.tools_json or "[]") if isinstance(tool, dict)]
     strict = {name_of(tool) for tool in described if tool["function"].get("strict")}
     rebuilt = {

@@ -11,6 +11,7 @@ from rollbook.producers.task_files.batches import BATCH_BYTES, BATCH_ROWS, Rows
 from rollbook.producers.task_files.python_rows import read_python_rows
 from rollbook.schemas import json_text
 from rollbook.schemas.errors import InputError
+from rollbook.schemas.shapes import BANK_COLUMNS
 from rollbook.schemas.text import without_controls
 
 _Convert = Callable[[Any], Any]
@@ -33,6 +34,8 @@ def read_arrow(name: str, tables: Iterable[Any]) -> Iterator[Rows]:
         columns = table.schema.names
         if repeated := [column for column in columns if columns.count(column) > 1]:
             raise InputError(f"{name}: has more than one column {repeated[0]!r}; rename one")
+        if {*BANK_COLUMNS}.issubset(columns):  # a bank's other columns are not read, whatever they hold
+            columns = [column for column in columns if column in (*BANK_COLUMNS, "sandbox_image")]
         table = table.select([column for column in columns if not column.startswith(_PANDAS_INDEX)])
         step = _rows_in_a_batch(table.num_rows, table.nbytes)
         for start in range(0, table.num_rows, step):

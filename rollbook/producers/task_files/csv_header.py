@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from rollbook.schemas.delimited import DELIMITERS, cell_reader, cells_of_any_size, column_name, is_spaced
 from rollbook.schemas.errors import InputError
+from rollbook.schemas.rows import Row
+from rollbook.schemas.shapes import PROMPT_COLUMNS
 
 ONE_COLUMN = "\0"  # as a delimiter, so that a comma stays in its cell
 _MOST_LINES_ABOVE_HEADER = 100
@@ -34,8 +36,13 @@ def find_header(head: str, prompt_columns: Sequence[str]) -> Header | None:
         header = next(candidates, None)
         if header is None or _is_data(header, lines, wanted):
             return None
-        if sum(map(bool, header.cells)) == 1 and (below := next(candidates, None)) and _heads_a_table(below, lines):
-            return below  # under a title such as `Question`
+        below = next(candidates, None)
+        if (
+            below
+            and (sum(map(bool, header.cells)) == 1 or _known(below) > _known(header))
+            and _heads_a_table(below, lines)
+        ):
+            return below  # under a title such as `Question`, or `Problem,Set 3`
     return header if len(header.cells) > 1 else header._replace(delimiter=ONE_COLUMN, spaced=False)
 
 
@@ -62,6 +69,10 @@ def _candidates(lines: list[str], wanted: set[str]) -> Iterator[Header]:
     for index in range(min(len(lines), _MOST_LINES_ABOVE_HEADER + 1)):
         if found := [row for row in _readings(lines, index) if wanted.intersection(map(column_name, row.cells))]:
             yield max(found, key=lambda row: len(row.cells))
+
+
+def _known(row: Header) -> int:
+    return len({*map(column_name, row.cells)} & {*PROMPT_COLUMNS, *Row.__struct_fields__})
 
 
 def _heads_a_table(header: Header, lines: list[str]) -> bool:

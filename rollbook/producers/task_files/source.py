@@ -30,6 +30,7 @@ class Source:
     is_table: bool  # every row has every column, so None may only mean that another row has a value there
     batches: Iterator[Rows]
     fraction_read: Callable[[], float | None]  # None where the size is not known
+    columns: tuple[str, ...] = ()  # of CSV and TSV, whose rows leave empty cells out
 
     @property
     def unit(self) -> Literal["line", "row"]:
@@ -65,9 +66,12 @@ def _open_file(path: str, prompt_columns: Sequence[str], opened: ExitStack) -> S
         is_direct = file and size and stream is raw
         count, batches = read_parquet(name, handle if is_direct else _spooled(stream, opened))
         return Source(name, file, "Parquet", True, *_counted(batches, count))
-    format, batches = read_text_rows(stream, prompt_columns)
-    is_table = format in ("CSV", "TSV")
-    return Source(name, file, format, is_table, batches, lambda: min(raw.bytes_read / size, 1.0) if size else None)
+    format, batches, columns = read_text_rows(stream, prompt_columns)
+
+    def fraction_read() -> float | None:
+        return min(raw.bytes_read / size, 1.0) if size else None
+
+    return Source(name, file, format, bool(columns), batches, fraction_read, columns)
 
 
 def _standard_input() -> IO[bytes]:

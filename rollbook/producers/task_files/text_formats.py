@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from rollbook.producers.task_files.batches import Rows
 from rollbook.producers.task_files.byte_stream import ByteStream
@@ -12,27 +12,35 @@ from rollbook.producers.task_files.csv_rows import read_csv
 from rollbook.producers.task_files.json_documents import read_json_documents
 from rollbook.producers.task_files.json_rows import read_json_lines
 from rollbook.producers.task_files.text_stream import not_text, open_text
+from rollbook.schemas.delimited import column_name
 from rollbook.schemas.errors import InputError
 
 TextFormat = Literal["JSON lines", "JSON list", "CSV", "TSV"]
 
 
-def read_text_rows(stream: ByteStream, prompt_columns: Sequence[str]) -> tuple[TextFormat, Iterator[Rows]]:
+class TextRows(NamedTuple):
+    format: TextFormat
+    batches: Iterator[Rows]
+    columns: tuple[str, ...] = ()
+
+
+def read_text_rows(stream: ByteStream, prompt_columns: Sequence[str]) -> TextRows:
     name = stream.name
     head, chunks = open_text(stream)
     start = head.lstrip()
     # A title may begin with a bracket too, as in `[Draft] Questions`.
     is_json = re.match(r"""[\[{]\s*([\[\]{}"']|$)""", start) or not start
     if not is_json and (header := find_header(head, prompt_columns)):
-        return "TSV" if header.delimiter == "\t" else "CSV", read_csv(name, chunks, header)
+        columns = tuple(filter(None, map(column_name, header.cells)))
+        return TextRows("TSV" if header.delimiter == "\t" else "CSV", read_csv(name, chunks, header), columns)
     if start.startswith("["):
-        return "JSON list", read_json_documents(name, chunks, is_list=True)
+        return TextRows("JSON list", read_json_documents(name, chunks, is_list=True))
     if start.startswith("{") and _is_indented(start):
-        return "JSON lines", read_json_documents(name, chunks, is_list=False)
+        return TextRows("JSON lines", read_json_documents(name, chunks, is_list=False))
     if "\0" in head and not is_json:
         raise not_text(name)
     if is_json or re.match(r"(.*\n){0,5}?{.*}[ \t]*(\n|$)", start):  # perhaps below a few faulty lines
-        return "JSON lines", read_json_lines(name, chunks)
+        return TextRows("JSON lines", read_json_lines(name, chunks))
     if re.match(r'(.*\n){1,5}?[\[{]\s*[{"]', start):
         line = 1 + head.count("\n", 0, len(head) - len(start))
         raise InputError(

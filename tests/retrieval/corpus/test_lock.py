@@ -8,7 +8,6 @@ import pytest
 from rollbook.producers.checking import read_tasks
 from rollbook.retrieval.corpus.folder import Corpus
 from rollbook.schemas.config import Config
-from rollbook.schemas.rows import row_from_task
 from tests.retrieval.corpus.corpora import (
     FERRY,
     FREE,
@@ -20,6 +19,7 @@ from tests.retrieval.corpus.corpora import (
     tree,
     write,
 )
+from tests.support.events import row_from_task
 from tests.support.needs import shared_data
 
 BANK, LOCK = "taskbank.parquet", "corpus.lock.json"
