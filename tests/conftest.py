@@ -1,5 +1,6 @@
 import asyncio
 import os
+import signal
 import uuid
 
 import pytest
@@ -18,6 +19,9 @@ from tests.support.scripted import MODEL, ScriptedModel
 
 for variable in PINS_VARIABLES:  # a developer's own pins would judge every test
     os.environ.pop(variable, None)
+
+# A shell's background job ignores Ctrl-C, and the processes that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
