@@ -1,4 +1,5 @@
 BIN := .venv/bin
+JOBS ?= 2
 
 .PHONY: install bubblewrap gitea agents demo test test-vllm test-polar quick lint benchmarks format schemas
 
@@ -21,7 +22,7 @@ demo: install bubblewrap
 	$(BIN)/rollbook demo
 
 test: install bubblewrap gitea agents
-	$(BIN)/pytest
+	$(BIN)/pytest -n $(JOBS) --dist worksteal
 
 # VLLM names a `vllm` program of your own. Without it, a build for the CPU is installed.
 test-vllm: install
