@@ -106,7 +106,7 @@ def test_the_contract_holds_for_an_ordinary_user(bubblewrap):
     command = [*(become if os.geteuid() == 0 else []), sys.executable, "-c", script]
     ran = subprocess.run(
         [*command, Path(__file__).with_name("test_contract.py")],
-        env={**os.environ, "USER": "ordinary", "LOGNAME": "ordinary"},
+        env={**os.environ, "USER": "ordinary", "LOGNAME": "ordinary", "PYTEST_ADDOPTS": ""},
         capture_output=True,
         text=True,
     )
