@@ -97,14 +97,17 @@ class LocalKafka:
             state = self._read_state()
             if state is None or (process := self._process(state)) is None:
                 return self._start(port, state)
+            address = _address(state.port)
+            # Whoever started it may have been killed before it was ready, and it may be on its way out itself:
+            # a process still looks alive for a moment after kill -9, and for seconds after SIGTERM.
+            if not self._becomes_ready(lambda: takes_transactions(address), lambda: _has_exited(process)):
+                return self._start(port, state)
             if port not in (None, state.port):
                 raise ConfigurationError(
                     f"The Kafka broker in {self.folder} is already running on port {state.port}. "
                     f"Stop it before starting it on port {port}."
                 )
-            # Whoever started it may have been killed before it was ready.
-            self._await_ready(lambda: takes_transactions(_address(state.port)), lambda: _has_exited(process))
-            return _address(state.port)
+            return address
 
     def down(self) -> bool:
         """Stop the broker and wait for it to exit, keeping its data. False if it was not running."""
@@ -178,10 +181,11 @@ class LocalKafka:
         try:
             self._write_state(_State(format=1, pid=child.pid, port=port))
             # Its own log must agree, because another broker may have won the port in the meantime.
-            self._await_ready(
+            if not self._becomes_ready(
                 lambda: "Kafka Server started" in self._read_log() and takes_transactions(address),
                 lambda: child.poll() is not None,
-            )
+            ):
+                raise self._failure("exited while starting")
         except BaseException:
             child.kill()
             child.wait()
@@ -234,11 +238,11 @@ class LocalKafka:
                 start_new_session=True,
             )
 
-    def _await_ready(self, ready: Callable[[], bool], exited: Callable[[], bool]) -> None:
+    def _becomes_ready(self, ready: Callable[[], bool], exited: Callable[[], bool]) -> bool:
+        """Wait for either, and return False if the broker exited."""
         if not _wait_until(lambda: exited() or ready(), _START_TIMEOUT_S):
             raise self._failure(f"did not answer within {_START_TIMEOUT_S} s")
-        if exited():
-            raise self._failure("exited while starting")
+        return not exited()
 
     def _read_log(self) -> str:
         try:

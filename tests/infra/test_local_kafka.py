@@ -123,6 +123,30 @@ def test_one_broker_from_first_start_to_kill_and_restart(kafka: LocalKafka) -> N
     assert asyncio.run(read(moved, 3)) == [large, b"before the kill", b"after the kill"]
 
 
+@pytest.mark.parametrize("moves", [False, True], ids=["same port", "another port"])
+def test_a_broker_that_is_dying_when_asked_for_is_replaced(
+    kafka: LocalKafka, monkeypatch: pytest.MonkeyPatch, moves: bool
+) -> None:
+    kafka.folder.mkdir()
+    old_port = free_port()
+    lookalike = [sys.executable, "-c", "print(flush=True); open(0).read()", "kafka.Kafka"]
+    with subprocess.Popen(lookalike, cwd=kafka.folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as dying:
+        dying.stdout.readline()
+        (kafka.folder / "state.json").write_text(json.dumps({"format": 1, "pid": dying.pid, "port": old_port}))
+        assert kafka.address() == f"127.0.0.1:{old_port}"
+
+        def probe_as_it_dies(address: str) -> bool:
+            dying.kill()
+            return takes_transactions(address)
+
+        monkeypatch.setattr("rollbook.infra.local_kafka.takes_transactions", probe_as_it_dies)
+        new_port = free_port() if moves else None
+        address = kafka.up(new_port)
+    assert port_of(address) == (new_port or old_port)
+    assert process_of(kafka).pid != dying.pid
+    assert takes_transactions(address)
+
+
 def test_a_taken_port_is_refused(kafka: LocalKafka) -> None:
     with socket.create_server(("127.0.0.1", 0)) as other:
         port = other.getsockname()[1]
