@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rollbook.schemas.errors import needs_extra
-from rollbook.schemas.events import Callback, Trace
+from rollbook.schemas.events import Callback, LeftOut, Trace
 from rollbook.schemas.text import object_in
 
 if TYPE_CHECKING:
@@ -95,12 +95,15 @@ def _by_token(trace: Trace, versions: list[int]) -> NDArray[np.int64]:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """One rank's share of a recorded batch. `index` and `fingerprint` are the whole batch's."""
+    """One rank's share of a recorded batch. Everything but `groups` is the whole batch's."""
 
     run: str
     index: int
     fingerprint: str
     groups: Sequence[Sequence[Episode]] = field(repr=False)
+    policy_version: int | None = None  # in service when it was cut; None without a staleness bound
+    mean_reward: float | None = None  # also over the training groups left out since the batch before
+    left_out: Sequence[LeftOut] = field(default_factory=list, repr=False)
 
     @property
     def episodes(self) -> list[Episode]:
