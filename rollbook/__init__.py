@@ -15,6 +15,7 @@ from rollbook.schemas.errors import (
     PinsConfigurationError,
     PublishFailed,
     RollbookError,
+    RunHalted,
     ToolCrashed,
     WaitTimeout,
 )
@@ -40,6 +41,7 @@ __all__ = [
     "PinsConfigurationError",
     "PublishFailed",
     "RollbookError",
+    "RunHalted",
     "Subscription",
     "ToolCrashed",
     "WaitTimeout",

@@ -203,7 +203,11 @@ class AsyncSubscription:
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last committed batch, as plain values for a checkpoint."""
-        return {"format": _STATE_FORMAT, **dict(self._asked), "next_batch": self._after_committed}
+        return {
+            "format": _STATE_FORMAT,
+            **self._asked.model_dump(include={"run", "group", "groups_per_batch"}),
+            "next_batch": self._after_committed,
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a checkpoint, whatever the group has committed since."""

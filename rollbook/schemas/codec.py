@@ -16,8 +16,9 @@ from rollbook.schemas.events import RUN_EVENTS, Event
 from rollbook.schemas.policy_events import POLICY_EVENTS
 from rollbook.schemas.receiver_events import RECEIVER_EVENTS
 from rollbook.schemas.submission_events import SUBMISSION_EVENTS
+from rollbook.schemas.training_events import TRAINING_EVENTS
 
-EVENTS = (*RUN_EVENTS, *POLICY_EVENTS, *RECEIVER_EVENTS, *SUBMISSION_EVENTS)
+EVENTS = (*RUN_EVENTS, *POLICY_EVENTS, *RECEIVER_EVENTS, *SUBMISSION_EVENTS, *TRAINING_EVENTS)
 SCHEMA_FOLDER = Path(__file__).parent / "avro"
 MAGIC = b"\xc3\x01"
 _HEADER_SIZE = 10

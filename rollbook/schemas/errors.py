@@ -53,6 +53,12 @@ class CheckFailed(RollbookError):
     exit_status = 1
 
 
+class RunHalted(RollbookError):
+    """Most of a run's episodes fail. The message has their cause."""
+
+    exit_status = 1
+
+
 class PublishFailed(RollbookError):
     """A policy's new version was refused or could not be loaded. The one before it is still in service."""
 

@@ -8,7 +8,7 @@ A released shape never changes. To change an event, give new fields defaults, ra
 """
 
 from collections.abc import Mapping
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -21,8 +21,13 @@ from rollbook.schemas.topics import Partition, Position, Topic
 Positive = Annotated[int, Field(ge=1)]
 MAX_SAMPLES = 4096
 Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES)]
+Natural = Annotated[int, Field(ge=0)]
+MAX_REPLACEMENTS = 16
+Order = Literal["completion", "task"]
+OnFailure = Literal["keep", "drop"]
 Source = Literal["rollbook", "polar"]  # who runs the episodes
 TaskKey = tuple[str, int]  # a task's id and its epoch, which together name one group of a run
+DEFAULT_FAILURE_RATE = 0.5
 
 
 class Struct(BaseModel):
@@ -69,7 +74,7 @@ class RunOpened(RunEvent):
     """A run begins. If it is opened twice, the first record counts."""
 
     topic = Topic.CONTROL
-    format_version = 4
+    format_version = 5
     seed: int
     samples: Samples
     max_ahead: Positive | None
@@ -77,29 +82,15 @@ class RunOpened(RunEvent):
     policy: str | None = None  # None is the policy with the run's own name
     source: Source = "rollbook"
     data_seed: int | None = None  # None keeps its tasks in the order given
+    max_staleness: Natural | None = None
+    max_replacements: Annotated[int, Field(ge=0, le=MAX_REPLACEMENTS)] = 0
+    max_failure_rate: float = 1.0  # 1 never halts it
+    collects: bool = False  # its tasks come from calls of `collect`
 
     @classmethod
-    def of(
-        cls,
-        run: str,
-        config: Config,
-        corpus_hash: str | None = None,
-        *,
-        seed: int = 0,
-        samples: int = 1,
-        max_ahead: int | None = None,
-        policy: str | None = None,
-        data_seed: int | None = None,
-    ) -> Self:
-        return cls(
-            run=run,
-            seed=seed,
-            samples=samples,
-            max_ahead=max_ahead,
-            config_json=record_of(config, corpus_hash),
-            policy=policy,
-            data_seed=data_seed,
-        )
+    def of(cls, run: str, config: Config, corpus_hash: str | None = None, **settings: Any) -> Self:
+        defaults = {"seed": 0, "samples": 1, "max_ahead": None, "max_failure_rate": DEFAULT_FAILURE_RATE}
+        return cls(run=run, config_json=record_of(config, corpus_hash), **defaults | settings)
 
 
 class RunSealed(RunEvent):
@@ -136,8 +127,13 @@ class TrainerSubscribed(RunEvent):
     """A trainer group asks for batches. If it asks twice, the first record counts."""
 
     topic = Topic.CONTROL
+    format_version = 2
     group: str
     groups_per_batch: Positive
+    order: Order = "completion"
+    on_failure: OnFailure = "keep"
+    drop_zero_variance: bool = False
+    max_staleness: Natural | None = None  # None gives a run's first group the run's own
 
 
 class Task(RunEvent):
@@ -172,16 +168,21 @@ class Release(RunEvent):
     """A task, routed and with its defaults filled in, that a worker with the run's settings may now run."""
 
     topic = Topic.RELEASES
-    format_version = 5
+    format_version = 6
     task: Task
     task_index: int
     seed: int
     config_json: str
     policy: str | None = None  # None is the policy with the run's own name
+    replacement: Natural | None = None  # the only sample to run. It stands in for the one `samples` below it
 
     @property
     def samples(self) -> int:
         return self.task.samples or 1
+
+    @property
+    def sample_numbers(self) -> range:
+        return range(self.samples) if self.replacement is None else range(self.replacement, self.replacement + 1)
 
 
 class Attempt(RunEvent):
@@ -405,30 +406,34 @@ class Batch(RunEvent):
     """Whole groups for one trainer group, and the episodes that were passed over since the batch before."""
 
     topic = Topic.BATCHES
-    format_version = 2
+    format_version = 3
     group: str
     batch: int
     groups: list[Group]
     groups_so_far: int
     left_out: list[LeftOut]
     fingerprint: str
+    policy_version: int | None = None  # against which staleness was counted
+    mean_reward: float | None = None  # with the sound training episodes in `left_out`
 
 
 class DataEnded(RunEvent):
-    """A trainer group has had its last batch, unless the run has more `RunRevalidated` than this has counted."""
+    """A trainer group has had its last batch, unless the run is revalidated or resumed once more."""
 
     topic = Topic.BATCHES
-    format_version = 2
+    format_version = 3
     group: str
     batches: int
     left_out: list[LeftOut]
-    revalidations: int = 0
+    revalidations: int = 0  # the run's `RunRevalidated` and `Resumed` so far
+    failure: str | None = None  # why the run has halted
 
 
 class Update(RunEvent):
     """A trainer's receipt for a batch. Its group goes on from the `next_batch` of its latest receipt."""
 
     topic = Topic.UPDATES
+    format_version = 2
     group: str
     batch: int
     groups_so_far: int
@@ -436,6 +441,7 @@ class Update(RunEvent):
     update: int
     next_batch: int
     metrics: dict[str, float]
+    restored: bool = False  # it is the first since a checkpoint was loaded
 
 
 class DeadLetter(Event):
