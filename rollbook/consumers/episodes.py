@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 from numpy.typing import NDArray
 
-from rollbook.schemas.errors import needs_extra
+from rollbook.consumers import tensors
+from rollbook.schemas.errors import InputError, needs_extra
 from rollbook.schemas.events import Callback, LeftOut, Trace
 from rollbook.schemas.text import object_in
 
@@ -84,15 +84,6 @@ def _with_ranges(trace: Trace) -> Trace:
     return trace.model_copy(update={"last_policy_versions": trace.policy_versions})
 
 
-def _by_token(trace: Trace, versions: list[int]) -> NDArray[np.int64]:
-    """Each span's version on its tokens, and -1 on the others. It is all -1 if they do not match one to one."""
-    sampled = trace.loss_mask != 0
-    starts = np.diff(sampled, prepend=False) & sampled
-    if np.count_nonzero(starts) != len(versions):
-        return np.full(len(sampled), -1, np.int64)
-    return np.array([-1, *versions], np.int64).take(np.where(sampled, np.cumsum(starts), 0))
-
-
 @dataclass(frozen=True, eq=False)
 class Batch:
     """One rank's share of a recorded batch. Everything but `groups` is the whole batch's."""
@@ -109,46 +100,22 @@ class Batch:
     def episodes(self) -> list[Episode]:
         return [episode for group in self.groups for episode in group]
 
-    def to_numpy(self, pad_id: int = 0) -> dict[str, NDArray[Any]]:
-        """One row a trace, padded on the right. `loss_mask[i, t]` and `logprobs[i, t]` belong to `input_ids[i, t]`.
+    def to_numpy(self, pad_id: int = 0, packed: bool = False) -> dict[str, NDArray[Any]]:
+        """One row a trace, padded on the right, or else all traces `packed` end to end in one row.
 
-        A missing reward is NaN. A rank with no episodes gets one row without loss, whose indexes are -1.
+        `loss_mask[i, t]` and `logprobs[i, t]` belong to `input_ids[i, t]`. A missing reward is NaN, and its advantage
+        0. A rank with no episodes gets one row without loss, whose indexes are -1.
         """
-        episodes = [(number, episode) for number, group in enumerate(self.groups) for episode in group]
-        rows = [
-            (group, index, episode.reward, trace)
-            for index, (group, episode) in enumerate(episodes)
-            for trace in episode.traces
-        ]
-        height = max(len(rows), 1)
-        width = max((len(trace.prompt_ids) + len(trace.response_ids) for *_, trace in rows), default=2)
-        arrays: dict[str, NDArray[Any]] = {
-            "input_ids": np.full((height, width), pad_id, np.int64),
-            "attention_mask": np.ones((height, width), np.int64),
-            "position_ids": np.tile(np.arange(width, dtype=np.int64), (height, 1)),
-            "loss_mask": np.zeros((height, width), np.int64),
-            "logprobs": np.zeros((height, width), np.float32),
-            "rewards": np.full(height, np.nan, np.float32),
-            "group_index": np.full(height, -1, np.int64),
-            "episode_index": np.full(height, -1, np.int64),
-            "policy_versions": np.full((height, width), -1, np.int64),
-            "last_policy_versions": np.full((height, width), -1, np.int64),
-        }
-        for row, (group, index, reward, trace) in enumerate(rows):
-            start, end = len(trace.prompt_ids), len(trace.prompt_ids) + len(trace.response_ids)
-            arrays["input_ids"][row, :start] = trace.prompt_ids
-            arrays["input_ids"][row, start:end] = trace.response_ids
-            arrays["attention_mask"][row, end:] = 0
-            arrays["loss_mask"][row, start:end] = trace.loss_mask
-            arrays["logprobs"][row, start:end] = trace.response_logprobs
-            arrays["policy_versions"][row, start:end] = _by_token(trace, trace.policy_versions)
-            arrays["last_policy_versions"][row, start:end] = _by_token(trace, trace.last_policy_versions)
-            arrays["rewards"][row] = np.nan if reward is None else reward
-            arrays["group_index"][row], arrays["episode_index"][row] = group, index
-        return arrays
+        try:
+            pad = int(pad_id)
+        except (TypeError, ValueError):  # a tokenizer's `pad_token_id` is often None
+            raise InputError(f"pad_id must be a token id, not {pad_id!r:.60}") from None
+        return (tensors.packed if packed else tensors.padded)(self.groups, pad)
 
-    def to_torch(self, pad_id: int = 0, device: "torch.device | str | None" = None) -> dict[str, "torch.Tensor"]:
+    def to_torch(
+        self, pad_id: int = 0, device: "torch.device | str | None" = None, packed: bool = False
+    ) -> dict[str, "torch.Tensor"]:
         """`to_numpy`, as tensors."""
         with needs_extra("torch", "to_torch"):
             import torch
-        return {name: torch.from_numpy(array).to(device) for name, array in self.to_numpy(pad_id).items()}
+        return {name: torch.from_numpy(array).to(device) for name, array in self.to_numpy(pad_id, packed).items()}
