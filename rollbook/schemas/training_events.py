@@ -36,10 +36,10 @@ class Resumed(RunEvent):
 
 
 class Collecting(RunEvent):
-    """A call of `collect`. The first record of each key counts, and the nth of a run makes its epoch n."""
+    """A call of `collect`. The first record of each `call` counts, and the nth of a run makes its epoch n."""
 
     topic = Topic.CONTROL
-    key: str
+    call: str  # its key, or else a random one
     digest: str  # of its rows
     episodes: int
     task_starts: list[Pointer]  # none of its tasks lies before these
