@@ -7,21 +7,27 @@ from collections.abc import Coroutine, Mapping
 from contextlib import AsyncExitStack
 from typing import Any, Self, TypeVar
 
-from rollbook.consumers.episodes import Batch
+from rollbook.consumers.collection import Collection
+from rollbook.consumers.dataset import TorchIterable
+from rollbook.consumers.episodes import Batch, Episode
 from rollbook.consumers.judge import Judge
 from rollbook.consumers.policies.publisher import Publisher, checked_timeout
+from rollbook.consumers.subscribing import announce, checked_subscription
 from rollbook.consumers.subscription import AsyncSubscription
 from rollbook.engine.vetting import vet_submission
 from rollbook.infra.log.base import Log
 from rollbook.infra.log.opening import open_log
+from rollbook.infra.tasks import Deadline
 from rollbook.producers.checking import read_tasks
+from rollbook.producers.collecting import Collector
+from rollbook.producers.run_settings import RunSettings
 from rollbook.producers.selection import Choice
-from rollbook.producers.submit import Submitted, plan_submission, seal
+from rollbook.producers.submit import Submitted, plan_submission, resume, seal
 from rollbook.producers.task_files.source import TaskSource
 from rollbook.schemas.config_file import DEFAULT_FILE, load_config, with_pins
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.events import TrainerSubscribed
-from rollbook.schemas.identity import checked_name, checked_number
+from rollbook.schemas.events import OnFailure, Order
+from rollbook.schemas.identity import checked_number
 
 T = TypeVar("T")
 
@@ -36,6 +42,7 @@ class AsyncBook:
         self._open = AsyncExitStack()
         self._connected: Log | None = None
         self._own_publisher: Publisher | None = None
+        self._collecting: dict[str, tuple[Collector, Collection]] = {}  # by run
 
     @property
     def _log(self) -> Log:
@@ -59,6 +66,7 @@ class AsyncBook:
 
     async def close(self) -> None:
         self._connected = self._own_publisher = None
+        self._collecting = {}
         await self._open.aclose()
 
     async def submit(
@@ -81,6 +89,9 @@ class AsyncBook:
         data_seed: int | None = None,
         limit: int | None = None,
         epochs: int = 1,
+        max_staleness: int | None = None,
+        max_replacements: int | None = None,
+        max_failure_rate: float | None = None,
     ) -> Submitted:
         """Check a task file or any iterable of rows, whole. Then publish its tasks, and seal the run."""
         choice = Choice(limit, split, epochs, shuffle, data_seed).checked()
@@ -96,15 +107,46 @@ class AsyncBook:
             prompt_column=prompt_column,
             answer_column=answer_column,
         )
-        plan = await plan_submission(
-            self._log, self._config, checked, choice, samples=samples, seed=seed, max_ahead=max_ahead, policy=policy
-        )
+        settings = RunSettings(seed, policy, max_ahead, max_staleness, max_replacements, max_failure_rate)
+        plan = await plan_submission(self._log, self._config, checked, choice, samples=samples, settings=settings)
         await asyncio.to_thread(vet_submission, self._config, plan.missing(), plan.config_json)
         return await plan.publish(self._log, keep_open=keep_open)
 
     async def seal(self, run: str) -> None:
         """Say that a run will get no more tasks, so that its subscriptions can end."""
         await seal(self._log, self._config, run)
+
+    async def resume(self, run: str) -> None:
+        """Let a run go on that has halted on failures."""
+        await resume(self._log, run)
+
+    async def collect(
+        self,
+        rows: TaskSource,
+        *,
+        run: str = "eval",
+        policy: str | None = None,
+        samples: int | None = None,
+        key: str | int | None = None,
+        seed: int | None = None,
+        agent: str | None = None,
+        timeout: float | None = None,
+        pins: str | os.PathLike[str] | None = None,
+    ) -> list[list[Episode]]:
+        """Submit these and wait: each row's episodes, in order. A call samples afresh, unless it repeats a `key`."""
+        checked_timeout(timeout)
+        deadline, judge = Deadline(timeout), Judge(with_pins(self._config, pins))
+        tasks = await asyncio.to_thread(read_tasks, self._config, rows, run, agent=agent, samples=samples)
+        if run not in self._collecting:
+            self._collecting[run] = Collector(self._log, self._config, run), Collection(self._log, run)
+        collector, collection = self._collecting[run]
+        request = await collector.request(tasks, key, RunSettings(seed, policy))
+        await asyncio.to_thread(vet_submission, self._config, request.tasks, request.opening.config_json)
+        if not collector.has_had(request):
+            await collection.refuse_if_halted()
+        call = await collector.publish(request)
+        sizes = {task.task_id: task.samples or 1 for task in request.tasks}
+        return await collection.episodes(call.record, call.epoch, sizes, judge, deadline)
 
     async def publish_policy(
         self,
@@ -134,6 +176,10 @@ class AsyncBook:
         world_size: int = 1,
         timeout: float | None = None,
         pins: str | os.PathLike[str] | None = None,
+        order: Order = "completion",
+        on_failure: OnFailure = "keep",
+        drop_zero_variance: bool = False,
+        max_staleness: int | None = None,
     ) -> AsyncSubscription:
         """The run's batches, from after the last one that `group` committed. `timeout` bounds the wait for each.
 
@@ -142,13 +188,9 @@ class AsyncBook:
         checked_timeout(timeout)
         world_size = checked_number("world_size", world_size, 1)
         shard = slice(checked_number("rank", rank, 0, world_size - 1), None, world_size)
-        asked = TrainerSubscribed(
-            run=checked_name("run", run),
-            group=checked_name("group", group),
-            groups_per_batch=checked_number("groups_per_batch", groups_per_batch, 1),
-        )
+        asked = checked_subscription(run, group, groups_per_batch, order, on_failure, drop_zero_variance, max_staleness)
         judge = Judge(with_pins(self._config, pins))
-        subscription = AsyncSubscription(self._log, judge, asked, shard, timeout)
+        subscription = AsyncSubscription(self._log, judge, await announce(self._log, asked), shard, timeout)
         self._open.push_async_callback(subscription.close)
         await subscription.start()
         return subscription
@@ -183,15 +225,12 @@ class _Background:
         self._loop.close()
 
 
-class Subscription:
+class Subscription(TorchIterable):
     """`AsyncSubscription`, for ordinary code."""
 
     def __init__(self, inner: AsyncSubscription, background: _Background) -> None:
         self._inner = inner
         self._background = background
-
-    def __iter__(self) -> Self:
-        return self
 
     def __next__(self) -> Batch:
         try:
@@ -255,6 +294,9 @@ class Book:
         data_seed: int | None = None,
         limit: int | None = None,
         epochs: int = 1,
+        max_staleness: int | None = None,
+        max_replacements: int | None = None,
+        max_failure_rate: float | None = None,
     ) -> Submitted:
         submitting = self._inner.submit(
             tasks,
@@ -274,11 +316,35 @@ class Book:
             data_seed=data_seed,
             limit=limit,
             epochs=epochs,
+            max_staleness=max_staleness,
+            max_replacements=max_replacements,
+            max_failure_rate=max_failure_rate,
         )
         return self._background.run(submitting)
 
     def seal(self, run: str) -> None:
         self._background.run(self._inner.seal(run))
+
+    def resume(self, run: str) -> None:
+        self._background.run(self._inner.resume(run))
+
+    def collect(
+        self,
+        rows: TaskSource,
+        *,
+        run: str = "eval",
+        policy: str | None = None,
+        samples: int | None = None,
+        key: str | int | None = None,
+        seed: int | None = None,
+        agent: str | None = None,
+        timeout: float | None = None,
+        pins: str | os.PathLike[str] | None = None,
+    ) -> list[list[Episode]]:
+        collecting = self._inner.collect(
+            rows, run=run, policy=policy, samples=samples, key=key, seed=seed, agent=agent, timeout=timeout, pins=pins
+        )
+        return self._background.run(collecting)
 
     def publish_policy(
         self,
@@ -306,6 +372,10 @@ class Book:
         world_size: int = 1,
         timeout: float | None = None,
         pins: str | os.PathLike[str] | None = None,
+        order: Order = "completion",
+        on_failure: OnFailure = "keep",
+        drop_zero_variance: bool = False,
+        max_staleness: int | None = None,
     ) -> Subscription:
         subscribing = self._inner.subscribe(
             run,
@@ -315,6 +385,10 @@ class Book:
             world_size=world_size,
             timeout=timeout,
             pins=pins,
+            order=order,
+            on_failure=on_failure,
+            drop_zero_variance=drop_zero_variance,
+            max_staleness=max_staleness,
         )
         return Subscription(self._background.run(subscribing), self._background)
 

@@ -87,6 +87,7 @@ def build_parser() -> argparse.ArgumentParser:
     add_submission(command)
 
     add("seal", "submitting", "Say that a run will get no more tasks").add_argument("run", metavar="RUN")
+    add("resume", "submitting", "Let a run go on that has halted on failures").add_argument("run", metavar="RUN")
 
     command = add("revalidate", "revalidate", "Judge a run's quarantined episodes again, with today's pins and gates")
     command.add_argument("run", metavar="RUN")

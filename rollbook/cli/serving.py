@@ -33,9 +33,9 @@ from rollbook.infra.log.base import Log
 from rollbook.infra.log.opening import open_log
 from rollbook.infra.tasks import alongside
 from rollbook.producers.routing import Router
-from rollbook.producers.submit import Plan
+from rollbook.producers.submit import Plan, resume
 from rollbook.schemas.config import Config
-from rollbook.schemas.errors import InputError
+from rollbook.schemas.errors import InputError, RunHalted
 
 logger = logging.getLogger(__name__)
 
@@ -120,11 +120,19 @@ async def run_to_end(log: Log, config: Config, plan: Plan) -> None:
         vet_submission(config, plan.tasks(), plan.config_json)
         async with serving(log, config, for_a_run=True):
             await plan.publish(log)
+            if progress.halt is not None:
+                await resume(log, name)
+                await progress.catch_up()
             logger.info("Running %s: %d episodes, %d done", name, episodes, len(progress.judged))
             await _watch(progress, name, episodes)
     await catch_up_or_warn(log, config)
     for cause, count in progress.quarantined.most_common(5):
         _warn(f"{count} quarantined", cause)
+    if not progress.finished:
+        raise RunHalted(
+            f"run {name!r} has halted after {len(progress.judged)} of {episodes} episodes:"
+            f" {printable(progress.halt or '')}. Once that is mended, the same command goes on"
+        )
     if progress.quarantined and was_finished:
         logger.warning("This run had finished already. To sample its tasks again, give another --run.")
     judged, quarantined, rewards = len(progress.judged), progress.quarantined.total(), progress.rewards

@@ -9,7 +9,7 @@ from rollbook.cli.terminal import as_json, as_table
 _SECTIONS = {
     "runs": """
         SELECT run, state, tasks, released, episodes, episodes - accepted - quarantined AS pending,
-            accepted, quarantined, mean_reward, max_ahead, policy
+            accepted, quarantined, mean_reward, max_ahead, policy, max_staleness
         FROM runs ORDER BY opened_at, run""",
     "pins": """
         SELECT run, coalesce(pins_hash, 'unpinned') AS judged_under, count(*) AS episodes
@@ -29,6 +29,10 @@ _SECTIONS = {
         SELECT "at" AS since, "by", 'rollbook sampling resume' AS to_lift FROM stored.pauses
         WHERE log_offset > (SELECT coalesce(max(log_offset), -1) FROM stored.pauses WHERE NOT paused)
         ORDER BY log_offset LIMIT 1""",
+    "halted": """
+        SELECT run, 'rollbook resume RUN' AS to_go_on, halt AS cause FROM runs WHERE state = 'halted' ORDER BY run""",
+    "left_out": """
+        SELECT run, trainer_group, reason, count(*) AS episodes FROM left_out GROUP BY ALL ORDER BY ALL""",
     "held_back": """
         SELECT run, max(holds."at") AS last_seen, cause FROM stored.holds JOIN runs USING (run)
         WHERE episodes > accepted + quarantined GROUP BY ALL ORDER BY ALL""",

@@ -1,6 +1,7 @@
-"""`submit` and `seal`."""
+"""`submit`, `seal` and `resume`."""
 
 from argparse import Namespace
+from dataclasses import fields
 
 from rollbook.cli.common import config_of, run_async
 from rollbook.cli.task_checking import tasks_of
@@ -8,14 +9,15 @@ from rollbook.engine.vetting import vet_submission
 from rollbook.infra.log.base import Log
 from rollbook.infra.log.opening import open_log
 from rollbook.producers import submit as runs
+from rollbook.producers.run_settings import RunSettings
 from rollbook.producers.selection import Choice
 from rollbook.producers.task_set import TaskSet
 from rollbook.schemas.config import Config
 
 
 async def plan_of(log: Log, config: Config, tasks: TaskSet, choice: Choice, arguments: Namespace) -> runs.Plan:
-    settings = {name: getattr(arguments, name) for name in ("samples", "seed", "max_ahead", "policy")}
-    return await runs.plan_submission(log, config, tasks, choice, **settings)
+    settings = RunSettings(**{field.name: getattr(arguments, field.name) for field in fields(RunSettings)})
+    return await runs.plan_submission(log, config, tasks, choice, samples=arguments.samples, settings=settings)
 
 
 def submit(arguments: Namespace) -> None:
@@ -43,3 +45,14 @@ def seal(arguments: Namespace) -> None:
 
     run_async(publish())
     print(f"{arguments.run}: sealed")
+
+
+def resume(arguments: Namespace) -> None:
+    config = config_of(arguments)
+
+    async def publish() -> None:
+        async with open_log(config) as log:
+            await runs.resume(log, arguments.run)
+
+    run_async(publish())
+    print(f"{arguments.run}: resumed")

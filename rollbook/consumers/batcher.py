@@ -4,14 +4,16 @@ import asyncio
 from collections import Counter, defaultdict
 from functools import partial
 
-from rollbook.consumers.batch_plan import BatchPlan
+from rollbook.consumers.batch_plan import BatchPlan, Planned
 from rollbook.consumers.ownership import hold, lead
-from rollbook.infra.log.base import Entry, Log, Writer, reached
+from rollbook.consumers.policies.state import PolicyState
+from rollbook.infra.log.base import Entry, Log, Offsets, Record, Writer, reached
 from rollbook.infra.log.events import event_or_none, scan_events
 from rollbook.infra.tasks import task_group
-from rollbook.schemas.events import Batch, DataEnded, RunEvent, RunRevalidated, TrainerSubscribed, Verdict
+from rollbook.schemas.events import DataEnded, RunEvent, RunRevalidated, TrainerSubscribed, Verdict
 from rollbook.schemas.identity import short_hash
 from rollbook.schemas.topics import Topic
+from rollbook.schemas.training_events import Halted, Resumed
 
 GROUP = "batcher"
 
@@ -35,7 +37,7 @@ async def _serve_subscriptions(log: Log) -> None:
                 if isinstance(event, TrainerSubscribed) and event.group not in has_work[event.run]:
                     has_work[event.run][event.group] = wanted = asyncio.Event()
                     tasks.create_task(_serve(log, event, wanted))
-                elif isinstance(event, RunRevalidated):
+                elif isinstance(event, RunRevalidated | Resumed):
                     revalidations[event.run] += 1
                 else:
                     continue
@@ -51,27 +53,84 @@ async def _serve(log: Log, subscription: TrainerSubscribed, wanted: asyncio.Even
 
 
 async def write_batches(log: Log, subscription: TrainerSubscribed, writer: Writer) -> None:
-    """Returns when the run's data has ended."""
-    plan = BatchPlan(subscription)
-    recorded = await log.ends(log.partitions(Topic.CONTROL, Topic.BATCHES))
-    async for past in scan_events(log, RunEvent, dict.fromkeys(recorded, 0), run=subscription.run, ends=recorded):
-        if not isinstance(past, Batch | DataEnded):
-            plan.note(past)
-        elif past.group == subscription.group:
-            plan.recall(past)
-    starts = log.beginning(Topic.VERDICTS) | {at: recorded[at] for at in log.partitions(Topic.CONTROL)}
-    backlog = await log.ends(starts)  # read whole before the first cut, so that a finished run comes in task order
-    async with log.read(starts) as reader:
-        while not plan.ended:
-            is_revised = False
-            for record in await reader.poll():
-                if isinstance(event := event_or_none(record, subscription.run), Verdict):
-                    plan.add(event)
-                    is_revised |= event.revision > 0
-                else:
-                    plan.note(event)
-                    is_revised |= isinstance(event, RunRevalidated)
-            if is_revised:  # one record of a transaction has come, so the rest of its groups lie before these ends
-                backlog = await log.ends(starts)
-            if reached(reader.offsets, backlog) and (events := plan.cut()):
-                await writer.commit([Entry.of(event) for event in events])
+    """Returns when the run's data has ended, or the run has halted."""
+    while not await _Batcher(log, subscription, writer).run():
+        pass
+
+
+class _Batcher:
+    def __init__(self, log: Log, subscription: TrainerSubscribed, writer: Writer) -> None:
+        self._log = log
+        self._subscription = subscription
+        self._writer = writer
+        self._plan = BatchPlan(subscription)
+        self._policies = PolicyState()
+        self._revised_before: Offsets = {}
+
+    async def run(self) -> bool:
+        """False if it must start again, since the run was opened only meanwhile and its settings shape the groups."""
+        log, plan = self._log, self._plan
+        backlog = await log.ends(log.partitions(Topic.VERDICTS))  # first, so that control is read at least as far
+        control = await self._recall()
+        was_open, starts = plan.standing.opened is not None, {**log.beginning(Topic.VERDICTS), **control}
+        if plan.ended:
+            return True
+        await self._take_in_revisions(backlog)
+        is_catching_up = True
+        async with log.read(starts) as reader:
+            while not plan.ended:
+                records = await reader.poll()
+                if any([*map(self._take_in, records)]) or (records and not was_open):
+                    backlog, is_catching_up = await log.ends(starts), False
+                if plan.standing.opened is not None and not was_open:
+                    return False
+                if reached(reader.offsets, backlog):
+                    is_catching_up = False
+                    await self._write(plan.cut())
+                elif is_catching_up:
+                    await self._write(plan.cut_settled())
+        return True
+
+    async def _recall(self) -> Offsets:
+        """Gives how far `control` has been read."""
+        log, subscription, group = self._log, self._subscription, self._subscription.group
+        ends = await log.ends(log.partitions(Topic.CONTROL, Topic.BATCHES, Topic.UPDATES))
+        async for record in log.scan(dict.fromkeys(ends, 0), ends):
+            if record.position.topic == Topic.CONTROL:
+                self._take_in(record)
+            elif isinstance(past := event_or_none(record, subscription.run), Planned) and past.group == group:
+                self._plan.recall(past)
+        return {at: ends[at] for at in log.partitions(Topic.CONTROL)}
+
+    async def _take_in_revisions(self, ends: Offsets) -> None:
+        """Ahead of the verdicts that they supersede, so that a long backlog can be cut as it is read."""
+        async for record in self._log.scan(dict.fromkeys(ends, 0), ends):
+            if not is_plainly_a_first_verdict(record.value):
+                verdict = event_or_none(record, self._subscription.run)
+                if isinstance(verdict, Verdict) and verdict.revision:
+                    self._plan.add(verdict)
+        self._revised_before = ends
+
+    def _take_in(self, record: Record) -> bool:
+        """Whether records of other partitions belong with it, and must be read before the next cut."""
+        run = self._subscription.run
+        if record.position.topic == Topic.VERDICTS:
+            if not isinstance(verdict := event_or_none(record, run), Verdict):
+                return False
+            self._plan.add(verdict)
+            return verdict.revision > 0 and record.position.offset >= self._revised_before[record.partition]
+        self._policies.apply(event := event_or_none(record))
+        self._plan.pace.serve(self._policies.version_for(run))
+        if not isinstance(event, RunEvent) or event.run != run:
+            return False
+        self._plan.note(event)
+        return isinstance(event, RunRevalidated | Halted)
+
+    async def _write(self, events: list[Planned]) -> None:
+        if events:
+            await self._writer.commit([Entry.of(event) for event in events])
+
+
+def is_plainly_a_first_verdict(value: bytes) -> bool:
+    """Without decoding it: a verdict ends with its revision and its skipped gates, here 0 and none."""
+    return value.endswith(b"\0\0")

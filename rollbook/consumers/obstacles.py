@@ -1,8 +1,11 @@
-"""What `control` says may be keeping a trainer from its next batch: a pause, or a worker that holds the run back."""
+"""What may be keeping a trainer from its episodes, in words for its warnings and time-outs."""
 
 import logging
+import time
 
-from rollbook.infra.log.base import Record
+from rollbook.consumers.policies.control import ENGINE_GROUP
+from rollbook.consumers.run_standing import RunStanding
+from rollbook.infra.log.base import Log, Record
 from rollbook.infra.log.events import event_or_none
 from rollbook.schemas.events import RunHeld
 from rollbook.schemas.policy_events import SamplingPaused, SamplingResumed
@@ -10,35 +13,53 @@ from rollbook.schemas.text import without_controls
 
 logger = logging.getLogger(__name__)
 
+_NO_WORKER = "No engine worker is running; `rollbook serve` starts one"
+_PATIENCE_SECONDS = 20.0  # for a server that was started beside the trainer, and is loading its model
+
 
 class Obstacles:
-    def __init__(self, run: str) -> None:
+    def __init__(self, run: str, awaited: str = "a batch") -> None:
+        self.standing = RunStanding()
         self._run = run
+        self._awaited = awaited
         self._pause: str | None = None
         self._hold: str | None = None
         self._told: set[str] = set()
+        self._next_roll_call: float | None = None
 
     def note(self, record: Record) -> None:
-        match event_or_none(record):
+        """Take in a record of `control`, once."""
+        match event := event_or_none(record, None if record.key is None else self._run):
             case SamplingPaused(by=by) if self._pause is None:
                 self._pause = f"Sampling is paused, by {by!r}. `rollbook sampling resume` lifts that"
             case SamplingResumed():
                 self._pause = None
-            case RunHeld(run=run, cause=cause) if run == self._run:
+            case RunHeld(cause=cause):
                 self._hold = f"A worker has held the run back, because {without_controls(cause)}"
+        self.standing.note(event)
 
-    def described(self) -> str:
-        return ". ".join(filter(None, (self._pause, self._hold)))
+    async def described(self, log: Log) -> str:
+        return ". ".join(filter(None, (self._pause, self._hold, await self._lack(log))))
 
-    def warn(self) -> None:
-        """For when the trainer has to wait. Each is told once a batch."""
-        for obstacle in filter(None, (self._pause, self._hold)):
+    async def warn(self, log: Log) -> None:
+        """For when the trainer has to wait. Each is told once in a wait."""
+        now, lack = time.monotonic(), None
+        if self._next_roll_call is None or now >= self._next_roll_call:
+            lack = None if self._next_roll_call is None else await self._lack(log)
+            self._next_roll_call = now + _PATIENCE_SECONDS
+        for obstacle in filter(None, (self._pause, self._hold, lack)):
             if obstacle not in self._told:
                 self._told.add(obstacle)
-                logger.warning("Waiting for a batch of run %r. %s", self._run, obstacle)
+                logger.warning("Waiting for %s of run %r. %s", self._awaited, self._run, obstacle)
 
-    def batch_came(self) -> None:
-        """No record ends a hold. A batch that comes after waiting shows that it is over."""
+    def wait_ended(self) -> None:
+        """No record ends a hold. What comes after waiting shows that it is over."""
         if self._hold in self._told:
             self._hold = None
         self._told.clear()
+        self._next_roll_call = None
+
+    async def _lack(self, log: Log) -> str | None:
+        if (opened := self.standing.opened) is None:
+            return "No run of that name has been opened"
+        return None if opened.source == "polar" or await log.has_members(ENGINE_GROUP) else _NO_WORKER

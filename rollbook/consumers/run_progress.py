@@ -1,5 +1,6 @@
 """Follows one run on the log until every episode has a verdict."""
 
+import time
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,8 +10,10 @@ from rollbook.infra.log.events import event_or_none
 from rollbook.schemas.events import RunHeld, RunOpened, RunReleased, Verdict
 from rollbook.schemas.policy_events import SamplingPaused, SamplingResumed
 from rollbook.schemas.topics import Topic
+from rollbook.schemas.training_events import Halted, Resumed
 
 _PAUSED = "Sampling is paused. If no trainer is going to resume it, `rollbook sampling resume` does."
+_QUIET_SECONDS = 3.0  # after a halt, for the episodes in flight
 
 
 class _Standing(NamedTuple):
@@ -32,6 +35,7 @@ class RunProgress:
         self._run = run
         self._offsets = log.beginning(Topic.CONTROL, Topic.VERDICTS)
         self._total: int | None = None
+        self.halt: str | None = None  # its cause
         self.judged: dict[str, _Standing] = {}
         self.quarantined: Counter[str] = Counter()  # by cause
         self.notices: set[str] = set()  # reasons why it may stand still
@@ -55,10 +59,15 @@ class RunProgress:
         self._offsets = ends
 
     async def until_finished(self, on_poll: Callable[[], object]) -> None:
+        """Or until it has halted."""
+        last_news = time.monotonic()
         async with self._log.read(self._offsets) as reader:
-            while not self.finished:
+            while not self.finished and (self.halt is None or time.monotonic() < last_news + _QUIET_SECONDS):
+                before = len(self.judged), self.halt
                 for record in await reader.poll():
                     self._note(record)
+                if (len(self.judged), self.halt) != before:
+                    last_news = time.monotonic()
                 on_poll()
 
     def _note(self, record: Record) -> None:
@@ -68,6 +77,12 @@ class RunProgress:
                 self.notices.add(_PAUSED)
             case SamplingResumed():
                 self.notices.discard(_PAUSED)
+            case Halted(cause=cause):
+                self.halt = cause
+            case Resumed():
+                self.halt = None
+            case RunOpened(max_staleness=int()):
+                self.notices.add("It keeps step with its trainer, and waits for one to ask for a batch.")
             case RunOpened(max_ahead=int(tasks)):
                 self.notices.add(f"It goes at most {tasks} tasks ahead of its trainer, and waits for one to commit.")
             case RunHeld(cause=cause):

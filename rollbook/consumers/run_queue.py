@@ -4,18 +4,24 @@ Each run has a window of its own, so no run ever waits for another.
 """
 
 import hashlib
+from collections import Counter
 from dataclasses import dataclass
 
+from rollbook.consumers.groups import replacement_for
+from rollbook.consumers.run_standing import RunStanding
 from rollbook.consumers.task_line import TaskLine
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import Pointer, Release, RunOpened, Task, TaskKey, Verdict
 from rollbook.schemas.topics import Position
+from rollbook.schemas.training_events import TasksWanted
 
 
 @dataclass(slots=True)
 class _Group:
-    unjudged: int  # a bit for each sample
+    released: int  # a bit for each sample
+    unjudged: int
     trainable: bool = False
+    place: Position | None = None  # of its first release, where it may need replacements
 
 
 def _digest(key: TaskKey) -> int:
@@ -29,30 +35,43 @@ def lies_before(position: Position, ends: list[Pointer]) -> bool:
 
 
 class RunQueue:
-    def __init__(self, opened: RunOpened, window: int) -> None:
+    def __init__(self, opened: RunOpened, window: int, standing: RunStanding | None = None) -> None:
         """`window` is the number of episodes that may be released and not yet judged."""
         self.opened = opened
         self.sealed_at: list[Pointer] | None = None
         self.released_tasks = 0
         self.released_episodes = 0
         self._window = window
+        self._standing = standing or RunStanding()
+        self._standing.note(opened)
         self._waiting = TaskLine()
         self._admitted: set[int] = set()
         self._released_earlier: set[int] = set()
         self._groups: dict[int, _Group] = {}
         self._outstanding = 0
-        self._trained = 0
+        self._replacements: list[tuple[_Group, int]] = []
+        self._trained = Counter[str]()  # groups, by trainer group
+        self._passed_over = Counter[str]()
+        self._tasks_wanted = 0
         self._untrainable: set[int] = set()
-        self._largest_batch = 0
 
     @property
     def is_empty(self) -> bool:
-        return not self._waiting
+        """Whether nothing more will be released of the tasks that it has."""
+        return not self._waiting and not (self.opened.max_replacements and self._groups)
 
     def recall(self, release: Release) -> None:
         """Take in a release that an earlier scheduler made."""
-        self._released_earlier.add(key := _digest(release.task.task_key))
-        self._count(key, release.samples)
+        key = _digest(release.task.task_key)
+        if release.replacement is None:
+            self._released_earlier.add(key)
+            self._count(key, release.samples)
+        elif key in self._groups:
+            self._count_replacement(self._groups[key], release.replacement)
+
+    def placed(self, release: Release, position: Position) -> None:
+        if self.opened.max_replacements and release.replacement is None:
+            self._groups[_digest(release.task.task_key)].place = position
 
     def was_released(self, task: Task) -> bool:
         """True once, for the record behind a recalled release."""
@@ -66,13 +85,16 @@ class RunQueue:
         if self.sealed_at is not None and not lies_before(position, self.sealed_at):
             raise InputError(f"run {task.run!r} is sealed")
         if (key := _digest(task.task_key)) in self._admitted:
+            if self.opened.collects:  # ranks that share a key may each publish it
+                return
             epoch = f" in epoch {task.epoch}" if task.epoch else ""
             raise InputError(f"id: run {task.run!r} already has a task {task.task_id!r}{epoch}")
         self._admitted.add(key)
         self._waiting.append(position, task.samples or self.opened.samples)
 
     def take_due(self) -> list[Position]:
-        if self._outstanding > self._window * 3 // 4:  # refilling in bulk keeps reads and transactions few
+        is_busy = self._outstanding > self._window * 3 // 4  # refilling in bulk keeps reads and transactions few
+        if is_busy or self._standing.halt is not None:
             return []
         room, due = self._window - self._outstanding, list[Position]()
         while self._waiting and room > 0 and not self._is_too_far_ahead(self.released_tasks + len(due)):
@@ -81,11 +103,23 @@ class RunQueue:
             room -= samples
         return due
 
+    def take_replacements(self) -> list[tuple[Position, int]]:
+        """The place of each one's first release, and its sample."""
+        if self._standing.halt is not None:
+            return []
+        due, self._replacements = self._replacements, []
+        return [(group.place, sample) for group, sample in due if group.place is not None]
+
     def _is_too_far_ahead(self, released: int) -> bool:
+        if self._standing.is_paced and released >= self._tasks_wanted:
+            return True
         if self.opened.max_ahead is None:
             return False
         # A trainer needs one whole batch to move, and never sees the groups that have nothing to train on.
-        return released - self._trained - len(self._untrainable) >= max(self.opened.max_ahead, self._largest_batch)
+        unseen = len(self._untrainable)
+        trainers = self._trained.keys() | self._passed_over.keys()
+        done = max((self._trained[each] + max(unseen, self._passed_over[each]) for each in trainers), default=unseen)
+        return released - done >= max(self.opened.max_ahead, self._standing.largest_batch)
 
     def release(self, task: Task) -> Release:
         task = task.model_copy(update={"samples": task.samples or self.opened.samples})
@@ -95,10 +129,16 @@ class RunQueue:
         return release
 
     def _count(self, key: int, samples: int) -> None:
-        self._groups[key] = _Group((1 << samples) - 1)
+        self._groups[key] = _Group(released=(1 << samples) - 1, unjudged=(1 << samples) - 1)
         self._outstanding += samples
         self.released_tasks += 1
         self.released_episodes += samples
+
+    def _count_replacement(self, group: _Group, sample: int) -> None:
+        group.released |= 1 << sample
+        group.unjudged |= 1 << sample
+        self._outstanding += 1
+        self.released_episodes += 1
 
     def judged(self, verdict: Verdict) -> None:
         key, sample = _digest(verdict.outcome.task_key), verdict.outcome.sample
@@ -112,13 +152,18 @@ class RunQueue:
         group.unjudged ^= 1 << sample
         group.trainable |= verdict.trainable
         self._outstanding -= 1
+        replacement = replacement_for(verdict, self.opened.max_replacements)
+        if replacement is not None and not group.released >> replacement & 1:
+            self._count_replacement(group, replacement)
+            self._replacements.append((group, replacement))
         if not group.unjudged:
             del self._groups[key]
             if not group.trainable:
                 self._untrainable.add(key)
 
-    def subscribed(self, groups_per_batch: int) -> None:
-        self._largest_batch = max(self._largest_batch, groups_per_batch)
+    def trained(self, trainer_group: str, groups_so_far: int) -> None:
+        self._trained[trainer_group] = max(self._trained[trainer_group], groups_so_far)
 
-    def trained(self, groups_so_far: int) -> None:
-        self._trained = max(self._trained, groups_so_far)
+    def wanted(self, event: TasksWanted) -> None:
+        self._passed_over[event.group] = event.passed_over
+        self._tasks_wanted = max(self._tasks_wanted, event.tasks)

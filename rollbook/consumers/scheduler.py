@@ -1,16 +1,22 @@
 """The scheduler: admits what arrives on `tasks`, and releases it to the engine workers as each run's queue allows.
 
-All of its state is rebuilt from the log when it takes over, so a task is released exactly once.
+All of its state is rebuilt from the log when it takes over, so a task is released exactly once. Only its watch on
+failures begins afresh.
 """
 
 import asyncio
+import logging
+import math
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Protocol
 
+from rollbook.consumers.failures import FailureWatch
 from rollbook.consumers.ownership import lead
 from rollbook.consumers.run_queue import RunQueue, lies_before
+from rollbook.consumers.run_standing import RunStanding, halt_in_words
 from rollbook.infra.log.base import Entry, Log, Offsets, Progress, Record, Writer, reached
-from rollbook.infra.log.events import dead_letter, dead_lettered, event_or_none, scan_events
+from rollbook.infra.log.events import dead_letter, dead_lettered, event_in, event_or_none
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, UnreadableRecord
 from rollbook.schemas.events import (
@@ -22,13 +28,15 @@ from rollbook.schemas.events import (
     RunReleased,
     RunSealed,
     Task,
-    TrainerSubscribed,
     Update,
     Verdict,
     pointers,
 )
 from rollbook.schemas.task_records import task_from_record
 from rollbook.schemas.topics import Partition, Position, Topic
+from rollbook.schemas.training_events import Halted, Resumed, TasksWanted
+
+logger = logging.getLogger(__name__)
 
 GROUP = "scheduler"
 
@@ -45,6 +53,10 @@ async def schedule(log: Log, config: Config, router: Router) -> None:
     await lead(log, GROUP, lambda writer: _Scheduler(log, writer, config, router).run())
 
 
+def _run_of(record: Record) -> str:
+    return (record.key or b"").decode(errors="replace")
+
+
 class _Scheduler:
     def __init__(self, log: Log, writer: Writer, config: Config, router: Router) -> None:
         self._log = log
@@ -58,12 +70,17 @@ class _Scheduler:
         self._from_polar: set[str] = set()  # the receiver writes all that there is of these runs
         self._refused: set[Position] = set()
         self._control = log.beginning(Topic.CONTROL)
+        self._standings: dict[str, RunStanding] = defaultdict(RunStanding)
+        self._watches: dict[str, FailureWatch] = {}
+        self._watched_from: Offsets = {}
+        self._halts: list[Halted] = []
 
     async def run(self) -> None:
         await self._read_control()
         self._refused = await dead_lettered(self._log)
         async for record in self._log.scan(self._log.beginning(Topic.RELEASES)):
             self._observe(record)
+        self._watched_from = await self._log.ends(self._log.partitions(Topic.VERDICTS))
         starts = {**self._log.beginning(Topic.TASKS, Topic.VERDICTS, Topic.UPDATES), **self._control}
         committed = self._log.beginning(Topic.TASKS)
         async with self._log.read(starts) as reader:
@@ -72,28 +89,59 @@ class _Scheduler:
                 for record in await reader.poll():
                     if record.position.topic == Topic.TASKS:
                         entries += await self._admit(record)
-                    else:
-                        self._observe(record)
+                        continue
+                    if record.position.topic == Topic.UPDATES and not self._knows(_run_of(record)):
+                        await self._read_control()  # its opening is written, and merely not read yet
+                    self._observe(record)
                 read = {partition: reader.offsets[partition] for partition in committed}
-                entries += await self._release_due()
-                entries += self._finish_runs(read)
-                if entries or read != committed:  # the offsets are only for lag tools
-                    await self._writer.commit(entries, {at: Progress(offset) for at, offset in read.items()})
-                    committed = read
+                releases = await self._release_due()
+                entries += [*map(Entry.of, self._halts), *self._finish_runs(read)]
+                if releases or entries or read != committed:  # the offsets are only for lag tools
+                    await self._commit(releases, entries, read)
+                    committed, self._halts = read, []
+
+    async def _commit(self, releases: list[Release], others: list[Entry], read: Offsets) -> None:
+        entries = [Entry.of(release, release.task_index % self._partitions) for release in releases]
+        positions = await self._writer.commit(entries + others, {at: Progress(offset) for at, offset in read.items()})
+        for release, position in zip(releases, positions, strict=False):
+            if queue := self._queues.get(release.run):
+                queue.placed(release, position)
 
     async def _read_control(self) -> None:
         ends = await self._log.ends(self._control)
-        async for event in scan_events(self._log, Event, self._control, ends=ends):
-            self._apply(event)
+        async for record in self._log.scan(self._control, ends):
+            self._observe(record)
         self._control = ends
 
     def _observe(self, record: Record) -> None:
-        run = (record.key or b"").decode(errors="replace")
-        if record.position.topic == Topic.CONTROL or run in self._queues:
-            self._apply(event_or_none(record))
+        if record.position.topic == Topic.CONTROL:
+            if record.position.offset >= self._control[record.partition]:  # else it was read ahead of its turn
+                self._control[record.partition] = record.position.offset + 1
+                self._note_control(event_or_none(record))
+            return
+        is_watched = record.position.offset >= self._watched_from.get(record.partition, math.inf)
+        if is_watched or _run_of(record) in self._queues:
+            self._apply(event := event_or_none(record), record.position)
+            if is_watched and isinstance(event, Verdict):
+                self._watch(event)
 
-    def _apply(self, event: Event | None) -> None:
-        """Control events may be met twice."""
+    def _note_control(self, event: Event | None) -> None:
+        if isinstance(event, RunEvent):
+            self._standings[event.run].note(event)
+        if isinstance(event, RunOpened):
+            self._watches.setdefault(event.run, FailureWatch(event.max_failure_rate))
+        elif isinstance(event, Resumed) and event.run in self._watches:
+            self._watches[event.run].forget()
+        self._apply(event)
+
+    def _watch(self, verdict: Verdict) -> None:
+        standing, watch = self._standings[verdict.run], self._watches.get(verdict.run)
+        if watch is not None and standing.halt is None and (cause := watch.add(verdict)):
+            logger.warning("The %s", halt_in_words(verdict.run, cause))
+            self._halts.append(Halted(run=verdict.run, cause=cause))
+            standing.note(self._halts[-1])
+
+    def _apply(self, event: Event | None, position: Position | None = None) -> None:
         if not isinstance(event, RunEvent) or event.run in self._finished or event.run in self._from_polar:
             return
         if isinstance(event, RunOpened) and event.run not in self._queues:
@@ -101,7 +149,8 @@ class _Scheduler:
                 self._from_polar.add(event.run)
                 return
             # There can be a worker for each partition, and each needs its next episodes at hand.
-            self._queues[event.run] = RunQueue(event, window=2 * self._config.concurrency * self._partitions)
+            window = 2 * self._config.concurrency * self._partitions
+            self._queues[event.run] = RunQueue(event, window, self._standings[event.run])
         if (queue := self._queues.get(event.run)) is None:
             return
         match event:
@@ -110,14 +159,15 @@ class _Scheduler:
             case RunReleased():
                 del self._queues[event.run]
                 self._finished[event.run] = event.task_ends
-            case TrainerSubscribed():
-                queue.subscribed(event.groups_per_batch)
-            case Release():
+            case Release() if position is not None:
                 queue.recall(event)
+                queue.placed(event, position)
             case Verdict():
                 queue.judged(event)
             case Update():
-                queue.trained(event.groups_so_far)
+                queue.trained(event.group, event.groups_so_far)
+            case TasksWanted():
+                queue.wanted(event)
 
     async def _admit(self, record: Record) -> list[Entry]:
         """Queues the task, or gives its dead letter."""
@@ -152,17 +202,21 @@ class _Scheduler:
             await self._writer.commit([Entry.of(RunOpened.of(run, self._config, corpus_hash))])
             await self._read_control()
 
-    async def _release_due(self) -> list[Entry]:
-        entries = []
+    async def _release_due(self) -> list[Release]:
+        releases = []
         for queue in self._queues.values():
+            if replacements := queue.take_replacements():
+                firsts = map(event_in, await self._log.fetch([position for position, _ in replacements]))
+                for first, (_, sample) in zip(firsts, replacements, strict=True):
+                    assert isinstance(first, Release)
+                    releases.append(first.model_copy(update={"replacement": sample}))
             if due := queue.take_due():
                 for record in await self._log.fetch(due):
                     task = self._route(sent := task_from_record(record.value, record.position))
                     if task.case_id is not None and not sent.routed:
                         task = await asyncio.to_thread(self._router.with_corpus_hash, task)
-                    release = queue.release(task)
-                    entries.append(Entry.of(release, release.task_index % self._partitions))
-        return entries
+                    releases.append(queue.release(task))
+        return releases
 
     def _finish_runs(self, read: Offsets) -> list[Entry]:
         finished = [

@@ -1,178 +1,83 @@
-"""A trainer group's view of a run: its recorded batches in order, each checked again before it is handed over."""
+"""A trainer group's view of a run: its recorded batches in order, and its place among them."""
 
 import asyncio
-import math
-import time
-from collections import deque
+from array import array
 from collections.abc import Mapping
-from contextlib import AsyncExitStack, suppress
 from typing import Any, Self
-from urllib.parse import quote
 
-from rollbook.consumers import batcher
-from rollbook.consumers.episodes import Batch, Episode
+from rollbook.consumers.batch_feed import BATCHES, BatchFeed, Landmark
+from rollbook.consumers.batch_reading import read_batch
+from rollbook.consumers.episodes import Batch
 from rollbook.consumers.judge import Judge
-from rollbook.consumers.obstacles import Obstacles
-from rollbook.infra.log.base import Entry, Log, Progress, Reader, Record, Writer, reached
-from rollbook.infra.log.events import callback_in, event_or_none, scan_events
-from rollbook.pins.fingerprints import episode_fingerprint
-from rollbook.schemas import events
-from rollbook.schemas.errors import CheckFailed, Fenced, InputError, LogError, WaitTimeout
+from rollbook.consumers.receipts import Receipts
+from rollbook.infra.log.base import Log, Progress
+from rollbook.infra.tasks import Deadline
+from rollbook.schemas.errors import InputError
+from rollbook.schemas.events import TrainerSubscribed, Update
 from rollbook.schemas.identity import checked_number
-from rollbook.schemas.topics import Partition, Topic
 
-_BATCHES = Partition(Topic.BATCHES, 0)
-_CONTROL = Partition(Topic.CONTROL, 0)
 _STATE_FORMAT = 1
+
+
+class _Served:
+    """For each batch that was served, the offset after it and the groups so far, in 16 bytes."""
+
+    def __init__(self) -> None:
+        self._numbers = array("q")
+
+    def add(self, index: int, next_offset: int, groups_so_far: int) -> None:
+        self._numbers.extend([0] * (2 * index + 2 - len(self._numbers)))
+        self._numbers[2 * index], self._numbers[2 * index + 1] = next_offset, groups_so_far
+
+    def get(self, index: int) -> tuple[int, int] | None:
+        numbers = self._numbers[2 * index : 2 * index + 2]
+        return (numbers[0], numbers[1]) if any(numbers) else None
 
 
 class AsyncSubscription:
     """Iterate over it for batches. It ends when the run is sealed and its last group has been served."""
 
-    def __init__(
-        self, log: Log, judge: Judge, asked: events.TrainerSubscribed, shard: slice, timeout: float | None
-    ) -> None:
+    def __init__(self, log: Log, judge: Judge, asked: TrainerSubscribed, shard: slice, timeout: float | None) -> None:
         self._log = log
         self._judge = judge
         self._asked = asked
         self._shard = shard
         self._timeout = timeout
-        self._consumer_group = f"{quote(asked.group, safe='')}@{quote(asked.run, safe='')}"
-        self._claim, self._reading = AsyncExitStack(), AsyncExitStack()
         self._leads = shard.start == 0
-        self._writer: Writer | None = None
-        self._receipts_at_start: int | None = None  # until the first commit
+        self._feed = BatchFeed(log, asked, self._leads)
+        self._receipts = Receipts(log, asked.run, asked.group)
         self._committing = asyncio.Lock()
-        self._own_batcher: asyncio.Task[None] | None = None
-        self._reader: Reader | None = None
-        self._read: deque[tuple[int, events.Batch | events.DataEnded]] = deque()
-        self._revalidations = 0  # that the reader has met
-        self._obstacles = Obstacles(asked.run)
-        self._served: dict[int, tuple[int, int]] = {}  # by batch: its offset, and the groups so far
+        self._served = _Served()
         self._next = self._after_committed = 0
+        self._last_committed: Landmark | None = None
+        self._is_restored = False  # until the next commit
 
     async def start(self) -> None:
-        await self._announce()
-        receipts = await self._receipts()
-        self._receipts_at_start = len(receipts)
-        self._next = self._after_committed = receipts[-1].next_batch if receipts else 0
-
-    async def _announce(self) -> None:
-        asked, control = self._asked, self._log.beginning(Topic.CONTROL)
-        while True:
-            earlier = [each async for each in scan_events(self._log, type(asked), control, run=asked.run)]
-            if first := next((each for each in earlier if each.group == asked.group), None):
-                break
-            await self._log.append([Entry.of(asked)])
-        if first.groups_per_batch != asked.groups_per_batch:
-            raise InputError(
-                f"group {asked.group!r} reads run {asked.run!r} with groups_per_batch={first.groups_per_batch}. "
-                "Another size needs another group name"
-            )
-
-    async def _receipts(self) -> list[events.Update]:
-        """These, not the group's offset, say where it is: Kafka forgets an idle group, and shows a commit late."""
-        receipts = scan_events(self._log, events.Update, self._log.beginning(Topic.UPDATES), run=self._asked.run)
-        return [receipt async for receipt in receipts if receipt.group == self._asked.group]
+        if receipt := await self._receipts.latest():
+            self._next = self._after_committed = receipt.next_batch
+            self._last_committed = Landmark(receipt.batch, receipt.fingerprint)
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Batch:
-        offset, event = await self._wait_for_next()
-        if (event.batches if isinstance(event, events.DataEnded) else event.batch) > self._next:
-            raise LogError(f"batch {self._next} of run {event.run!r} is missing from the log, or cannot be read")
-        if isinstance(event, events.DataEnded):
-            if event.batches < self._next:
-                raise InputError(f"the checkpoint is at batch {self._next}, but the run has only {event.batches}")
+        if (found := await self._feed.batch(self._next, Deadline(self._timeout))) is None:
             raise StopAsyncIteration
-        groups = event.groups[self._shard]
-        members = [member for group in groups for member in group.members]
-        records = await self._log.fetch([member.callback.on(Topic.CALLBACKS) for member in members])
-        episodes = iter([await self._checked(member, record) for member, record in zip(members, records, strict=True)])
-        batch = Batch(event.run, event.batch, event.fingerprint, [[next(episodes) for _ in g.members] for g in groups])
-        self._served[event.batch] = offset, event.groups_so_far
+        offset, event = found
+        batch = await read_batch(self._log, self._judge, event, self._shard)
+        self._served.add(event.batch, offset + 1, event.groups_so_far)
         self._next = event.batch + 1
         return batch
 
-    async def _checked(self, member: events.Member, record: Record) -> Episode:
-        callback = callback_in(record)
-        if findings := (await self._judge(callback)).findings:
-            raise CheckFailed(
-                f"episode {member.episode_id} fails this trainer's gates: {', '.join(findings)}. The validator had"
-                " other pins or gates. After `rollbook revalidate --all` with these, a new group gets only what passes"
-            )
-        if callback.outcome.split != "train" or episode_fingerprint(callback.traces) != member.fingerprint:
-            raise CheckFailed(f"episode {member.episode_id} is not the training episode that its batch recorded")
-        return Episode.of(callback, findings)
-
-    async def _wait_for_next(self) -> tuple[int, events.Batch | events.DataEnded]:
-        if self._reader is None:
-            await self._reading.aclose()
-            self._reader = await self._reading.enter_async_context(self._log.read({_BATCHES: 0, _CONTROL: 0}))
-            self._revalidations = 0
-        deadline = time.monotonic() + (math.inf if self._timeout is None else self._timeout)
-        while True:
-            while self._read:
-                if await self._is_next(self._reader, self._read[0][1]):
-                    self._obstacles.batch_came()
-                    return self._read[0]
-                self._read.popleft()
-            left = deadline - time.monotonic()
-            if left < 0 and reached(self._reader.offsets, await self._log.ends([_BATCHES, _CONTROL])):
-                cause = self._obstacles.described() or (
-                    f"It needs {self._asked.groups_per_batch} finished groups or the run's end, and a server or rank 0 "
-                    "to cut it. `rollbook status` shows whether the run exists and how far it is"
-                )
-                raise WaitTimeout(
-                    f"no batch {self._next} of run {self._asked.run!r} came within {self._timeout:g} seconds. {cause}"
-                )
-            await self._stand_in_for_batcher()
-            if not (records := await self._reader.poll(min(max(left, 0.05), 1.0))):
-                self._obstacles.warn()
-            self._take_in(records)
-
-    async def _is_next(self, reader: Reader, event: events.Batch | events.DataEnded) -> bool:
-        """An end counts only if it came after every revalidation so far, which may have rescued further groups."""
-        if isinstance(event, events.Batch):
-            return event.batch >= self._next
-        control = await self._log.ends([_CONTROL])
-        while not reached(reader.offsets, control):
-            self._take_in(await reader.poll(0.05))
-        return event.revalidations >= self._revalidations
-
-    def _take_in(self, records: list[Record]) -> None:
-        for record in records:
-            if record.position.topic == Topic.CONTROL:
-                self._obstacles.note(record)
-            match found := event_or_none(record, self._asked.run):
-                case events.RunRevalidated():
-                    self._revalidations += 1
-                case events.Batch() | events.DataEnded() if found.group == self._asked.group:
-                    self._read.append((record.position.offset, found))
-
-    async def _stand_in_for_batcher(self) -> None:
-        """With no server running, cut the batches here, so that a finished run can be read on its own."""
-
-        async def write() -> None:
-            with suppress(Fenced):  # a server has come, and takes over
-                async with self._log.claim(batcher.claim_name(self._asked)) as writer:
-                    await batcher.write_batches(self._log, self._asked, writer)
-
-        if self._own_batcher is not None and self._own_batcher.done():
-            finished, self._own_batcher = self._own_batcher, None
-            finished.result()
-        if self._leads and self._own_batcher is None and not await self._log.has_members(batcher.GROUP):
-            self._own_batcher = asyncio.create_task(write())
-
     async def commit(self, batch: Batch, update: int | None = None, metrics: Mapping[str, float] | None = None) -> None:
         """Record that the batch was trained on, and move the group past it. Every rank may call this; rank 0 writes."""
-        if not isinstance(batch, Batch) or batch.run != self._asked.run or batch.index not in self._served:
+        served = self._served.get(batch.index) if isinstance(batch, Batch) and batch.run == self._asked.run else None
+        if served is None:
             raise InputError(f"{batch!r:.100} did not come from this subscription")
-        offset, groups_so_far = self._served[batch.index]
+        next_offset, groups_so_far = served
         async with self._committing:
             moves_on = batch.index >= self._after_committed  # training on an old batch again does not rewind
-            receipt = events.Update(
+            receipt = Update(
                 run=batch.run,
                 group=self._asked.group,
                 batch=batch.index,
@@ -181,49 +86,46 @@ class AsyncSubscription:
                 update=batch.index if update is None else checked_number("update", update, 0),
                 next_batch=batch.index + 1 if moves_on else self._after_committed,
                 metrics={str(name): _number(name, value) for name, value in (metrics or {}).items()},
+                restored=self._is_restored,
             )
             if self._leads:
-                await self._write(receipt, {_BATCHES: Progress(offset + 1)} if moves_on else {})
-            self._after_committed = receipt.next_batch
-
-    async def _write(self, receipt: events.Update, progress: dict[Partition, Progress]) -> None:
-        """The claim waits for the first commit, so that a look at a run does not fence its trainer."""
-        if self._receipts_at_start is not None and len(await self._receipts()) != self._receipts_at_start:
-            raise Fenced(f"another process has committed for group {self._asked.group!r} since this one subscribed")
-        self._receipts_at_start = None
-        if self._writer is None:
-            self._writer = await self._claim.enter_async_context(self._log.claim(self._consumer_group))
-        try:
-            await self._writer.commit([Entry.of(receipt)], progress)
-        except LogError as error:
-            if not isinstance(error, Fenced):  # the writer is spent, but the caller may try again
-                self._writer = None
-                await self._claim.aclose()
-            raise
+                await self._receipts.write(receipt, {BATCHES: Progress(next_offset)} if moves_on else {})
+            self._after_committed, self._is_restored = receipt.next_batch, False
+            self._last_committed = Landmark(batch.index, batch.fingerprint)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last committed batch, as plain values for a checkpoint."""
-        return {
-            "format": _STATE_FORMAT,
-            **self._asked.model_dump(include={"run", "group", "groups_per_batch"}),
-            "next_batch": self._after_committed,
-        }
+        last = self._last_committed
+        place = {"next_batch": self._after_committed, "last_committed": last and last._asdict()}
+        return self._identity() | place
+
+    def _identity(self) -> dict[str, Any]:
+        return {"format": _STATE_FORMAT, **self._asked.model_dump(include={"run", "group", "groups_per_batch"})}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a checkpoint, whatever the group has committed since."""
-        for key, value in self.state_dict().items():
-            if key != "next_batch" and state.get(key) != value:
+        if not isinstance(state, Mapping):
+            raise InputError(f"a checkpoint's state is what `state_dict` gave, not {state!r:.60}")
+        for key, value in self._identity().items():
+            if state.get(key) != value:
                 raise InputError(f"the checkpoint's {key} is {state.get(key)!r}, but this subscription's is {value!r}")
-        self._next = self._after_committed = checked_number("the checkpoint's next_batch", state.get("next_batch"), 0)
-        self._reader = None
-        self._read.clear()
+        next_batch = checked_number("the checkpoint's next_batch", state.get("next_batch"), 0)
+        self._last_committed = _landmark(state.get("last_committed"))
+        self._next = self._after_committed = next_batch
+        self._is_restored = True
+        self._feed.start_over(self._last_committed)
 
     async def close(self) -> None:
-        if self._own_batcher is not None:
-            self._own_batcher.cancel()
-            await asyncio.gather(self._own_batcher, return_exceptions=True)
-        await self._reading.aclose()
-        await self._claim.aclose()
+        await self._feed.close()
+        await self._receipts.close()
+
+
+def _landmark(saved: object) -> Landmark | None:
+    if saved is None:
+        return None
+    if not isinstance(saved, Mapping) or not isinstance(saved.get("fingerprint"), str):
+        raise InputError(f"the checkpoint's last_committed is damaged: {saved!r:.80}")
+    return Landmark(checked_number("the checkpoint's last batch", saved.get("batch"), 0), saved["fingerprint"])
 
 
 def _number(name: str, value: Any) -> float:

@@ -44,11 +44,6 @@ async def work(log: Log, engine: Engine, concurrency: int, home: Path) -> None:
         )
 
 
-def _episode_ids(release: Release) -> list[str]:
-    task = release.task
-    return [episode_id(release.run, task.task_id, sample, task.epoch) for sample in range(release.samples)]
-
-
 class _PartitionWorker:
     _watermark: Watermark
 
@@ -112,7 +107,8 @@ class _PartitionWorker:
 
     async def _run_task(self, release: Release, offset: int) -> None:
         async with task_group() as episodes:
-            for sample, episode in enumerate(_episode_ids(release)):
+            for sample in release.sample_numbers:
+                episode = episode_id(release.run, release.task.task_id, sample, release.task.epoch)
                 if episode not in self._finished_earlier:
                     episodes.create_task(self._run_episode(release, sample, episode))
         self._watermark.finished(offset)
@@ -121,19 +117,20 @@ class _PartitionWorker:
     async def _run_episode(self, release: Release, sample: int, episode: str) -> None:
         policy, number, callback = release.policy or release.run, self._earlier_attempts.pop(episode, 0), None
         while callback is None:
+            await self._steward.until_it_may_go_on(release.run)
             async with self._slots.taken(release.run, release.task_index):
                 objection = await self._engine.objection(release)
-                if objection is None and self._steward.may_sample(policy):
+                if objection is None and self._steward.may_sample(policy) and self._steward.may_go_on(release.run):
                     self._held_for_weights.pop(release.run, None)
                     number += 1
                     attempt = Attempt(run=release.run, episode_id=episode, attempt=number)
                     await self._fenced.put(Entry.of(attempt, self._number))
                     steps = AttemptSteps(self._steps, self._number)
-                    async with self._steward.unless_displaced(policy):
+                    async with self._steward.unless_displaced(policy, release.run):
                         callback = await self._engine.run(release, sample, attempt, steps.write, self._texts.keep)
             if objection is not None:
                 await self._hold(release, objection)
-            elif callback is None:
+            elif callback is None and self._steward.may_go_on(release.run):
                 await self._wait_for_weights(release.run, policy)
         await self._fenced.put(Entry.of(await steps.cited_by(callback), self._number))
 

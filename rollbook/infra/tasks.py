@@ -1,6 +1,8 @@
 """Small asyncio tools."""
 
 import asyncio
+import math
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, Generic, TypeVar
@@ -65,6 +67,21 @@ async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
 async def in_thread(function: Callable[..., T], *arguments: object) -> T:
     """For work on descriptors or folders, which must be over before its caller lets go of them."""
     return await uninterrupted(asyncio.to_thread(function, *arguments))
+
+
+class Deadline:
+    """For a wait that polls, and so can say what it was waiting for."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self.seconds = math.inf if seconds is None else seconds
+        self._at = time.monotonic() + self.seconds
+
+    @property
+    def has_passed(self) -> bool:
+        return time.monotonic() > self._at
+
+    def until_next_look(self) -> float:
+        return min(max(self._at - time.monotonic(), 0.05), 1.0)
 
 
 class GroupCommit(Generic[T]):

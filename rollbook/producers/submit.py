@@ -14,16 +14,17 @@ from rollbook.producers.progress import Progress
 from rollbook.producers.receiver.desk import Desk
 from rollbook.producers.resubmitting import Present, find_present, published
 from rollbook.producers.routing import Router
+from rollbook.producers.run_settings import RunSettings, refuse_other_settings
 from rollbook.producers.selection import Choice, Selection, Slot
 from rollbook.producers.task_set import TaskSet
 from rollbook.schemas.config import Config
-from rollbook.schemas.errors import InputError
+from rollbook.schemas.errors import InputError, no_such_run
 from rollbook.schemas.events import Event, RunEvent, RunOpened, RunSealed, Task, pointers
-from rollbook.schemas.experiment import changes_since, differences
-from rollbook.schemas.identity import checked_name, checked_number, short_hash
+from rollbook.schemas.identity import checked_name, short_hash
 from rollbook.schemas.submission_events import RowsSkipped, SkippedRow, TasksSubmitted
 from rollbook.schemas.text import without_controls
 from rollbook.schemas.topics import Topic
+from rollbook.schemas.training_events import Resumed
 
 logger = logging.getLogger(__name__)
 
@@ -77,13 +78,15 @@ class Plan:
             raise InputError(f"run {self.summary.run!r} is sealed, and cannot be opened again. Choose a new --run")
         if self.opening is not None:
             await log.append([Entry.of(self.opening)])
-            _refuse_polars((await _state(log, self.summary.run)).opened)  # a receiver may have opened it meanwhile
+            _refuse_if_closed_to_tasks(
+                (await _state(log, self.summary.run)).opened
+            )  # another may have come first
         if self.record is not None:
-            for entries in _in_batches(_skips(self.record, self.selection.tasks.skipped)):
+            for entries in in_batches(_skips(self.record, self.selection.tasks.skipped)):
                 await log.append(entries)
             await log.append([Entry.of(self.record)])
         progress, count = Progress("Published {} tasks"), 0
-        for entries in _in_batches(self.missing()):
+        for entries in in_batches(self.missing()):
             await log.append(entries)
             progress.reached(count := count + len(entries), count / self.summary.published)
         if not keep_open and not self.sealed_already:
@@ -91,7 +94,7 @@ class Plan:
         return self.summary
 
 
-def _in_batches(events: Iterable[Event]) -> Iterator[list[Entry]]:
+def in_batches(events: Iterable[Event]) -> Iterator[list[Entry]]:
     entries, size = [], 0
     for event in events:
         entries.append(entry := Entry.of(event))
@@ -116,32 +119,17 @@ async def plan_submission(
     choice: Choice = Choice(),  # noqa: B008 (it is frozen)
     *,
     samples: int | None = None,
-    seed: int | None = None,
-    max_ahead: int | None = None,
-    policy: str | None = None,
+    settings: RunSettings = RunSettings(),  # noqa: B008
 ) -> Plan:
-    """Settings that are left out are the run's own, or for a new run the defaults."""
-    run = tasks.run
+    run, given = tasks.run, settings.given()
     opened, sealed, submissions = await _state(log, run)
-    _refuse_polars(opened)
+    _refuse_if_closed_to_tasks(opened)
     selection = Selection(tasks, choice, choice.seed_in(opened.data_seed if opened else None))
-    asked = RunOpened.of(
-        run,
-        config,
-        None if opened else await asyncio.to_thread(Router(config).corpus_hash),
-        seed=checked_number("the seed", seed or 0, 0),
-        samples=samples or 1,
-        max_ahead=None if max_ahead is None else checked_number("max_ahead", max_ahead, 1),
-        policy=None if policy is None else checked_name("policy", policy),
-        data_seed=selection.data_seed,
-    )
+    given |= {} if selection.data_seed is None else {"data_seed": selection.data_seed}
+    corpus_hash = None if opened else await asyncio.to_thread(Router(config).corpus_hash)
+    asked = RunOpened.of(run, config, corpus_hash, samples=samples or 1, **given)
     if opened is not None:
-        settings = {"seed": seed, "max_ahead": max_ahead, "policy": policy, "data_seed": selection.data_seed}
-        given = {name: value for name, value in settings.items() if value is not None}
-        recorded = dict(opened) | {"policy": opened.policy or run}
-        agents = {placement.agent for placement in selection.placements}
-        if changes := [*differences(recorded, given), *changes_since(opened.config_json, config, agents)]:
-            raise InputError(f"run {run!r} was opened with other settings: {'; '.join(changes)}. Choose a new --run")
+        refuse_other_settings(opened, given, config, {placement.agent for placement in selection.placements})
     present = await find_present(log, config, selection, (opened or asked).samples)
     missing = len(selection) - present.count
     if sealed and missing:
@@ -193,6 +181,13 @@ async def seal(log: Log, config: Config, run: str) -> None:
         await _append_seal(log, run)
 
 
+async def resume(log: Log, run: str) -> None:
+    checked_name("run", run)
+    if run not in (runs := {each.run async for each in scan_events(log, RunOpened, log.beginning(Topic.CONTROL))}):
+        raise no_such_run(run, runs)
+    await log.append([Entry.of(Resumed(run=run))])
+
+
 async def _seal_polars(log: Log, run: str) -> None:
     async with aclosing(Desk(log, run)) as desk:
         if missing := await desk.seal():
@@ -204,9 +199,11 @@ async def _seal_polars(log: Log, run: str) -> None:
             )
 
 
-def _refuse_polars(opened: RunOpened | None) -> None:
+def _refuse_if_closed_to_tasks(opened: RunOpened | None) -> None:
     if opened is not None and opened.source == "polar":
         raise InputError(f"run {opened.run!r} takes Polar's results, and no tasks. Choose a new --run")
+    if opened is not None and opened.collects:
+        raise InputError(f"run {opened.run!r} gets its tasks from `collect`. Choose a new --run")
 
 
 async def _append_seal(log: Log, run: str) -> None:

@@ -70,6 +70,10 @@ def pointers(offsets: Mapping[Partition, int]) -> list[Pointer]:
     return [Pointer(partition=partition.number, offset=offset) for partition, offset in offsets.items()]
 
 
+def offsets_on(topic: str, places: list[Pointer]) -> dict[Partition, int]:
+    return {Partition(topic, place.partition): place.offset for place in places}
+
+
 class RunOpened(RunEvent):
     """A run begins. If it is opened twice, the first record counts."""
 

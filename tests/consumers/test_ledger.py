@@ -37,7 +37,7 @@ def test_a_lost_ledger_is_rebuilt_with_the_same_rows(either, damage):
     before, folder = everything(either), ledger_folder(either.config)
     assert {view: len(rows) for view, rows in before.items() if rows} == {
         "runs": 1, "tasks": 3, "steps": 18, "episodes": 6, "batches": 2, "batch_episodes": 6, "updates": 1,
-        "data_orders": 1, "verdicts": 6, "pinned_texts": 5, "submissions": 1,
+        "data_orders": 1, "verdicts": 6, "pinned_texts": 5, "submissions": 1, "subscriptions": 1,
     }  # fmt: skip
     if damage == "deleted":
         shutil.rmtree(folder.parent)

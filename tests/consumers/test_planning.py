@@ -8,6 +8,7 @@ import pytest
 
 from rollbook.consumers.batch_plan import BatchPlan
 from rollbook.consumers.run_queue import RunQueue
+from rollbook.consumers.run_standing import RunStanding
 from rollbook.consumers.slots import FairSlots
 from rollbook.consumers.watermark import Watermark, bookmark_in
 from rollbook.infra.log.base import Progress
@@ -18,8 +19,8 @@ from rollbook.schemas.topics import Position
 from tests.support.events import task, verdict
 
 
-def queue_of(tasks, window=100, **settings):
-    queue = RunQueue(RunOpened.of("run", Config(), **settings), window)
+def queue_of(tasks, window=100, standing=None, **settings):
+    queue = RunQueue(RunOpened.of("run", Config(), **settings), window, standing)
     for number in range(tasks):
         queue.admit(task(f"t{number}"), Position("tasks", 0, number))
     return queue
@@ -44,16 +45,16 @@ def test_a_task_larger_than_the_window_is_still_released():
 
 
 def test_max_ahead_waits_for_the_trainer_but_never_deadlocks_it():
-    queue = queue_of(20, max_ahead=2)
+    queue = queue_of(20, standing=(standing := RunStanding()), max_ahead=2)
     assert release(queue) == [0, 1]
     queue.judged(verdict(0))
     assert release(queue) == []
-    queue.subscribed(groups_per_batch=3)
+    standing.note(TrainerSubscribed(run="run", group="g", groups_per_batch=3))
     assert release(queue) == [2]
     queue.judged(verdict(1, findings=["ADM4:no_traces"]))
     queue.judged(verdict(2, split="eval"))
     assert release(queue) == [3, 4]
-    queue.trained(groups_so_far=3)
+    queue.trained("g", groups_so_far=3)
     assert release(queue) == [5, 6, 7]
 
 
@@ -70,7 +71,7 @@ def test_a_rescued_group_counts_against_max_ahead_once():
     for each in [rescued(0, 0), rescued(0, 1), rescued(1, 0), verdict(1, 1, findings=["X:y"])]:
         queue.judged(each)
     assert release(queue) == []
-    queue.trained(groups_so_far=2)
+    queue.trained("g", groups_so_far=2)
     assert release(queue) == [3]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rollbook.schemas import events, policy_events, receiver_events, submission_events
+from rollbook.schemas import events, policy_events, receiver_events, submission_events, training_events
 from rollbook.schemas.rows import task_fingerprint
 
 TEXT, INTEGER, REAL, BOOLEAN = pa.string(), pa.int64(), pa.float64(), pa.bool_()
@@ -28,6 +28,7 @@ def _table(**columns: pa.DataType) -> pa.Schema:
 TABLES = {
     "openings": _table(
         seed=INTEGER, samples=INTEGER, max_ahead=INTEGER, config_json=TEXT, policy=TEXT, source=TEXT, data_seed=INTEGER,
+        max_staleness=INTEGER, max_replacements=INTEGER, max_failure_rate=REAL,
     ),
     "submissions": _table(
         submission_id=TEXT, source=TEXT, format=TEXT, rows=INTEGER, skipped=INTEGER, tasks=INTEGER, limit=INTEGER,
@@ -36,6 +37,13 @@ TABLES = {
     "skipped_rows": _table(submission_id=TEXT, number=INTEGER, cause=TEXT),
     "seals": _table(),
     "holds": _table(cause=TEXT),
+    "halts": _table(cause=TEXT),
+    "subscriptions": _table(
+        trainer_group=TEXT, groups_per_batch=INTEGER, order=TEXT, on_failure=TEXT, drop_zero_variance=BOOLEAN,
+        max_staleness=INTEGER,
+    ),
+    "collections": _table(call=TEXT, episodes=INTEGER),
+    "replacements": _table(task_index=INTEGER, replacement=INTEGER),
     "totals": _table(tasks=INTEGER, episodes=INTEGER),
     "tasks": _table(
         task_id=TEXT, agent=TEXT, samples=INTEGER, case_id=TEXT, timestep=INTEGER, split=TEXT, prompt=TEXT,
@@ -66,14 +74,17 @@ TABLES = {
     "artifacts": _table(
         task_id=TEXT, episode_id=TEXT, path=TEXT, size=INTEGER, sha256=TEXT, file=TEXT, left_out=TEXT, epoch=INTEGER,
     ),
-    "batches": _table(trainer_group=TEXT, batch=INTEGER, groups=INTEGER, episodes=INTEGER, fingerprint=TEXT),
+    "batches": _table(
+        trainer_group=TEXT, batch=INTEGER, groups=INTEGER, episodes=INTEGER, fingerprint=TEXT, policy_version=INTEGER,
+        mean_reward=REAL,
+    ),
     "batch_episodes": _table(
         trainer_group=TEXT, batch=INTEGER, group_index=INTEGER, task_id=TEXT, episode_id=TEXT, epoch=INTEGER,
     ),
     "left_out": _table(trainer_group=TEXT, task_id=TEXT, episode_id=TEXT, reason=TEXT),
     "updates": _table(
         trainer_group=TEXT, update=INTEGER, batch=INTEGER, next_batch=INTEGER, fingerprint=TEXT,
-        metrics=pa.map_(TEXT, REAL),
+        metrics=pa.map_(TEXT, REAL), restored=BOOLEAN,
     ),
     "publications": _table(
         policy=TEXT, version=INTEGER, label=TEXT, parent=TEXT, weights_hash=TEXT, is_adapter=BOOLEAN,
@@ -103,6 +114,14 @@ def rows_of(event: events.Event) -> Iterator[tuple[str, Row]]:
             yield "totals", fields
         case events.RunHeld():
             yield "holds", fields
+        case training_events.Halted() | training_events.Resumed():
+            yield "halts", fields
+        case events.TrainerSubscribed():
+            yield "subscriptions", fields | {"trainer_group": event.group}
+        case training_events.Collecting():
+            yield "collections", fields
+        case events.Release(replacement=int()):
+            yield "replacements", fields | {"task": None}
         case events.Task():
             yield "tasks", fields | _prompt(event) | {"fingerprint": task_fingerprint(event)}
         case events.Release():
@@ -169,7 +188,7 @@ def _batch_rows(event: events.Batch | events.DataEnded) -> Iterator[tuple[str, R
     if isinstance(event, events.Batch):
         common["batch"] = event.batch
         counts = {"groups": len(event.groups), "episodes": sum(len(group.members) for group in event.groups)}
-        yield "batches", common | counts | {"fingerprint": event.fingerprint}
+        yield "batches", common | counts | event.model_dump(include={"fingerprint", "policy_version", "mean_reward"})
         for index, group in enumerate(event.groups):
             place = {"group_index": index, "task_id": group.task_id, "epoch": group.epoch}
             yield from (("batch_episodes", common | place | vars(member)) for member in group.members)

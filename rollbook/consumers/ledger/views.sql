@@ -121,7 +121,8 @@ CREATE VIEW steps AS SELECT * EXCLUDE (abandoned) FROM stored.attempted_steps WH
 
 CREATE VIEW abandoned_steps AS SELECT * EXCLUDE (abandoned) FROM stored.attempted_steps WHERE abandoned;
 
-CREATE VIEW batches AS SELECT DISTINCT ON (run, trainer_group, batch) * EXCLUDE (log_partition, log_offset)
+CREATE VIEW batches AS SELECT DISTINCT ON (run, trainer_group, batch)
+    run, trainer_group, batch, groups, episodes, fingerprint, "at", policy_version, mean_reward
 FROM stored.batches ORDER BY run, trainer_group, batch, log_offset;
 
 CREATE VIEW batch_episodes AS
@@ -129,11 +130,35 @@ SELECT DISTINCT run, trainer_group, batch, group_index, task_id, episode_id, coa
 FROM stored.batch_episodes;
 
 CREATE VIEW left_out AS
-SELECT run, trainer_group, l.task_id, episode_id, arg_max(reason, log_offset) AS reason, e.epoch
+SELECT run, trainer_group, l.task_id, episode_id, arg_max(reason, log_offset) AS reason, e.epoch, e.reward
 FROM stored.left_out l ANTI JOIN stored.batch_episodes USING (run, trainer_group, episode_id)
 LEFT JOIN stored.judged e USING (run, episode_id) GROUP BY ALL;
 
-CREATE VIEW updates AS SELECT * EXCLUDE (log_partition, log_offset) FROM stored.updates ORDER BY log_offset;
+-- Receipts from before there was `restored` show a rewind only where it goes back by more than one batch.
+CREATE VIEW updates AS
+WITH marked AS (
+    SELECT *, coalesce(next_batch - coalesce(restored, false)::INTEGER < lag(next_batch) OVER its_group, false) AS rewound
+    FROM stored.updates WINDOW its_group AS (PARTITION BY run, trainer_group ORDER BY log_offset)
+)
+SELECT run, trainer_group, "update", batch, next_batch, fingerprint, metrics, "at", rewound,
+    coalesce(next_batch >= min(next_batch) FILTER (rewound) OVER later, false) AS superseded
+FROM marked
+WINDOW later AS (PARTITION BY run, trainer_group ORDER BY log_offset ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING)
+ORDER BY log_offset;
+
+CREATE VIEW subscriptions AS
+WITH firsts AS (
+    SELECT *, log_offset = min(log_offset) OVER (PARTITION BY run) AS is_first FROM stored.subscriptions
+    QUALIFY row_number() OVER (PARTITION BY run, trainer_group ORDER BY log_offset) = 1
+)
+SELECT run, trainer_group, groups_per_batch, "order", on_failure, drop_zero_variance,
+    coalesce(s.max_staleness, if(is_first, o.max_staleness, NULL)) AS max_staleness, s."at"
+FROM firsts s LEFT JOIN stored.first_openings o USING (run);
+
+CREATE VIEW collections AS
+SELECT run, row_number() OVER (PARTITION BY run ORDER BY min(log_offset)) - 1 AS epoch, call AS key,
+    arg_min(episodes, log_offset) AS episodes, arg_min("at", log_offset) AS "at"
+FROM stored.collections GROUP BY run, call;
 
 CREATE VIEW policies AS
 SELECT p.policy, p.version, p.label, p.parent, p.weights_hash,
@@ -161,16 +186,26 @@ WITH asked AS (
     FROM stored.judged GROUP BY run
 ), totals AS (
     SELECT run, min(episodes) AS episodes FROM stored.totals GROUP BY run
+), replaced AS (
+    SELECT run, count(DISTINCT (task_index, replacement)) AS episodes FROM stored.replacements GROUP BY run
+), halts AS (
+    SELECT run, arg_max_null(cause, log_offset) AS cause FROM stored.halts GROUP BY run
 )
 SELECT o.run,
     CASE WHEN coalesce(j.accepted + j.quarantined, 0) >= totals.episodes THEN 'finished'
+         WHEN halts.cause IS NOT NULL THEN 'halted'
          WHEN o.run IN (SELECT run FROM stored.seals) THEN 'sealed' ELSE 'open' END AS state,
-    coalesce(a.tasks, 0) AS tasks, coalesce(a.released, 0) AS released, coalesce(a.episodes, 0) AS episodes,
+    coalesce(a.tasks, 0) AS tasks, coalesce(a.released, 0) AS released,
+    coalesce(a.episodes, 0) + coalesce(replaced.episodes, 0) AS episodes,
     coalesce(j.accepted, 0) AS accepted, coalesce(j.quarantined, 0) AS quarantined, j.mean_reward,
     o.seed, o.samples, o.max_ahead, try_cast(o.config_json AS JSON) AS config, o."at" AS opened_at,
     try_cast(o.config_json AS JSON) ->> 'corpus_hash' AS corpus_hash, coalesce(o.policy, o.run) AS policy,
-    coalesce(o.source, 'rollbook') AS source, o.data_seed
+    coalesce(o.source, 'rollbook') AS source, o.data_seed, o.max_staleness,
+    coalesce(o.max_replacements, 0) AS max_replacements, coalesce(o.max_failure_rate, 1) AS max_failure_rate,
+    halts.cause AS halt
 FROM stored.first_openings o
 LEFT JOIN asked a ON a.run = o.run
 LEFT JOIN judged j ON j.run = o.run
-LEFT JOIN totals ON totals.run = o.run;
+LEFT JOIN totals ON totals.run = o.run
+LEFT JOIN replaced ON replaced.run = o.run
+LEFT JOIN halts ON halts.run = o.run;

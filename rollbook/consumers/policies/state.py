@@ -27,6 +27,7 @@ from rollbook.schemas.policy_events import (
     WorkersGone,
     release_command,
 )
+from rollbook.schemas.training_events import BatchWanted, Collecting, Halted, Resumed
 
 # A policy with work to do keeps the server from policies of its own rank and below.
 _RELEASED, _UNPUBLISHED, _PUBLISHED = range(3)
@@ -70,12 +71,25 @@ class PolicyState:
         self._lost: set[str] = set()  # labels of weights that only their trainer could put back
         self._policy_of: dict[str, str] = {}  # by run
         self._unfinished: dict[str, set[str]] = {}  # by policy that has had a run
+        self._collected: defaultdict[str, dict[str, int]] = defaultdict(dict)  # episodes, by run and call
+        self._asked_under: dict[str, int] = {}  # by run: the version in service when its trainer last asked for a batch
+        self._halted: set[str] = set()
 
     def apply(self, event: Event | None) -> None:
         match event:
             case RunOpened(run=run) if run not in self._policy_of:
                 self._policy_of[run] = event.policy or run
-                self._unfinished.setdefault(event.policy or run, set()).add(run)
+                self._unfinished.setdefault(event.policy or run, set()).update([] if event.collects else [run])
+            case Collecting(run=run) if run in self._policy_of and event.call not in self._collected[run]:
+                self._collected[run][event.call] = event.episodes
+                self._unfinished[self._policy_of[run]].add(run)
+                self.final_counts[run] = sum(self._collected[run].values())
+            case BatchWanted(run=run):
+                self._asked_under[run] = self.version_for(run)
+            case Halted(run=run):
+                self._halted.add(run)
+            case Resumed(run=run):
+                self._halted.discard(run)
             case RunReleased(run=run) if run in self._policy_of:
                 self.final_counts[run] = event.episodes
             case RunFinished(run=run) if run in self._policy_of:
@@ -108,6 +122,20 @@ class PolicyState:
 
     def current(self, policy: str) -> PolicyPublished | None:
         return self._lineages[policy][-1] if policy in self._lineages else None
+
+    def version_for(self, run: str) -> int:
+        current = self.current(self._policy_of.get(run, run))
+        return current.version if current else 0
+
+    def has_gone_back(self, run: str) -> bool:
+        """Whether a restored trainer is replaying, or is about to. What was sampled meanwhile would be stale."""
+        coming = self.change.target if self.change else None
+        is_its_own = coming is not None and coming.policy == self._policy_of.get(run, run)
+        lowest = min(self.version_for(run), coming.version) if coming and is_its_own else self.version_for(run)
+        return lowest < self._asked_under.get(run, 0)
+
+    def may_go_on(self, run: str) -> bool:
+        return run not in self._halted and not self.has_gone_back(run)
 
     def parent_of(self, policy: str, version: int) -> str | None:
         """A restored trainer's version follows the last one below it, not those that it has abandoned."""

@@ -44,7 +44,8 @@ class Steward:
         self._loading = asyncio.Lock()
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._turns_to_recheck: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._episodes: dict[str, set[asyncio.Timeout]] = defaultdict(set)
+        self._turns_to_go_on: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._episodes: dict[tuple[str, str], set[asyncio.Timeout]] = defaultdict(set)  # by policy and run
         self._failures: dict[str, _Failure] = {}  # by policy
         self._was_working = False
         backend.directed_by(self)
@@ -73,6 +74,13 @@ class Steward:
     def is_paused(self) -> bool:
         return self._state.pause is not None
 
+    def may_go_on(self, run: str) -> bool:
+        return self._state.may_go_on(run)
+
+    async def until_it_may_go_on(self, run: str) -> None:
+        async with self._turns_to_go_on[run]:  # or every waiting episode would wake at every record
+            await self._control.until(lambda: self.may_go_on(run))
+
     async def objection(self, policy: str) -> str | None:
         """Why its episodes cannot begin. This waits out pauses and changes, and loads its weights if it may."""
         async with self._turns[policy]:
@@ -88,16 +96,16 @@ class Steward:
                 await asyncio.sleep(_RECHECK_SECONDS)
 
     @asynccontextmanager
-    async def unless_displaced(self, policy: str) -> AsyncIterator[None]:
-        """Ends the block early if the policy loses the server, since its episodes would keep the new one's slots."""
+    async def unless_displaced(self, policy: str, run: str) -> AsyncIterator[None]:
+        """Ends the block early if the policy loses the server, or goes back behind the run's trainer."""
         with suppress(TimeoutError):
             async with asyncio.timeout(None) as episode:
-                self._episodes[policy].add(episode)
+                self._episodes[policy, run].add(episode)
                 try:
-                    self._end_if_displaced(policy)
+                    self._end_if_displaced(policy, run)
                     yield
                 finally:
-                    self._episodes[policy].discard(episode)
+                    self._episodes[policy, run].discard(episode)
 
     def _is_steady(self, policy: str) -> bool:
         state = self._state
@@ -116,13 +124,14 @@ class Steward:
                 logger.warning("Sampling is paused, by %r. `rollbook sampling resume` lifts that", pause.by)
         self._was_working = working
         self._backend.reconsider()
-        for policy in self._episodes:
-            self._end_if_displaced(policy)
+        for policy, run in self._episodes:
+            self._end_if_displaced(policy, run)
 
-    def _end_if_displaced(self, policy: str) -> None:
-        if not self._state.is_changing(policy) and not self._has(policy):
-            while self._episodes[policy]:
-                self._episodes[policy].pop().reschedule(0)
+    def _end_if_displaced(self, policy: str, run: str) -> None:
+        has_lost_the_server = not self._state.is_changing(policy) and not self._has(policy)
+        if has_lost_the_server or self._state.has_gone_back(run):
+            while self._episodes[policy, run]:
+                self._episodes[policy, run].pop().reschedule(0)
 
     def weights_of(self, policy: str) -> Weights | None:
         return self._backend.loaded(_label(self._state.current(policy)))

@@ -1,0 +1,113 @@
+"""When a run's episodes count as mostly failing. Pure.
+
+An episode has failed if it did not complete, or if its tokens or logprobs are unsound. What pins or a user's gate
+quarantine has not: it may be rescued. Replacements are not counted.
+"""
+
+from collections import Counter
+from itertools import accumulate
+from typing import NamedTuple
+
+from rollbook.schemas.events import Verdict
+
+# Stretches are in task order, and what is not judged yet counts as sound. Failures often come much sooner than answers,
+# so the latest verdicts would make a few bad rows look like an outage.
+MOSTLY_FAILING_TASKS = 64
+WHOLLY_FAILING_TASKS = 16
+FEWEST_AT_THE_END = 8
+
+_TASKS_KEPT = 2048
+_UNSOUND = ("ADM", "LP")
+_CAUSE_LENGTH = 500
+_ROUNDING = 1e-9
+
+
+class _Failure(NamedTuple):
+    kind: str
+    text: str
+
+
+def _counts(verdict: Verdict) -> bool:
+    return verdict.revision == 0 and verdict.outcome.sample < verdict.outcome.samples
+
+
+def _failure_in(verdict: Verdict) -> _Failure | None:
+    if (finding := next((each for each in verdict.findings if each.startswith(_UNSOUND)), None)) is None:
+        return None
+    outcome = verdict.outcome
+    if outcome.status == "COMPLETED":
+        return _Failure(":".join(finding.split(":")[:2]), finding)
+    return _Failure(outcome.end_reason, ": ".join(filter(None, (outcome.end_reason, outcome.error)))[:_CAUSE_LENGTH])
+
+
+class _Causes:
+    def __init__(self) -> None:
+        self.kinds = Counter[str]()
+        self._examples: dict[str, str] = {}
+
+    def add(self, failure: _Failure) -> None:
+        self.kinds[failure.kind] += 1
+        self._examples[failure.kind] = failure.text
+
+    def commonest(self) -> str:
+        return self._examples[self.kinds.most_common(1)[0][0]]
+
+
+class FailureWatch:
+    """For a run that is under way."""
+
+    def __init__(self, rate: float) -> None:
+        self._rate = rate
+        self._shares: dict[int, float] = {}  # by task index: the part of its episodes that has failed
+        self._failures: dict[int, _Failure] = {}
+
+    def forget(self) -> None:
+        self._shares, self._failures = {}, {}
+
+    def add(self, verdict: Verdict) -> str | None:
+        """The cause for which the run must now halt."""
+        if self._rate >= 1 or not _counts(verdict) or (failure := _failure_in(verdict)) is None:
+            return None
+        index = verdict.outcome.task_index
+        self._shares[index] = self._shares.get(index, 0) + 1 / verdict.outcome.samples
+        self._failures[index] = failure
+        if len(self._shares) > _TASKS_KEPT:
+            oldest = next(iter(self._shares))
+            del self._shares[oldest], self._failures[oldest]
+        share, tasks = self._worst(index, WHOLLY_FAILING_TASKS)
+        if share < 1 - _ROUNDING:
+            share, tasks = self._worst(index, MOSTLY_FAILING_TASKS)
+            if share <= self._rate + _ROUNDING:
+                return None
+        causes = _Causes()
+        for each in filter(None, map(self._failures.get, tasks)):
+            causes.add(each)
+        amount = "all" if share > 1 - _ROUNDING else f"over {self._rate:.0%} of"
+        return f"{amount} the episodes of {len(tasks)} tasks in a row failed, mostly with {causes.commonest()}"
+
+    def _worst(self, index: int, length: int) -> tuple[float, range]:
+        """Of the stretches of tasks that hold this one."""
+        around = range(index - length + 1, index + length)
+        sums = [*accumulate((self._shares.get(task, 0) for task in around), initial=0.0)]
+        failed, start = max((sums[start + length] - sums[start], start) for start in range(length))
+        return failed / length, around[start : start + length]
+
+
+class FailureCount:
+    """For a run that ends before a watch could halt it."""
+
+    def __init__(self) -> None:
+        self._episodes = 0
+        self._causes = _Causes()
+
+    def add(self, verdict: Verdict) -> None:
+        if _counts(verdict):
+            self._episodes += 1
+            if failure := _failure_in(verdict):
+                self._causes.add(failure)
+
+    def cause(self, rate: float) -> str | None:
+        failed = self._causes.kinds.total()
+        if failed < FEWEST_AT_THE_END or failed <= rate * self._episodes:
+            return None
+        return f"{failed} of its {self._episodes} episodes failed, mostly with {self._causes.commonest()}"

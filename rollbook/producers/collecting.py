@@ -1,0 +1,131 @@
+"""Publishes the tasks of `collect` calls. Each call is an epoch of its run, so it has ids and seeds of its own."""
+
+import asyncio
+import secrets
+from typing import NamedTuple
+
+from rollbook.infra.log.base import Entry, Log
+from rollbook.infra.log.events import scan_events
+from rollbook.producers.routing import Router
+from rollbook.producers.run_settings import RunSettings, refuse_other_settings
+from rollbook.producers.submit import in_batches
+from rollbook.producers.task_set import TaskSet
+from rollbook.schemas.config import Config
+from rollbook.schemas.errors import InputError
+from rollbook.schemas.events import RunEvent, RunOpened, RunSealed, Task, offsets_on, pointers
+from rollbook.schemas.identity import checked_name, checked_number
+from rollbook.schemas.topics import Topic
+from rollbook.schemas.training_events import Collecting
+
+
+class Call(NamedTuple):
+    epoch: int
+    record: Collecting
+
+
+class Request(NamedTuple):
+    """Checked against the log, and not yet on it."""
+
+    call: str
+    tasks: list[Task]
+    digest: str
+    opening: RunOpened
+    given: dict[str, object]  # the run's settings that the caller stated
+
+
+class Collector:
+    """One run's calls. It reads each record of `control` once, however many calls there are."""
+
+    def __init__(self, log: Log, config: Config, run: str) -> None:
+        self._log = log
+        self._config = config
+        self._run = run
+        self._read_to = log.beginning(Topic.CONTROL)
+        self._reading = asyncio.Lock()
+        self._opened: RunOpened | None = None
+        self._is_sealed = False
+        self._calls: dict[str, Call] = {}
+
+    async def request(self, tasks: TaskSet, key: str | int | None, settings: RunSettings) -> Request:
+        if tasks.has_epochs:
+            raise InputError(f"{tasks.origin.name}: its rows give an `epoch`, but `collect` numbers its calls itself")
+        given = settings.given()
+        call = secrets.token_hex(16) if key is None else _checked_key(key)
+        await self._catch_up()
+        has_cases = any(placement.snapshot for placement in tasks.placements)
+        needs_hash = has_cases or self._opened is None
+        corpus_hash = await asyncio.to_thread(Router(self._config).corpus_hash) if needs_hash else None
+        opening = self._opened or RunOpened.of(self._run, self._config, corpus_hash, collects=True, **given)
+        listed = [task.model_copy(update={"corpus_hash": corpus_hash}) if task.case_id else task for task in tasks]
+        request = Request(call, listed, tasks.digest(), opening, given)
+        self._check(request)
+        return request
+
+    def has_had(self, request: Request) -> bool:
+        return request.call in self._calls
+
+    async def publish(self, request: Request) -> Call:
+        if self._opened is None:
+            await self._say(request.opening)
+            self._check(request)
+        is_repeat = self.has_had(request)
+        if not is_repeat:
+            await self._say(await self._record_of(request))
+            self._check(request)
+        call, missing = self._calls[request.call], {task.task_id: task for task in request.tasks}
+        if is_repeat:  # its caller may have died before it had published them all
+            starts = offsets_on(Topic.TASKS, call.record.task_starts)
+            async for task in scan_events(self._log, Task, starts, run=self._run):
+                if task.epoch == call.epoch:
+                    missing.pop(task.task_id, None)
+        for entries in in_batches(task.model_copy(update={"epoch": call.epoch}) for task in missing.values()):
+            await self._log.append(entries)
+        if missing:
+            await self._catch_up()
+            self._refuse_if_sealed()
+        return call
+
+    async def _record_of(self, request: Request) -> Collecting:
+        ends = await self._log.ends(self._log.partitions(Topic.TASKS, Topic.VERDICTS))
+        return Collecting(
+            run=self._run,
+            call=request.call,
+            digest=request.digest,
+            episodes=sum(task.samples or 1 for task in request.tasks),
+            task_starts=pointers({at: end for at, end in ends.items() if at.topic == Topic.TASKS}),
+            verdict_starts=pointers({at: end for at, end in ends.items() if at.topic == Topic.VERDICTS}),
+        )
+
+    def _check(self, request: Request) -> None:
+        if self._opened is None:
+            return
+        if not self._opened.collects:
+            raise InputError(f"run {self._run!r} was not opened by `collect`. Collect into a run of another name")
+        if (earlier := self._calls.get(request.call)) is None:
+            self._refuse_if_sealed()
+        elif earlier.record.digest != request.digest:
+            raise InputError(f"run {self._run!r} has had the key {request.call!r} with other rows or samples")
+        refuse_other_settings(self._opened, request.given, self._config, {task.agent or "" for task in request.tasks})
+
+    def _refuse_if_sealed(self) -> None:
+        if self._is_sealed:
+            raise InputError(f"run {self._run!r} is sealed. Collect into a run of another name")
+
+    async def _say(self, event: RunEvent) -> None:
+        await self._log.append([Entry.of(event)])
+        await self._catch_up()
+
+    async def _catch_up(self) -> None:
+        async with self._reading:
+            ends = await self._log.ends(self._read_to)
+            async for event in scan_events(self._log, RunEvent, self._read_to, run=self._run, ends=ends):
+                if isinstance(event, RunOpened):
+                    self._opened = self._opened or event
+                elif isinstance(event, Collecting):
+                    self._calls.setdefault(event.call, Call(len(self._calls), event))
+                self._is_sealed |= isinstance(event, RunSealed)
+            self._read_to = ends
+
+
+def _checked_key(key: object) -> str:
+    return checked_name("key", key) if isinstance(key, str) else str(checked_number("a key that is no text", key, 0))
