@@ -1,7 +1,7 @@
 BIN := .venv/bin
 JOBS ?= 2
 
-.PHONY: install bubblewrap gitea agents demo test test-vllm test-polar quick lint benchmarks format schemas
+.PHONY: install bubblewrap gitea agents verl demo test test-vllm test-polar test-slime quick lint benchmarks format schemas
 
 install: .venv/installed
 
@@ -18,10 +18,13 @@ gitea: install
 agents: install
 	@sh scripts/install-agents
 
+verl: install
+	@sh scripts/install-verl
+
 demo: install bubblewrap
 	$(BIN)/rollbook demo
 
-test: install bubblewrap gitea agents
+test: install bubblewrap gitea agents verl
 	$(BIN)/pytest -n $(JOBS) --dist worksteal
 
 # VLLM names a `vllm` program of your own. Without it, a build for the CPU is installed.
@@ -36,8 +39,13 @@ test-polar: install
 	$(BIN)/uv pip install -q --python .venv/polar/bin/python -r "$(POLAR)/pyproject.toml"
 	POLAR="$(POLAR)" POLAR_PYTHON=.venv/polar/bin/python $(BIN)/pytest -m polar tests/end_to_end/test_live_polar.py
 
+# SLIME names a checkout of slime, which has no package.
+test-slime: install
+	@[ -f "$(SLIME)/slime/utils/types.py" ] || { echo "usage: make test-slime SLIME=CHECKOUT (the folder with train.py)" >&2; exit 2; }
+	SLIME="$(SLIME)" $(BIN)/pytest -m "slime or not slime" tests/vendor/test_slime.py
+
 quick: install
-	$(BIN)/pytest -q -m "not kafka and not model and not slow and not vllm and not polar" --ignore tests/end_to_end
+	$(BIN)/pytest -q -m "not kafka and not model and not slow and not vllm and not polar and not slime" --ignore tests/end_to_end
 
 lint: install
 	$(BIN)/ruff check .
