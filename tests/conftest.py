@@ -16,6 +16,7 @@ from tests.support.broker import kafka_broker
 from tests.support.needs import unavailable
 from tests.support.project import PAGES, Project, write_case
 from tests.support.scripted import MODEL, ScriptedModel
+from tests.support.training import Gym
 
 for variable in PINS_VARIABLES:  # a developer's own pins would judge every test
     os.environ.pop(variable, None)
@@ -91,3 +92,8 @@ def either(project, log_settings):
     """The project, once on each log."""
     project.configure(**log_settings)
     return project
+
+
+@pytest.fixture
+def gym(project, model):
+    return Gym(project, model)

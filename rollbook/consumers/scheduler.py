@@ -48,6 +48,8 @@ class Router(Protocol):
 
     def with_corpus_hash(self, task: Task) -> Task: ...
 
+    def held_out_if_eval(self, task: Task) -> Task: ...
+
 
 async def schedule(log: Log, config: Config, router: Router) -> None:
     await lead(log, GROUP, lambda writer: _Scheduler(log, writer, config, router).run())
@@ -215,7 +217,7 @@ class _Scheduler:
                     task = self._route(sent := task_from_record(record.value, record.position))
                     if task.case_id is not None and not sent.routed:
                         task = await asyncio.to_thread(self._router.with_corpus_hash, task)
-                    releases.append(queue.release(task))
+                    releases.append(queue.release(self._router.held_out_if_eval(task)))
         return releases
 
     def _finish_runs(self, read: Offsets) -> list[Entry]:

@@ -107,6 +107,16 @@ class Router:
         """For a task that came by itself, maybe after an edit. It may read the whole corpus."""
         return task.model_copy(update={"corpus_hash": self._hash_behind(task.run, task.case_id, task.timestep)})
 
+    def held_out_if_eval(self, task: Task) -> Task:
+        """Whoever routed it may have had another corpus, or none, and its case may have been moved since."""
+        if self._corpus is None or task.case_id is None or task.split == "eval":
+            return task
+        try:
+            is_eval = self._corpus.split(task.case_id) == "eval"
+        except InputError:  # a worker holds it back, with the cause
+            return task
+        return task.model_copy(update={"split": "eval"}) if is_eval else task
+
     def _find_hash(self, run: str, case_id: str, timestep: int) -> str | None:
         if self._corpus is None:
             return None
