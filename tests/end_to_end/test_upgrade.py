@@ -36,7 +36,7 @@ def begins_as(now, then):
     return now == then
 
 
-@pytest.mark.parametrize("log_version", [1, 2, 3, 4])
+@pytest.mark.parametrize("log_version", [1, 2, 3, 4, 5])
 def test_its_views_and_exports_read_as_they_did(project, log_version):
     as_read = unpack(project, log_version)
     for view, rows in as_read["views"].items():
@@ -125,6 +125,21 @@ def test_a_trainer_whose_data_had_ended_gets_what_is_rescued_now(project):
         assert "1 now accepted" in project.cli("revalidate", "finished").out
         assert [(batch.index, batch.episodes[0].task_id) for batch in book.subscribe("finished")] == [(2, "certain")]
     assert project.sql("FROM left_out") == []
+
+
+def test_a_trainer_from_before_there_was_staleness_goes_on_from_its_checkpoint(project, monkeypatch):
+    as_read = unpack(project, 5)
+    monkeypatch.setattr(segments, "MERGE_FROM", 2)
+    project.serve()
+    with rollbook.connect(project.file) as book:
+        book.submit(project.folder / "tasks.jsonl", run="paced", samples=2, max_ahead=2, epochs=2)
+        batches = book.subscribe("paced", groups_per_batch=2, timeout=90)
+        batches.load_state_dict(as_read["checkpoint"])
+        served = [(batch.fingerprint, batches.commit(batch))[0] for batch in batches]
+    assert len(served) == 3 and served[0] == as_read["fingerprints"][1]
+    updates = project.sql("SELECT batch, rewound FROM updates WHERE run = 'paced'")
+    assert [tuple(row.values()) for row in updates] == [(0, False), (1, False), (1, True), (2, False), (3, False)]
+    assert log_format(project) == FORMAT_VERSION
 
 
 @pytest.mark.model
