@@ -50,6 +50,25 @@ async def test_fetch_reads_any_positions_in_the_order_asked(log):
         assert [record.value for record in records] == [entry.value for _, entry in asked]
 
 
+async def test_fetches_overlap_and_are_cancelled_among_many_commits(log):
+    rng, stored = random.Random(0), []
+    async with log.claim("group") as writer:
+        for _ in range(20):  # each partition takes several of Kafka's replies, with commit markers between records
+            written = [Entry(rng.choice([STEPS, OTHER_STEPS]), None, rng.randbytes(30_000)) for _ in range(3)]
+            stored += zip(await writer.commit(written), written, strict=True)
+
+    async def fetches_right(asked):
+        records = await log.fetch([position for position, _ in asked])
+        return [record.value for record in records] == [entry.value for _, entry in asked]
+
+    for turns in (1, 3, 10, 30):
+        abandoned = asyncio.create_task(fetches_right(stored))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        abandoned.cancel()
+        assert all(await asyncio.gather(*map(fetches_right, (stored, stored[:5], stored[5:9], stored[::7], []))))
+
+
 @pytest.mark.parametrize("position", [Position(Topic.STEPS, 0, 1), Position(Topic.STEPS, 7, 0)])
 async def test_fetching_where_nothing_is_fails(log, position):
     await log.append(entries(b"a"))

@@ -71,9 +71,9 @@ class SqliteStore:
             self._db.close()
 
     @contextmanager
-    def _transaction(self) -> Iterator[None]:
+    def _transaction(self, kind: str = "IMMEDIATE") -> Iterator[None]:
         with self._db:
-            self._db.execute("BEGIN IMMEDIATE")
+            self._db.execute(f"BEGIN {kind}")
             yield
 
     def version(self) -> int:
@@ -142,11 +142,12 @@ class SqliteStore:
 
     def fetch(self, positions: Sequence[Position]) -> list[Record]:
         records = []
-        for position in positions:
-            row = self._db.execute(f"{_SELECT} = ?", position).fetchone()
-            if row is None:
-                raise NoSuchRecord(f"{self.path}: there is no record at {position}")
-            records.append(_record(position.topic, position.partition, row))
+        with self._transaction("DEFERRED"):  # otherwise each query would take and release the file's lock
+            for position in positions:
+                row = self._db.execute(f"{_SELECT} = ?", position).fetchone()
+                if row is None:
+                    raise NoSuchRecord(f"{self.path}: there is no record at {position}")
+                records.append(_record(position.topic, position.partition, row))
         return records
 
 

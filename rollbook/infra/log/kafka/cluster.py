@@ -41,7 +41,10 @@ class Cluster:
         return TopicPartition(self.name(partition.topic), partition.number)
 
     def ours(self, partition: TopicPartition) -> Partition:
-        return Partition(partition.topic.removeprefix(self._prefix), partition.partition)
+        return Partition(self.our_topic(partition.topic), partition.partition)
+
+    def our_topic(self, name: str) -> str:
+        return name.removeprefix(self._prefix)
 
     def admin(self) -> AIOKafkaAdminClient:
         return AIOKafkaAdminClient(**self._connection, request_timeout_ms=15_000)

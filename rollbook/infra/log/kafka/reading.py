@@ -9,6 +9,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord
 from rollbook.infra.log.base import FORMAT_VERSION, Offsets, Record
 from rollbook.infra.log.kafka import overflow
 from rollbook.infra.log.kafka.cluster import Cluster
+from rollbook.infra.tasks import task_group
 from rollbook.schemas.errors import LogError, NoSuchRecord
 from rollbook.schemas.topics import Partition, Position
 
@@ -49,19 +50,16 @@ class Fetcher:
             parts = await self._find(positions)
             if len(parts) == len(positions):
                 value = b"".join(parts[position].value or b"" for position in positions)
-        partition = self._cluster.ours(TopicPartition(raw.topic, raw.partition))
-        return Record(Position(*partition, raw.offset), raw.key, value, raw.timestamp)
+        position = Position(self._cluster.our_topic(raw.topic), raw.partition, raw.offset)
+        return Record(position, raw.key, value, raw.timestamp)
 
     async def _find(self, positions: Sequence[Position]) -> dict[Position, ConsumerRecord]:
-        wanted: dict[Partition, set[int]] = defaultdict(set)
-        for position in positions:
-            wanted[Partition(position.topic, position.partition)].add(position.offset)
-        found = {}
-        for partition, offsets in wanted.items():
-            async with self._turn:
-                for raw in await self._find_in(partition, offsets):
-                    found[Position(*partition, raw.offset)] = raw
-        return found
+        wanted: dict[tuple[str, int], set[int]] = defaultdict(set)
+        for topic, number, offset in positions:
+            wanted[topic, number].add(offset)
+        async with self._turn, task_group() as tasks:  # side by side, the partitions share requests to their broker
+            finding = {at: tasks.create_task(self._find_in(Partition(*at), offsets)) for at, offsets in wanted.items()}
+        return {Position(*at, raw.offset): raw for at, found in finding.items() for raw in found.result()}
 
     async def _find_in(self, partition: Partition, offsets: set[int]) -> list[ConsumerRecord]:
         at = self._cluster.theirs(partition)
@@ -74,16 +72,24 @@ class Fetcher:
         found: list[ConsumerRecord] = []
         self._consumer.resume(at)
         try:
+            reply_is_spent = True
             while remaining:
                 async with self._cluster.attempt(f"read {partition.topic}"):
-                    self._consumer.seek(at, remaining[-1])
-                    while (passed := await self._consumer.position(at)) <= remaining[-1]:
-                        records = await self._consumer.getmany(at, timeout_ms=200)
-                        found += [raw for raw in records.get(at, ()) if raw.offset in offsets]
+                    if reply_is_spent:
+                        self._consumer.seek(at, remaining[-1])
+                    passed = start = await self._consumer.position(at)
+                    # A reply is decompressed only as far as it is taken. Every other offset may be a commit's marker.
+                    most = (remaining[0] - start) // 2 + 1
+                    while passed <= start:
+                        records = (await self._consumer.getmany(at, timeout_ms=200, max_records=most)).get(at, ())
+                        passed = await self._consumer.position(at)
+                found += [raw for raw in records if raw.offset in offsets]
+                reply_is_spent = len(records) < most
                 while remaining and remaining[-1] < passed:
                     remaining.pop()
         finally:
             self._consumer.pause(at)
+            self._consumer.seek(at, 0)  # drops the rest of the reply, which would hold up the broker's next one
         return found
 
 
