@@ -1,5 +1,8 @@
 """From a recorded batch to the episodes of one rank, each checked again before a trainer sees it."""
 
+from collections.abc import Iterable
+from itertools import islice
+
 from rollbook.consumers.episodes import Batch, Episode
 from rollbook.consumers.judge import Judge
 from rollbook.infra.log.base import Log, Record
@@ -13,27 +16,32 @@ from rollbook.schemas.topics import Topic
 async def read_batch(log: Log, judge: Judge, event: events.Batch, shard: slice) -> Batch:
     """Raises CheckFailed if an episode of the shard fails the judge's gates, or is not the one that was recorded."""
     groups = event.groups[shard]
-    members = [member for group in groups for member in group.members]
-    records = await log.fetch([member.callback.on(Topic.CALLBACKS) for member in members])
-    episodes = iter([await _checked(judge, member, record) for member, record in zip(members, records, strict=True)])
+    places = [member.callback.on(Topic.CALLBACKS) for group in groups for member in group.members]
+    records = iter(await log.fetch(places))
     return Batch(
         event.run,
         event.batch,
         event.fingerprint,
-        [[next(episodes) for _ in group.members] for group in groups],
+        [await _checked(judge, group.members, islice(records, len(group.members))) for group in groups],
         policy_version=event.policy_version,
         mean_reward=event.mean_reward,
         left_out=event.left_out,
     )
 
 
-async def _checked(judge: Judge, member: events.Member, record: Record) -> Episode:
-    callback = callback_in(record)
-    if findings := (await judge(callback)).findings:
+async def _checked(judge: Judge, members: list[events.Member], records: Iterable[Record]) -> list[Episode]:
+    """A stage at a time, so that its code stays in the processor's cache. More than a group would burden the GC."""
+    callbacks = [callback_in(record) for record in records]
+    for member, callback, findings in zip(members, callbacks, await judge.findings_of_all(callbacks), strict=True):
+        _check(member, callback, findings)
+    return [Episode.of(callback, []) for callback in callbacks]
+
+
+def _check(member: events.Member, callback: events.Callback, findings: list[str]) -> None:
+    if findings:
         raise CheckFailed(
             f"episode {member.episode_id} fails this trainer's gates: {', '.join(findings)}. The validator had"
             " other pins or gates. After `rollbook revalidate --all` with these, a new group gets only what passes"
         )
     if callback.outcome.split != "train" or episode_fingerprint(callback.traces) != member.fingerprint:
         raise CheckFailed(f"episode {member.episode_id} is not the training episode that its batch recorded")
-    return Episode.of(callback, findings)

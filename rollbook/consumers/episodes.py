@@ -50,7 +50,9 @@ class Episode:
     @classmethod
     def of(cls, callback: Callback, findings: list[str]) -> Self:
         outcome, traces = callback.outcome, [_with_ranges(trace) for trace in callback.traces]
-        versions = [version for trace in traces for version in (*trace.policy_versions, *trace.last_policy_versions)]
+        versions: set[int] = set()
+        for trace in traces:
+            versions.update(trace.policy_versions, trace.last_policy_versions)
         return cls(
             run=callback.run,
             task_id=outcome.task_id,
@@ -71,7 +73,7 @@ class Episode:
             reward_parts=outcome.reward_parts or None,
             logprob_mode=callback.logprob_mode,
             sampling=object_in(callback.sampling_json) or {},
-            agent_settings=object_in(outcome.agent_settings_json),
+            agent_settings=object_in(outcome.agent_settings_json) if outcome.agent_settings_json else None,
             _polar_json=callback.polar_json,
             epoch=outcome.epoch,
         )

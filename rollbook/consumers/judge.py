@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rollbook.consumers.episodes import Episode
@@ -44,11 +44,20 @@ class Judge:
 
     async def __call__(self, callback: Callback) -> Judgement:
         pins = self.pins()
+        findings = await self._findings(callback, pins)
+        skipped = self._settings.skip + ([] if callback.polar_json is None else self._settings.polar.skip)
+        return Judgement(findings, pins.hash if pins else None, skipped)
+
+    async def findings_of_all(self, callbacks: Sequence[Callback]) -> list[list[str]]:
+        """Under the pins as they are when it begins."""
+        pins = self.pins()
+        return [await self._findings(callback, pins) for callback in callbacks]
+
+    async def _findings(self, callback: Callback, pins: Pins | None) -> list[str]:
         findings = judge(callback, self._settings, pins)
         if self._wants_custom(findings):
             findings += await self._custom_findings(callback, findings)
-        skipped = self._settings.skip + ([] if callback.polar_json is None else self._settings.polar.skip)
-        return Judgement(findings, pins.hash if pins else None, skipped)
+        return findings
 
     async def of_result(self, result: Json) -> list[str]:
         """For a result that is on no log."""

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from rollbook.pins.tokens import spans
 from rollbook.schemas.errors import InputError
@@ -15,6 +14,14 @@ from rollbook.schemas.events import Trace
 Arrays = dict[str, NDArray[Any]]
 
 _FILLER_TOKENS = 2  # so that one is left after the shift against the logits
+_NO_TOKENS = Trace.model_construct(
+    prompt_ids=np.empty(0, np.int32),
+    response_ids=np.empty(0, np.int32),
+    loss_mask=np.empty(0, np.uint8),
+    response_logprobs=np.empty(0, np.float32),
+    finish_reason="",
+    policy_versions=[],
+)
 
 
 class Graded(Protocol):
@@ -27,7 +34,7 @@ class Graded(Protocol):
 
 
 class _Row(NamedTuple):
-    trace: Trace | None
+    trace: Trace
     length: int
     reward: float
     advantage: float
@@ -38,26 +45,21 @@ class _Row(NamedTuple):
 def padded(groups: Sequence[Sequence[Graded]], pad_id: int) -> Arrays:
     rows = _rows(groups)
     width = max(row.length for row in rows)
-    arrays = _by_token(rows, range(0, len(rows) * width, width), (len(rows), width), pad_id)
-    attention, positions = np.zeros((len(rows), width), np.int64), np.empty((len(rows), width), np.int64)
-    positions[:] = np.arange(width)
-    for number, row in enumerate(rows):
-        attention[number, : row.length] = 1
-    return {"attention_mask": attention, "position_ids": positions, **arrays, **_by_row(rows)}
+    flat = _by_token(rows, [width] * len(rows), pad_id)
+    flat["attention_mask"] = _runs([1, 0] * len(rows), [n for row in rows for n in (row.length, width - row.length)])
+    flat["position_ids"] = np.concatenate([np.arange(width, dtype=np.int64)] * len(rows))
+    return {name: array.reshape(len(rows), width) for name, array in flat.items()} | _by_row(rows)
 
 
 def packed(groups: Sequence[Sequence[Graded]], pad_id: int) -> Arrays:
     """It has no attention mask: given one, transformers would let each trace attend to those before it."""
     rows = _rows(groups)
-    *starts, total = bounds = [0, *accumulate(row.length for row in rows)]
-    arrays = _by_token(rows, starts, (1, total), pad_id)
-    positions, owners = np.empty((1, total), np.int64), np.empty((1, total), np.int64)
-    counting = np.arange(max(row.length for row in rows))
-    for number, (row, start) in enumerate(zip(rows, starts, strict=True)):
-        positions[0, start : start + row.length] = counting[: row.length]
-        owners[0, start : start + row.length] = number
-    layout = {"position_ids": positions, "trace_index": owners, "cu_seqlens": np.array(bounds, np.int32)}
-    return {**layout, **arrays, **_by_row(rows)}
+    lengths = [row.length for row in rows]
+    flat, counting = _by_token(rows, lengths, pad_id), np.arange(max(lengths), dtype=np.int64)
+    flat["position_ids"] = np.concatenate([counting[:length] for length in lengths])
+    flat["trace_index"] = _runs(range(len(rows)), lengths)
+    bounds = {"cu_seqlens": np.cumsum([0, *lengths], dtype=np.int32)}
+    return {name: array.reshape(1, -1) for name, array in flat.items()} | _by_row(rows) | bounds
 
 
 def advantages(rewards: Sequence[float | None]) -> list[float]:
@@ -80,7 +82,7 @@ def _rows(groups: Sequence[Sequence[Graded]]) -> list[_Row]:
                 length = len(trace.prompt_ids) + len(trace.response_ids)
                 rows.append(_Row(trace, length, reward, advantage, number, index))
             index += 1
-    return rows or [_Row(None, _FILLER_TOKENS, math.nan, 0.0, -1, -1)]
+    return rows or [_Row(_NO_TOKENS, _FILLER_TOKENS, math.nan, 0.0, -1, -1)]
 
 
 def _by_row(rows: Sequence[_Row]) -> Arrays:
@@ -92,24 +94,42 @@ def _by_row(rows: Sequence[_Row]) -> Arrays:
     }
 
 
-def _by_token(rows: Sequence[_Row], starts: Sequence[int], shape: tuple[int, int], pad_id: int) -> Arrays:
-    """Both layouts are one flat run of tokens. They differ only in where each row starts."""
-    size = math.prod(shape)
-    ids, mask, logprobs = np.full(size, pad_id, np.int64), np.zeros(size, np.int64), np.zeros(size, np.float32)
-    oldest, newest = np.full(size, -1, np.int64), np.full(size, -1, np.int64)
-    for row, start in zip(rows, starts, strict=True):
-        if (trace := row.trace) is None:
-            continue
-        response, end = start + len(trace.prompt_ids), start + row.length
-        ids[start:response] = trace.prompt_ids
-        ids[response:end] = trace.response_ids
-        mask[response:end] = trace.loss_mask
-        logprobs[response:end] = trace.response_logprobs
-        turns = spans(trace.loss_mask != 0)
-        for array, versions in ((oldest, trace.policy_versions), (newest, trace.last_policy_versions)):
-            if len(versions) == len(turns):
-                for (first, last), version in zip(turns, versions, strict=True):
-                    array[response + first : response + last] = version
-    flat = {"input_ids": ids, "loss_mask": mask, "logprobs": logprobs}
-    flat |= {"policy_versions": oldest, "last_policy_versions": newest}
-    return {name: array.reshape(shape) for name, array in flat.items()}
+def _by_token(rows: Sequence[_Row], widths: Sequence[int], pad_id: int) -> Arrays:
+    """The rows end to end, each padded to its width. Memory sets the pace, so each byte is written once."""
+    widest = max(widths)
+    pads, unmasked, zeros = np.full(widest, pad_id, np.int64), np.zeros(widest, np.uint8), np.zeros(widest, np.float32)
+    ids: list[NDArray[Any]] = []
+    mask: list[NDArray[Any]] = []
+    logprobs: list[NDArray[Any]] = []
+    edges, oldest, newest, start = [0], [-1], [-1], 0  # of runs of tokens, by turns unsampled and sampled
+    for row, width in zip(rows, widths, strict=True):
+        trace = row.trace
+        before, after = len(trace.prompt_ids), width - len(trace.prompt_ids) - len(trace.response_ids)
+        ids += trace.prompt_ids, trace.response_ids, pads[:after]
+        mask += unmasked[:before], trace.loss_mask, unmasked[:after]
+        logprobs += zeros[:before], trace.response_logprobs, zeros[:after]
+        turns, response = spans(trace.loss_mask.astype(np.bool_)), start + before
+        edges += [response + edge for turn in turns for edge in turn]
+        oldest += _with_gaps(trace.policy_versions, len(turns))
+        newest += _with_gaps(trace.last_policy_versions, len(turns))
+        start += width
+    lengths = np.diff([*edges, start])
+    return {
+        "input_ids": np.concatenate(ids, dtype=np.int64),
+        "loss_mask": np.concatenate(mask, dtype=np.int64),
+        "logprobs": np.concatenate(logprobs, dtype=np.float32),
+        "policy_versions": _runs(oldest, lengths),
+        "last_policy_versions": _runs(newest, lengths),
+    }
+
+
+def _with_gaps(versions: list[int], turns: int) -> list[int]:
+    """Each span's version, and -1 for the tokens after it. It is all -1 if they do not match one to one."""
+    values = [-1] * (2 * turns)
+    if len(versions) == turns:
+        values[::2] = versions
+    return values
+
+
+def _runs(values: Sequence[int], lengths: ArrayLike) -> NDArray[np.int64]:
+    return np.repeat(np.array(values, np.int64), np.asarray(lengths))

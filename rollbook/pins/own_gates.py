@@ -45,18 +45,25 @@ def own_findings(callback: Callback, settings: GateConfig, pins: Pins | None) ->
 
 def own_claims(callback: Callback, evidence: Evidence) -> Iterator[Claim]:
     """What must be approved, but for the tails, which are compared with the ids themselves."""
+    return map(Claim._make, _claimed(callback, evidence))
+
+
+def _claimed(callback: Callback, evidence: Evidence) -> Iterator[tuple[str, str, str | None]]:
+    """Plain tuples, since making a `Claim` costs more than judging it."""
     for shown in evidence.traces:
-        yield Claim("tool_roster_hash", shown.tools)
-        yield from (Claim("system_prompt_hash", prompt) for prompt in shown.system_prompts or [NO_SYSTEM_PROMPT])
+        yield "tool_roster_hash", shown.tools, None
+        for prompt in shown.system_prompts or [NO_SYSTEM_PROMPT]:
+            yield "system_prompt_hash", prompt, None
     if evidence.skill_card is not None:
-        yield Claim("skill_card_hash", evidence.skill_card)
-    yield from (Claim("settings_hash", each) for each in evidence.settings)
-    yield Claim("tokenizer_hash", evidence.tokenizer)
-    yield Claim("chat_template_hash", evidence.chat_template)
+        yield "skill_card_hash", evidence.skill_card, None
+    for settings in evidence.settings:
+        yield "settings_hash", settings, None
+    yield "tokenizer_hash", evidence.tokenizer, None
+    yield "chat_template_hash", evidence.chat_template, None
     yield sampling_claim(callback.sampling_json)
-    yield Claim("logprob_mode", callback.logprob_mode)
+    yield "logprob_mode", callback.logprob_mode, None
     if evidence.corpus is not None:
-        yield Claim("corpus_hash", evidence.corpus)
+        yield "corpus_hash", evidence.corpus, None
 
 
 @lru_cache(64)
@@ -121,7 +128,7 @@ def _approvals(callback: Callback, pins: Pins) -> Iterator[str]:
         yield "G7:missing_evidence:settings"
     if callback.outcome.case_id is not None and evidence.corpus is None:
         yield "G9:missing_evidence:corpus"
-    for key, value, _ in own_claims(callback, evidence):
+    for key, value, _ in _claimed(callback, evidence):
         if not pins.approves(key, value):
             yield ABSENCES.get((key, value)) or next(pins.unapproved(key, value))
 

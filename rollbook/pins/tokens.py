@@ -87,8 +87,13 @@ def turn_openings(trace: Trace, turns: Sequence[tuple[int, int]]) -> Iterator[ND
 
 
 def tail_findings(trace: Trace, is_sampled: NDArray[np.bool_], tails: tuple[bytes, ...]) -> Iterator[str]:
-    openings = turn_openings(trace, spans(is_sampled))
-    faulty = [turn for turn, ids in enumerate(openings, 1) if not ids.tobytes().endswith(tails)]
+    """Each of `turn_openings` must end in a tail. They are compared in place, as bytes."""
+    ids, size = trace.prompt_ids.tobytes() + trace.response_ids.tobytes(), trace.response_ids.itemsize
+    faulty, response, before = [], trace.prompt_ids.nbytes, 0
+    for turn, (start, end) in enumerate(spans(is_sampled), 1):
+        if not ids.endswith(tails, before, response + start * size):
+            faulty.append(turn)
+        before = response + end * size
     if faulty[:1] == [1]:
         yield "G6:prompt_suffix_ne_tail_ids"
         del faulty[0]

@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 from pydantic import PlainSerializer, PlainValidator
 
 
-def _reader(dtype: str) -> Callable[[Any], NDArray[Any]]:
+def _reader(name: str) -> Callable[[Any], NDArray[Any]]:
+    dtype = np.dtype(name)
+
     def read(value: Any) -> NDArray[Any]:
         if isinstance(value, bytes):
-            return np.frombuffer(value, dtype=dtype)
+            return np.frombuffer(value, dtype)
         return np.asarray(value, dtype=dtype)
 
     return read
