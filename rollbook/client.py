@@ -130,13 +130,26 @@ class AsyncBook:
         key: str | int | None = None,
         seed: int | None = None,
         agent: str | None = None,
+        agent_map: Mapping[str, str] | None = None,
+        prompt_column: str | None = None,
+        answer_column: str | None = None,
         timeout: float | None = None,
         pins: str | os.PathLike[str] | None = None,
     ) -> list[list[Episode]]:
         """Submit these and wait: each row's episodes, in order. A call samples afresh, unless it repeats a `key`."""
         checked_timeout(timeout)
         deadline, judge = Deadline(timeout), Judge(with_pins(self._config, pins))
-        tasks = await asyncio.to_thread(read_tasks, self._config, rows, run, agent=agent, samples=samples)
+        tasks = await asyncio.to_thread(
+            read_tasks,
+            self._config,
+            rows,
+            run,
+            agent=agent,
+            agent_map=agent_map,
+            samples=samples,
+            prompt_column=prompt_column,
+            answer_column=answer_column,
+        )
         if run not in self._collecting:
             self._collecting[run] = Collector(self._log, self._config, run), Collection(self._log, run)
         collector, collection = self._collecting[run]
@@ -338,11 +351,25 @@ class Book:
         key: str | int | None = None,
         seed: int | None = None,
         agent: str | None = None,
+        agent_map: Mapping[str, str] | None = None,
+        prompt_column: str | None = None,
+        answer_column: str | None = None,
         timeout: float | None = None,
         pins: str | os.PathLike[str] | None = None,
     ) -> list[list[Episode]]:
         collecting = self._inner.collect(
-            rows, run=run, policy=policy, samples=samples, key=key, seed=seed, agent=agent, timeout=timeout, pins=pins
+            rows,
+            run=run,
+            policy=policy,
+            samples=samples,
+            key=key,
+            seed=seed,
+            agent=agent,
+            agent_map=agent_map,
+            prompt_column=prompt_column,
+            answer_column=answer_column,
+            timeout=timeout,
+            pins=pins,
         )
         return self._background.run(collecting)
 

@@ -52,10 +52,13 @@ def test_a_key_gives_the_same_episodes_again_also_after_a_time_out_or_to_several
 
 def test_each_row_gets_its_episodes_in_order_with_the_failed_ones_marked(project, gym):
     gym.says = lambda task, sample: {"a": "error", "b": "garbage"}.get(task, 1)
-    asked = [{"prompt": f"#{name}#", "samples": size} for name, size in zip("cacb", (2, 1, 1, 1), strict=True)]
+    asked = [
+        {"text": f"#{name}#", "samples": size, "agent": "theirs"}
+        for name, size in zip("cacb", (2, 1, 1, 1), strict=True)
+    ]
     project.serve()
     with rollbook.connect(project.file) as book:
-        groups = book.collect(asked, agent="reader", timeout=90)
+        groups = book.collect(asked, agent_map={"theirs": "reader"}, prompt_column="text", timeout=90)
     assert [[(each.accepted, each.end_reason) for each in group] for group in groups] == [
         [(True, "answered")] * 2,
         [(False, "model_error")],
