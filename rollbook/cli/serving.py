@@ -120,11 +120,11 @@ async def run_to_end(log: Log, config: Config, plan: Plan) -> None:
         vet_submission(config, plan.tasks(), plan.config_json)
         async with serving(log, config, for_a_run=True):
             await plan.publish(log)
-            if progress.halt is not None:
-                await resume(log, name)
-                await progress.catch_up()
+            await _lift_any_halt(log, progress, name)
             logger.info("Running %s: %d episodes, %d done", name, episodes, len(progress.judged))
             await _watch(progress, name, episodes)
+    else:
+        await _lift_any_halt(log, progress, name)
     await catch_up_or_warn(log, config)
     for cause, count in progress.quarantined.most_common(5):
         _warn(f"{count} quarantined", cause)
@@ -144,6 +144,12 @@ async def run_to_end(log: Log, config: Config, plan: Plan) -> None:
         logger.warning("The scheduler refused some tasks; `rollbook status` says why.")
     graded = f"mean reward {fmean(rewards):.3f} over {len(rewards)} graded" if rewards else "none graded"
     print(f"{name}: {judged} episodes, {judged - quarantined} accepted, {quarantined} quarantined, {graded}")
+
+
+async def _lift_any_halt(log: Log, progress: RunProgress, name: str) -> None:
+    if progress.halt is not None:
+        await resume(log, name)
+        await progress.catch_up()
 
 
 def _warn(title: str, cause: str) -> None:

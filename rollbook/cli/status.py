@@ -30,7 +30,7 @@ _SECTIONS = {
         WHERE log_offset > (SELECT coalesce(max(log_offset), -1) FROM stored.pauses WHERE NOT paused)
         ORDER BY log_offset LIMIT 1""",
     "halted": """
-        SELECT run, 'rollbook resume RUN' AS to_go_on, halt AS cause FROM runs WHERE state = 'halted' ORDER BY run""",
+        SELECT run, 'rollbook resume RUN' AS to_go_on, halt AS cause FROM runs WHERE halt IS NOT NULL ORDER BY run""",
     "left_out": """
         SELECT run, trainer_group, reason, count(*) AS episodes FROM left_out GROUP BY ALL ORDER BY ALL""",
     "held_back": """

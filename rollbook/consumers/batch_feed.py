@@ -38,12 +38,13 @@ class BatchFeed:
         self._own_batcher: asyncio.Task[None] | None = None
         self._reading = AsyncExitStack()
         self._backlog: Offsets = {}
+        self._has_asked = False
         self.start_over(None)
 
     def start_over(self, landmark: Landmark | None) -> None:
         self._reader: Reader | None = None
         self._read = deque[tuple[int, Batch | DataEnded]]()
-        self._obstacles = Obstacles(self._subscription.run)
+        self._obstacles = Obstacles(self._subscription.run, self._subscription)
         self._landmark = landmark  # until it is passed
 
     async def batch(self, index: int, deadline: Deadline) -> tuple[int, Batch] | None:
@@ -67,7 +68,7 @@ class BatchFeed:
             await self._reading.aclose()
             self._backlog = await self._log.ends([BATCHES, _CONTROL])
             self._reader = await self._reading.enter_async_context(self._log.read({BATCHES: 0, _CONTROL: 0}))
-        reader, has_asked = self._reader, False
+        reader, self._has_asked = self._reader, False
         while True:
             while self._read:
                 self._check_landmark(self._read[0][1])
@@ -77,7 +78,7 @@ class BatchFeed:
             if reached(reader.offsets, self._backlog):
                 if self._landmark is not None:
                     raise self._foreign_checkpoint("is not on this log")
-                has_asked = has_asked or await self._ask(index)
+                await self._ask(index)
                 if deadline.has_passed and reached(reader.offsets, await self._log.ends([BATCHES, _CONTROL])):
                     raise await self._timed_out(index, deadline)
                 await self._stand_in_for_batcher()
@@ -119,15 +120,19 @@ class BatchFeed:
     def _is_bounded(self) -> bool:
         return self._obstacles.standing.staleness_bound(self._subscription) is not None
 
-    async def _ask(self, index: int) -> bool:
+    async def _ask(self, index: int) -> None:
         """Other ranks may get here before rank 0 has published."""
-        if asks := self._leads and self._is_bounded:
+        if self._leads and self._is_bounded and not self._has_asked:
+            self._has_asked = True
             wanted = BatchWanted(run=self._subscription.run, group=self._subscription.group, batch=index)
             await self._log.append([Entry.of(wanted)])
-        return asks
+
+    def ask_again(self) -> None:
+        """After a publish. A wait in a loader's thread would never end if its trainer went back to older weights."""
+        self._has_asked = False
 
     async def _timed_out(self, index: int, deadline: Deadline) -> WaitTimeout:
-        asked, pacer = self._subscription, self._obstacles.standing.pacer
+        asked = self._subscription
         groups = f"{asked.groups_per_batch} finished groups that are not left out"
         needs = f"{'the next ' if asked.order == 'task' else ''}{groups}, or the run's end"
         if self._is_bounded and not self._leads:
@@ -135,8 +140,6 @@ class BatchFeed:
         elif not self._leads:
             needs += ", and a server or rank 0 to cut it"
         causes = [f"It needs {needs}", await self._obstacles.described(self._log)]
-        if pacer is not None and not self._is_bounded:
-            causes.append(f"The run keeps step with group {pacer!r}, and with any that subscribes with `max_staleness`")
         return WaitTimeout(
             f"no batch {index} of run {asked.run!r} came within {deadline.seconds:g} seconds."
             f" {'. '.join(filter(None, causes))}. `rollbook status` shows how far the run is"

@@ -12,8 +12,18 @@ from rollbook.consumers.groups import Sorted, TaskVerdicts
 from rollbook.consumers.pace import Pace
 from rollbook.consumers.run_standing import RunStanding
 from rollbook.pins.fingerprints import batch_fingerprint
-from rollbook.schemas.events import Batch, DataEnded, Event, LeftOut, RunReleased, TaskKey, TrainerSubscribed, Verdict
-from rollbook.schemas.training_events import BatchWanted, TasksWanted
+from rollbook.schemas.events import (
+    Batch,
+    DataEnded,
+    Event,
+    LeftOut,
+    RunReleased,
+    RunRevalidated,
+    TaskKey,
+    TrainerSubscribed,
+    Verdict,
+)
+from rollbook.schemas.training_events import BatchWanted, Resumed, TasksWanted
 
 Planned = Batch | DataEnded | TasksWanted
 
@@ -47,6 +57,7 @@ class BatchPlan:
         self._subscription = subscription
         self._names = {"run": subscription.run, "group": subscription.group}
         self._failures = FailureCount()
+        self._failures_are_excused = False
         self._complete = _Complete()
         # By task index:
         self._open: dict[int, TaskVerdicts] = {}  # until nothing more can come of it
@@ -93,10 +104,12 @@ class BatchPlan:
             self.total_tasks = event.tasks
         elif isinstance(event, BatchWanted) and event.group == self._subscription.group:
             self.pace.ask(event.batch)
+        elif isinstance(event, RunRevalidated) or (isinstance(event, Resumed) and self.total_tasks is not None):
+            self._failures_are_excused = True
 
     def add(self, verdict: Verdict) -> None:
         index, opened = verdict.outcome.task_index, self.standing.opened
-        self._failures.add(verdict)
+        self._failures.add(verdict, self.standing.is_paced)
         if verdict.outcome.task_key in self._batched_earlier:
             return self._complete.add(index)
         if index not in self._open and index not in self._complete:
@@ -124,8 +137,8 @@ class BatchPlan:
         events += self._tasks_wanted()
         if self._is_all_judged and not self._ready:
             rate = self.standing.opened.max_failure_rate if self.standing.opened else 1
-            events.append(self._end(None if self.standing.reopenings else self._failures.cause(rate)))
-        elif self.standing.halt is not None and not self._is_all_judged:
+            events.append(self._end(None if self._failures_are_excused else self._failures.cause(rate)))
+        elif self.standing.halt is not None and not self._is_all_judged and self._is_awaited:
             events.append(self._end(self.standing.halt))
         return events
 
@@ -133,10 +146,15 @@ class BatchPlan:
     def _is_all_judged(self) -> bool:
         return self.total_tasks is not None and len(self._complete) >= self.total_tasks
 
+    @property
+    def _is_awaited(self) -> bool:
+        """Whether the next batch may be cut as soon as it is ready."""
+        return self._bound is None or self.pace.asked_for >= self._batches
+
     def _cut_batches(self, in_task_order: bool) -> list[Planned]:
         size, bound, pace, batches = self._subscription.groups_per_batch, self._bound, self.pace, list[Planned]()
         if bound is not None:
-            if pace.has_gone_back or pace.asked_for < self._batches:
+            if pace.has_gone_back or not self._is_awaited:
                 return []
             for index, result in [*self._ready.items()]:
                 if any(pace.is_stale(member.version, bound) for member in result.members):
@@ -158,7 +176,7 @@ class BatchPlan:
         if (bound := self._bound) is None:
             return True
         overtaken = (index for index in range(self._complete.first_missing, taken[-1]) if index not in self._complete)
-        return self._batches <= self.pace.asked_for and self.pace.can_wait(overtaken, bound)
+        return self._is_awaited and self.pace.can_wait(overtaken, bound)
 
     def _batch(self, taken: list[int], in_task_order: bool) -> Planned:
         passed = sorted(index for index in self._passed_over if not in_task_order or index < taken[-1])

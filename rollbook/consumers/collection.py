@@ -25,7 +25,7 @@ class Collection:
     def __init__(self, log: Log, run: str) -> None:
         self._log = log
         self._run = run
-        self._obstacles = Obstacles(run, "episodes")
+        self._obstacles = Obstacles(run)
         self._read_to = log.beginning(Topic.CONTROL)
         self._reading = asyncio.Lock()
 

@@ -1,7 +1,7 @@
 """When a run's episodes count as mostly failing. Pure.
 
 An episode has failed if it did not complete, or if its tokens or logprobs are unsound. What pins or a user's gate
-quarantine has not: it may be rescued. Replacements are not counted.
+quarantine may be rescued, so it counts only under a staleness bound, where it would be too old by then.
 """
 
 from collections import Counter
@@ -31,12 +31,12 @@ def _counts(verdict: Verdict) -> bool:
     return verdict.revision == 0 and verdict.outcome.sample < verdict.outcome.samples
 
 
-def _failure_in(verdict: Verdict) -> _Failure | None:
-    if (finding := next((each for each in verdict.findings if each.startswith(_UNSOUND)), None)) is None:
+def _failure_in(verdict: Verdict, is_paced: bool) -> _Failure | None:
+    if (finding := next((each for each in verdict.findings if is_paced or each.startswith(_UNSOUND)), None)) is None:
         return None
     outcome = verdict.outcome
     if outcome.status == "COMPLETED":
-        return _Failure(":".join(finding.split(":")[:2]), finding)
+        return _Failure(":".join(finding.split(":")[:2]), finding[:_CAUSE_LENGTH])
     return _Failure(outcome.end_reason, ": ".join(filter(None, (outcome.end_reason, outcome.error)))[:_CAUSE_LENGTH])
 
 
@@ -64,9 +64,9 @@ class FailureWatch:
     def forget(self) -> None:
         self._shares, self._failures = {}, {}
 
-    def add(self, verdict: Verdict) -> str | None:
+    def add(self, verdict: Verdict, is_paced: bool = False) -> str | None:
         """The cause for which the run must now halt."""
-        if self._rate >= 1 or not _counts(verdict) or (failure := _failure_in(verdict)) is None:
+        if self._rate >= 1 or not _counts(verdict) or (failure := _failure_in(verdict, is_paced)) is None:
             return None
         index = verdict.outcome.task_index
         self._shares[index] = self._shares.get(index, 0) + 1 / verdict.outcome.samples
@@ -79,11 +79,13 @@ class FailureWatch:
             share, tasks = self._worst(index, MOSTLY_FAILING_TASKS)
             if share <= self._rate + _ROUNDING:
                 return None
-        causes = _Causes()
-        for each in filter(None, map(self._failures.get, tasks)):
-            causes.add(each)
-        amount = "all" if share > 1 - _ROUNDING else f"over {self._rate:.0%} of"
-        return f"{amount} the episodes of {len(tasks)} tasks in a row failed, mostly with {causes.commonest()}"
+        causes, failing = _Causes(), [task for task in tasks if task in self._failures]
+        for task in failing:
+            causes.add(self._failures[task])
+        span = failing[-1] - failing[0] + 1
+        share *= len(tasks) / span
+        amount = "all" if share > 1 - _ROUNDING else f"{share:.0%} of"
+        return f"{amount} the episodes of {span} tasks in a row failed, mostly with {causes.commonest()}"
 
     def _worst(self, index: int, length: int) -> tuple[float, range]:
         """Of the stretches of tasks that hold this one."""
@@ -97,17 +99,19 @@ class FailureCount:
     """For a run that ends before a watch could halt it."""
 
     def __init__(self) -> None:
-        self._episodes = 0
+        self._episodes = self._made_good = 0
         self._causes = _Causes()
 
-    def add(self, verdict: Verdict) -> None:
+    def add(self, verdict: Verdict, is_paced: bool) -> None:
         if _counts(verdict):
             self._episodes += 1
-            if failure := _failure_in(verdict):
+            if failure := _failure_in(verdict, is_paced):
                 self._causes.add(failure)
+        elif verdict.revision == 0:
+            self._made_good += verdict.accepted
 
     def cause(self, rate: float) -> str | None:
-        failed = self._causes.kinds.total()
+        failed = self._causes.kinds.total() - self._made_good
         if failed < FEWEST_AT_THE_END or failed <= rate * self._episodes:
             return None
         return f"{failed} of its {self._episodes} episodes failed, mostly with {self._causes.commonest()}"

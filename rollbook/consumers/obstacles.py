@@ -7,9 +7,10 @@ from rollbook.consumers.policies.control import ENGINE_GROUP
 from rollbook.consumers.run_standing import RunStanding
 from rollbook.infra.log.base import Log, Record
 from rollbook.infra.log.events import event_or_none
-from rollbook.schemas.events import RunHeld
-from rollbook.schemas.policy_events import SamplingPaused, SamplingResumed
+from rollbook.schemas.events import RunHeld, TrainerSubscribed
+from rollbook.schemas.policy_events import PolicyPublished, SamplingPaused, SamplingResumed
 from rollbook.schemas.text import without_controls
+from rollbook.schemas.training_events import BatchWanted
 
 logger = logging.getLogger(__name__)
 
@@ -18,10 +19,11 @@ _PATIENCE_SECONDS = 20.0  # for a server that was started beside the trainer, an
 
 
 class Obstacles:
-    def __init__(self, run: str, awaited: str = "a batch") -> None:
+    def __init__(self, run: str, subscription: TrainerSubscribed | None = None) -> None:
         self.standing = RunStanding()
         self._run = run
-        self._awaited = awaited
+        self._subscription = subscription
+        self._version = self._asked_under = 0
         self._pause: str | None = None
         self._hold: str | None = None
         self._told: set[str] = set()
@@ -36,21 +38,28 @@ class Obstacles:
                 self._pause = None
             case RunHeld(cause=cause):
                 self._hold = f"A worker has held the run back, because {without_controls(cause)}"
+            case PolicyPublished() if event.policy == (
+                (self.standing.opened and self.standing.opened.policy) or self._run
+            ):
+                self._version = event.version
+            case BatchWanted():
+                self._asked_under = self._version
         self.standing.note(event)
 
     async def described(self, log: Log) -> str:
-        return ". ".join(filter(None, (self._pause, self._hold, await self._lack(log))))
+        return ". ".join(filter(None, (self._pause, self._hold, self._pacing(), await self._lack(log))))
 
     async def warn(self, log: Log) -> None:
         """For when the trainer has to wait. Each is told once in a wait."""
-        now, lack = time.monotonic(), None
+        now, lasting = time.monotonic(), []
         if self._next_roll_call is None or now >= self._next_roll_call:
-            lack = None if self._next_roll_call is None else await self._lack(log)
+            lasting = [] if self._next_roll_call is None else [self._pacing(), await self._lack(log)]
             self._next_roll_call = now + _PATIENCE_SECONDS
-        for obstacle in filter(None, (self._pause, self._hold, lack)):
+        for obstacle in filter(None, (self._pause, self._hold, *lasting)):
             if obstacle not in self._told:
                 self._told.add(obstacle)
-                logger.warning("Waiting for %s of run %r. %s", self._awaited, self._run, obstacle)
+                awaited = "a batch" if self._subscription else "episodes"
+                logger.warning("Waiting for %s of run %r. %s", awaited, self._run, obstacle)
 
     def wait_ended(self) -> None:
         """No record ends a hold. What comes after waiting shows that it is over."""
@@ -58,6 +67,14 @@ class Obstacles:
             self._hold = None
         self._told.clear()
         self._next_roll_call = None
+
+    def _pacing(self) -> str | None:
+        if self._version < self._asked_under:
+            awaited = f"{self._asked_under}, or for its trainer to ask again"
+            return f"Its policy has gone back to version {self._version}, so it waits for {awaited}"
+        if self._subscription and self.standing.pacer and self.standing.staleness_bound(self._subscription) is None:
+            return f"The run keeps step with group {self.standing.pacer!r}, and with any that gives `max_staleness`"
+        return None
 
     async def _lack(self, log: Log) -> str | None:
         if (opened := self.standing.opened) is None:

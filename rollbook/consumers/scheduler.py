@@ -138,7 +138,7 @@ class _Scheduler:
 
     def _watch(self, verdict: Verdict) -> None:
         standing, watch = self._standings[verdict.run], self._watches.get(verdict.run)
-        if watch is not None and standing.halt is None and (cause := watch.add(verdict)):
+        if watch is not None and standing.halt is None and (cause := watch.add(verdict, standing.is_paced)):
             logger.warning("The %s", halt_in_words(verdict.run, cause))
             self._halts.append(Halted(run=verdict.run, cause=cause))
             standing.note(self._halts[-1])

@@ -46,11 +46,18 @@ async def announce(log: Log, asked: TrainerSubscribed) -> TrainerSubscribed:
     """Gives the group's first subscription."""
     standing, first = await _first_of_its_group(log, asked)
     if first is None:
-        if asked.max_staleness is not None and standing.opened and not standing.is_paced:
+        if (
+            asked.max_staleness is not None
+            and not standing.is_paced
+            and (standing.opened or standing.first_subscription)
+        ):
             logger.warning(
-                "Run %r has been sampled freely so far, and what is too old by its turn will be left out as stale."
-                " With `max_staleness` given to `submit`, a run waits for its trainer from the start",
+                "Run %r %s, and what is too old by its turn will be left out as stale. With `max_staleness` given"
+                " to `submit`, a run waits for its trainer from the start",
                 asked.run,
+                "is sampled freely for its first group"
+                if standing.first_subscription
+                else "has been sampled freely so far",
             )
         await log.append([Entry.of(asked)])
         return await announce(log, asked)
@@ -59,7 +66,7 @@ async def announce(log: Log, asked: TrainerSubscribed) -> TrainerSubscribed:
     if others := [f"{name}={recorded[name]!r}" for name, value in stated.items() if value != recorded[name]]:
         raise InputError(
             f"group {asked.group!r} reads run {asked.run!r} with {', '.join(others)}. "
-            "Other settings need another group name"
+            f"Other settings need another group name{', and `max_staleness`' if standing.is_paced else ''}"
         )
     return first
 

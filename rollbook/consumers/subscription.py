@@ -37,14 +37,16 @@ class _Served:
 class AsyncSubscription:
     """Iterate over it for batches. It ends when the run is sealed and its last group has been served."""
 
-    def __init__(self, log: Log, judge: Judge, asked: TrainerSubscribed, shard: slice, timeout: float | None) -> None:
+    def __init__(
+        self, log: Log, judge: Judge, asked: TrainerSubscribed, feed: BatchFeed, shard: slice, timeout: float | None
+    ) -> None:
         self._log = log
         self._judge = judge
         self._asked = asked
         self._shard = shard
         self._timeout = timeout
         self._leads = shard.start == 0
-        self._feed = BatchFeed(log, asked, self._leads)
+        self._feed = feed
         self._receipts = Receipts(log, asked.run, asked.group)
         self._committing = asyncio.Lock()
         self._served = _Served()

@@ -78,9 +78,7 @@ class Plan:
             raise InputError(f"run {self.summary.run!r} is sealed, and cannot be opened again. Choose a new --run")
         if self.opening is not None:
             await log.append([Entry.of(self.opening)])
-            _refuse_if_closed_to_tasks(
-                (await _state(log, self.summary.run)).opened
-            )  # another may have come first
+            _refuse_if_closed_to_tasks((await _state(log, self.summary.run)).opened)  # another may have come first
         if self.record is not None:
             for entries in in_batches(_skips(self.record, self.selection.tasks.skipped)):
                 await log.append(entries)

@@ -164,6 +164,6 @@ def test_a_run_halts_on_a_stretch_of_failures_and_not_on_scattered_or_rescuable_
     assert halts(range(15), samples=64) is None
     assert "all the episodes of 16 tasks" in halts([*range(100, 108), *range(115, 107, -1)], samples=3)
     assert halts(range(0, 5000, 2)) is None
-    assert "over 50% of the episodes of 64 tasks" in halts([index for index in range(100) if index % 5 < 3])
+    assert "62% of the episodes of 53 tasks" in halts([index for index in range(100) if index % 5 < 3])
     assert halts(range(100), rate=1) is None
     assert halts(range(100), findings=["G2:system_prompt_hash_not_approved"], status="COMPLETED") is None

@@ -88,7 +88,9 @@ def test_mass_failure_reaches_the_collector(project, gym):
         gym.says = lambda task, sample: 1
         book.resume("eval")
         assert book.collect(rows(60), key="first", timeout=90)[-1][0].reward == 1
-    assert project.value("SELECT count(*) FROM collections") == 1
+        gym.says = lambda task, sample: "error"
+        assert len(book.collect(rows(30), run="heedless", max_failure_rate=1, timeout=90)) == 30
+    assert project.value("SELECT count(*) FROM collections WHERE run = 'eval'") == 1
 
 
 def test_a_run_that_is_collected_into_holds_the_model_server_only_during_a_call(project, model, gym):

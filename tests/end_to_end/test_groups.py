@@ -123,6 +123,29 @@ def test_run_stops_with_the_cause_of_mass_failure_and_the_same_command_goes_on(p
     assert "80 quarantined" in project.cli(*command[:-1], "heedless", "--max-failure-rate", 1).out
 
 
+def test_a_halt_that_every_episode_outran_is_shown_until_it_is_lifted(project, model, gym):
+    gym.says = lambda task, sample: "error" if int(task[1:]) < 16 else None
+    model.holds = lambda request: int(task_of(request)[1:]) >= 16
+    command = "run", project.tasks(rows(40)), "--run", "run"
+    project.serve()
+    with rollbook.connect(project.file) as book:
+        project.cli("submit", *command[1:])
+        batches = book.subscribe("run", timeout=90)
+        with pytest.raises(rollbook.RunHalted):
+            next(batches)
+        model.released.set()
+        assert "out of order" in project.cli("status").out.partition("Halted")[2]
+        assert "24 accepted" in project.cli(*command).out
+        assert len([*batches]) == 24 and "Halted" not in project.cli("status").out
+
+
+def test_a_run_whose_failures_were_all_replaced_ends_as_any_other(project, gym):
+    gym.says = lambda task, sample: "error" if sample < 3 else None
+    project.cli("run", project.tasks(rows(4)), "--run", "run", "-n", 4, "--max-replacements", 1)
+    with rollbook.connect(project.file) as book:
+        assert [len(batch.episodes) for batch in book.subscribe("run")] == [4] * 4
+
+
 def test_a_short_run_that_mostly_failed_does_not_end_quietly(project, gym):
     gym.says = lambda task, sample: None if task == "t0" else "garbage"
     project.cli("run", project.tasks(rows(3)), "--run", "run", "-n", 4)
@@ -185,7 +208,10 @@ def test_no_name_for_its_split_gets_an_eval_case_into_a_batch(project):
         (lambda book: book.subscribe("run", on_failure="replace"), "max_replacements"),
         (lambda book: book.subscribe("run", drop_zero_variance="no"), "must be True or False"),
         (lambda book: book.subscribe("run", max_staleness=-1), "max_staleness must be a whole number"),
-        (lambda book: book.subscribe("run"), "with order='task'. Other settings need another group"),
+        (
+            lambda book: book.subscribe("run"),
+            "with order='task'. Other settings need another group name, and `max_staleness`",
+        ),
         (lambda book: book.subscribe("run", order="task", max_staleness=2), "with max_staleness=1"),
         (lambda book: book.submit(rows(1), run="run", max_staleness=0), "max_staleness was 1, is now 0"),
         (lambda book: book.submit(rows(1), run="new", max_replacements=99), "from 0 to 16"),

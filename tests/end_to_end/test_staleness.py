@@ -1,5 +1,7 @@
 """A run that keeps step with its trainer."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 import rollbook
@@ -103,7 +105,49 @@ def test_a_bound_that_only_the_subscription_gives_paces_the_run_from_then_on(pro
         assert batch.index == 2 and not caplog.records
         book.submit(rows(1), run="late", policy="run")
         book.subscribe("late", max_staleness=0)
-    assert "has been sampled freely so far" in caplog.text
+        book.subscribe("watched", group="dashboard")
+        book.subscribe("watched", max_staleness=0)
+    assert "'late' has been sampled freely so far" in caplog.text and "'watched' is sampled freely" in caplog.text
+
+
+def test_a_wait_in_another_thread_survives_its_trainers_going_back(project, model, gym):
+    model.holds = lambda request: True
+    project.serve()
+    with rollbook.connect(project.file) as book, rollbook.connect(project.file) as other, ThreadPoolExecutor() as pool:
+        book.submit(rows(1), run="run", max_staleness=0)
+        gym.publish(book, 3)
+        waiting = pool.submit(next, book.subscribe("run", timeout=90))
+        wait_until(lambda: model.held)
+        gym.publish(other, 2)
+        with pytest.raises(rollbook.WaitTimeout, match="gone back to version 2, so it waits for 3"):
+            next(other.subscribe("run", rank=1, world_size=2, timeout=0))
+        gym.publish(book, 1)
+        model.released.set()
+        assert [*map(mark_of, waiting.result().episodes)] == [1]
+
+
+def test_a_wrong_gate_halts_a_bounded_run_before_it_uses_up_the_data(project, model, gym):
+    (project.folder / "my_wrong_gate.py").write_text("def gate(episode):\n    return 'MINE:no'\n")
+    project.configure(gates={"custom": ["my_wrong_gate:gate"]})
+    project.serve()
+    with rollbook.connect(project.file) as book:
+        book.submit(rows(80), run="run", max_staleness=0)
+        with pytest.raises(rollbook.RunHalted, match="MINE:no"):
+            next(book.subscribe("run", groups_per_batch=4, timeout=90))
+    assert len(model.exchanges) < 30
+
+
+def test_batches_that_are_ready_come_before_a_halt(project, gym):
+    gym.says = lambda task, sample: None if task in ("t0", "t1", "t2") else "error"
+    project.serve()
+    with rollbook.connect(project.file) as book:
+        book.submit(rows(80), run="run", max_staleness=5)
+        batches = book.subscribe("run", order="task", timeout=90)
+        next(batches)
+        wait_until(lambda: project.value("SELECT state FROM runs") == "halted")
+        assert [task_ids(next(batches)) for _ in range(2)] == [["t1"], ["t2"]]
+        with pytest.raises(rollbook.RunHalted):
+            next(batches)
 
 
 def test_a_time_out_says_what_is_missing(project):

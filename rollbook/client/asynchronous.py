@@ -1,15 +1,14 @@
-"""The trainer's front door: `connect`, and its asyncio twin `connect_async`."""
+"""A connection for asyncio. It wires producers and consumers together for a trainer."""
 
 import asyncio
 import os
-import threading
-from collections.abc import Coroutine, Mapping
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
-from typing import Any, Self, TypeVar
+from typing import Self
 
+from rollbook.consumers.batch_feed import BatchFeed
 from rollbook.consumers.collection import Collection
-from rollbook.consumers.dataset import TorchIterable
-from rollbook.consumers.episodes import Batch, Episode
+from rollbook.consumers.episodes import Episode
 from rollbook.consumers.judge import Judge
 from rollbook.consumers.policies.publisher import Publisher, checked_timeout
 from rollbook.consumers.subscribing import announce, checked_subscription
@@ -29,9 +28,7 @@ from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import OnFailure, Order
 from rollbook.schemas.identity import checked_number
 
-T = TypeVar("T")
-
-_TIMEOUT = 600.0
+TIMEOUT = 600.0
 
 
 class AsyncBook:
@@ -43,6 +40,7 @@ class AsyncBook:
         self._connected: Log | None = None
         self._own_publisher: Publisher | None = None
         self._collecting: dict[str, tuple[Collector, Collection]] = {}  # by run
+        self._feeds: list[BatchFeed] = []
 
     @property
     def _log(self) -> Log:
@@ -66,7 +64,7 @@ class AsyncBook:
 
     async def close(self) -> None:
         self._connected = self._own_publisher = None
-        self._collecting = {}
+        self._collecting, self._feeds = {}, []
         await self._open.aclose()
 
     async def submit(
@@ -133,6 +131,7 @@ class AsyncBook:
         agent_map: Mapping[str, str] | None = None,
         prompt_column: str | None = None,
         answer_column: str | None = None,
+        max_failure_rate: float | None = None,
         timeout: float | None = None,
         pins: str | os.PathLike[str] | None = None,
     ) -> list[list[Episode]]:
@@ -153,7 +152,7 @@ class AsyncBook:
         if run not in self._collecting:
             self._collecting[run] = Collector(self._log, self._config, run), Collection(self._log, run)
         collector, collection = self._collecting[run]
-        request = await collector.request(tasks, key, RunSettings(seed, policy))
+        request = await collector.request(tasks, key, RunSettings(seed, policy, max_failure_rate=max_failure_rate))
         await asyncio.to_thread(vet_submission, self._config, request.tasks, request.opening.config_json)
         if not collector.has_had(request):
             await collection.refuse_if_halted()
@@ -167,12 +166,14 @@ class AsyncBook:
         version: int,
         weights: str | os.PathLike[str] | None = None,
         *,
-        timeout: float | None = _TIMEOUT,
+        timeout: float | None = TIMEOUT,
     ) -> None:
         """Returns once every later sample comes from this version. Without weights, the trainer has synced them."""
         await self._publisher.publish(policy, version, weights, timeout)
+        for feed in self._feeds:
+            feed.ask_again()
 
-    async def pause_sampling(self, *, timeout: float | None = _TIMEOUT) -> None:
+    async def pause_sampling(self, *, timeout: float | None = TIMEOUT) -> None:
         """Returns once no request is at the model server. None is sent until sampling is resumed."""
         await self._publisher.pause(timeout)
 
@@ -203,226 +204,9 @@ class AsyncBook:
         shard = slice(checked_number("rank", rank, 0, world_size - 1), None, world_size)
         asked = checked_subscription(run, group, groups_per_batch, order, on_failure, drop_zero_variance, max_staleness)
         judge = Judge(with_pins(self._config, pins))
-        subscription = AsyncSubscription(self._log, judge, await announce(self._log, asked), shard, timeout)
+        asked = await announce(self._log, asked)
+        self._feeds.append(feed := BatchFeed(self._log, asked, leads=shard.start == 0))
+        subscription = AsyncSubscription(self._log, judge, asked, feed, shard, timeout)
         self._open.push_async_callback(subscription.close)
         await subscription.start()
         return subscription
-
-
-class _Background:
-    """An event loop in a thread of its own. Connections stay alive through a long training step, and in notebooks."""
-
-    def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="rollbook", daemon=True)
-        self._thread.start()
-
-    @property
-    def is_running(self) -> bool:
-        return self._thread.is_alive()
-
-    def run(self, work: Coroutine[Any, Any, T]) -> T:
-        if not self.is_running:
-            work.close()
-            raise InputError("this connection is closed, or was made before a fork; connect again")
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # after Ctrl-C
-
-    def stop(self) -> None:
-        self.run(self._loop.shutdown_asyncgens())
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
-
-
-class Subscription(TorchIterable):
-    """`AsyncSubscription`, for ordinary code."""
-
-    def __init__(self, inner: AsyncSubscription, background: _Background) -> None:
-        self._inner = inner
-        self._background = background
-
-    def __next__(self) -> Batch:
-        try:
-            return self._background.run(self._inner.__anext__())
-        except StopAsyncIteration:
-            raise StopIteration from None
-
-    def commit(self, batch: Batch, update: int | None = None, metrics: Mapping[str, float] | None = None) -> None:
-        self._background.run(self._inner.commit(batch, update, metrics))
-
-    def state_dict(self) -> dict[str, Any]:
-        return self._inner.state_dict()
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._inner.load_state_dict(state)
-
-    def close(self) -> None:
-        self._background.run(self._inner.close())
-
-
-class Book:
-    """`AsyncBook`, for ordinary code. It is connected from the start; `with` closes it."""
-
-    def __init__(self, config: str | os.PathLike[str] = DEFAULT_FILE) -> None:
-        self._inner = AsyncBook(config)
-        self._background = _Background()
-        try:
-            self._background.run(self._inner.__aenter__())
-        except BaseException:
-            self._background.stop()
-            raise
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        if self._background.is_running:
-            self._background.run(self._inner.close())
-            self._background.stop()
-
-    def submit(
-        self,
-        tasks: TaskSource,
-        *,
-        run: str,
-        samples: int | None = None,
-        seed: int | None = None,
-        agent: str | None = None,
-        max_ahead: int | None = None,
-        keep_open: bool = False,
-        policy: str | None = None,
-        agent_map: Mapping[str, str] | None = None,
-        prompt_column: str | None = None,
-        answer_column: str | None = None,
-        skip_invalid: bool = False,
-        split: str | None = None,
-        shuffle: bool = False,
-        data_seed: int | None = None,
-        limit: int | None = None,
-        epochs: int = 1,
-        max_staleness: int | None = None,
-        max_replacements: int | None = None,
-        max_failure_rate: float | None = None,
-    ) -> Submitted:
-        submitting = self._inner.submit(
-            tasks,
-            run=run,
-            samples=samples,
-            seed=seed,
-            agent=agent,
-            max_ahead=max_ahead,
-            keep_open=keep_open,
-            policy=policy,
-            agent_map=agent_map,
-            prompt_column=prompt_column,
-            answer_column=answer_column,
-            skip_invalid=skip_invalid,
-            split=split,
-            shuffle=shuffle,
-            data_seed=data_seed,
-            limit=limit,
-            epochs=epochs,
-            max_staleness=max_staleness,
-            max_replacements=max_replacements,
-            max_failure_rate=max_failure_rate,
-        )
-        return self._background.run(submitting)
-
-    def seal(self, run: str) -> None:
-        self._background.run(self._inner.seal(run))
-
-    def resume(self, run: str) -> None:
-        self._background.run(self._inner.resume(run))
-
-    def collect(
-        self,
-        rows: TaskSource,
-        *,
-        run: str = "eval",
-        policy: str | None = None,
-        samples: int | None = None,
-        key: str | int | None = None,
-        seed: int | None = None,
-        agent: str | None = None,
-        agent_map: Mapping[str, str] | None = None,
-        prompt_column: str | None = None,
-        answer_column: str | None = None,
-        timeout: float | None = None,
-        pins: str | os.PathLike[str] | None = None,
-    ) -> list[list[Episode]]:
-        collecting = self._inner.collect(
-            rows,
-            run=run,
-            policy=policy,
-            samples=samples,
-            key=key,
-            seed=seed,
-            agent=agent,
-            agent_map=agent_map,
-            prompt_column=prompt_column,
-            answer_column=answer_column,
-            timeout=timeout,
-            pins=pins,
-        )
-        return self._background.run(collecting)
-
-    def publish_policy(
-        self,
-        policy: str,
-        version: int,
-        weights: str | os.PathLike[str] | None = None,
-        *,
-        timeout: float | None = _TIMEOUT,
-    ) -> None:
-        self._background.run(self._inner.publish_policy(policy, version, weights, timeout=timeout))
-
-    def pause_sampling(self, *, timeout: float | None = _TIMEOUT) -> None:
-        self._background.run(self._inner.pause_sampling(timeout=timeout))
-
-    def resume_sampling(self) -> None:
-        self._background.run(self._inner.resume_sampling())
-
-    def subscribe(
-        self,
-        run: str,
-        *,
-        group: str = "trainer",
-        groups_per_batch: int = 1,
-        rank: int = 0,
-        world_size: int = 1,
-        timeout: float | None = None,
-        pins: str | os.PathLike[str] | None = None,
-        order: Order = "completion",
-        on_failure: OnFailure = "keep",
-        drop_zero_variance: bool = False,
-        max_staleness: int | None = None,
-    ) -> Subscription:
-        subscribing = self._inner.subscribe(
-            run,
-            group=group,
-            groups_per_batch=groups_per_batch,
-            rank=rank,
-            world_size=world_size,
-            timeout=timeout,
-            pins=pins,
-            order=order,
-            on_failure=on_failure,
-            drop_zero_variance=drop_zero_variance,
-            max_staleness=max_staleness,
-        )
-        return Subscription(self._background.run(subscribing), self._background)
-
-
-def connect(config: str | os.PathLike[str] = DEFAULT_FILE) -> Book:
-    return Book(config)
-
-
-def connect_async(config: str | os.PathLike[str] = DEFAULT_FILE) -> AsyncBook:
-    return AsyncBook(config)
