@@ -38,9 +38,7 @@ class Obstacles:
                 self._pause = None
             case RunHeld(cause=cause):
                 self._hold = f"A worker has held the run back, because {without_controls(cause)}"
-            case PolicyPublished() if event.policy == (
-                (self.standing.opened and self.standing.opened.policy) or self._run
-            ):
+            case PolicyPublished() if event.policy == (self.standing.policy or self._run):
                 self._version = event.version
             case BatchWanted():
                 self._asked_under = self._version

@@ -35,6 +35,10 @@ class RunStanding:
         return subscription.max_staleness
 
     @property
+    def policy(self) -> str | None:
+        return None if self.opened is None else self.opened.policy or self.opened.run
+
+    @property
     def pacer(self) -> str | None:
         """The run's first group, if the run waits for trainers to ask."""
         first = self.first_subscription
