@@ -119,5 +119,9 @@ if __name__ == "__main__":
     parser.add_argument("--eval-every", type=int, default=4, help="updates between passes over eval.csv")
     parser.add_argument("--eval-samples", type=int, default=4, help="episodes for each held-out task")
     parser.add_argument("--device", default="cpu", help="the trainer's, such as cuda:1")
-    with rollbook.connect("rollbook.yaml") as book:
-        train(book, **vars(parser.parse_args()))
+    options = vars(parser.parse_args())
+    try:
+        with rollbook.connect("rollbook.yaml") as book:
+            train(book, **options)
+    except rollbook.RollbookError as error:
+        raise SystemExit(f"error: {error}") from None
