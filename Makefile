@@ -54,7 +54,7 @@ lint: install
 	$(BIN)/lint-imports
 
 benchmarks: install bubblewrap
-	for name in search_recall search_scale sandbox gates submit; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in search_recall search_scale sandbox gates submit batches; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 format: install
 	$(BIN)/ruff check --fix-only .

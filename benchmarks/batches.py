@@ -42,14 +42,15 @@ print(next(int(line.split()[1]) for line in open("/proc/self/status") if line.st
 """
 
 
-def from_json(path: Path) -> Iterator[Tensors]:
+def from_json(path: Path, gives_types: bool = True) -> Iterator[Tensors]:
     with path.open("rb") as lines:
         while episodes := [json.loads(line) for line in islice(lines, GROUPS_PER_BATCH * SAMPLES)]:
-            yield collated(episodes)
+            yield collated(episodes, gives_types)
 
 
-def collated(episodes: list[dict]) -> Tensors:
-    """Each list becomes a tensor once, with its type given, and padding is never a Python list."""
+def collated(episodes: list[dict], gives_types: bool) -> Tensors:
+    """Each list becomes a tensor once, and padding is never a Python list. Without a type, torch first infers one."""
+    whole, real = (torch.int64, torch.float32) if gives_types else (None, None)
     traces = [episode["traces"][0] for episode in episodes]
     lengths = [len(trace["prompt_ids"]) + len(trace["response_ids"]) for trace in traces]
     shape = len(traces), max(lengths)
@@ -57,10 +58,10 @@ def collated(episodes: list[dict]) -> Tensors:
     logprobs, oldest, newest = torch.zeros(shape), torch.full(shape, -1), torch.full(shape, -1)
     for row, (trace, end) in enumerate(zip(traces, lengths, strict=True)):
         start = len(trace["prompt_ids"])
-        ids[row, :start] = torch.tensor(trace["prompt_ids"], dtype=torch.int64)
-        ids[row, start:end] = torch.tensor(trace["response_ids"], dtype=torch.int64)
-        mask[row, start:end] = sampled = torch.tensor(trace["loss_mask"], dtype=torch.int64)
-        logprobs[row, start:end] = torch.tensor(trace["response_logprobs"], dtype=torch.float32)
+        ids[row, :start] = torch.tensor(trace["prompt_ids"], dtype=whole)
+        ids[row, start:end] = torch.tensor(trace["response_ids"], dtype=whole)
+        mask[row, start:end] = sampled = torch.tensor(trace["loss_mask"], dtype=whole)
+        logprobs[row, start:end] = torch.tensor(trace["response_logprobs"], dtype=real)
         attention[row, :end] = 1
         span = (sampled.diff(prepend=sampled.new_zeros(1)) == 1).cumsum(0) * sampled
         oldest[row, start:end] = torch.tensor([-1, *trace["policy_versions"]]).index_select(0, span)
@@ -130,7 +131,9 @@ def measure_speed(name: str, logs: dict[str, str | None], rounds: int, fraction:
             for file in files.values() if group else ():
                 stack.enter_context(batcher_serving(file))
             ways = {log: partial(from_log, book, group) for log, book in books.items()}
-            best = best_of({"json": partial(from_json, lines), **ways}, rounds)
+            best = best_of(
+                {"json": partial(from_json, lines), "no dtype": partial(from_json, lines, False), **ways}, rounds
+            )
             for way, (wall, cpu) in best.items():
                 each = 1e6 / (tasks * SAMPLES)
                 said = f"  {title:14} {way:9} {wall * each:6.0f} µs an episode, {cpu * each:6.0f} of CPU"

@@ -43,6 +43,7 @@ class BatchFeed:
 
     def start_over(self, landmark: Landmark | None) -> None:
         self._reader: Reader | None = None
+        self._undecoded = deque[Record]()  # a poll can hold hundreds of batches, each 25 times as large decoded
         self._read = deque[tuple[int, Batch | DataEnded]]()
         self._obstacles = Obstacles(self._subscription.run, self._subscription)
         self._landmark = landmark  # until it is passed
@@ -70,7 +71,7 @@ class BatchFeed:
             self._reader = await self._reading.enter_async_context(self._log.read({BATCHES: 0, _CONTROL: 0}))
         reader, self._has_asked = self._reader, False
         while True:
-            while self._read:
+            while self._has_read_one():
                 self._check_landmark(self._read[0][1])
                 if await self._is_next(reader, self._read[0][1], index):
                     return self._read[0]
@@ -109,12 +110,19 @@ class BatchFeed:
         return event.revalidations >= self._obstacles.standing.reopenings
 
     def _take_in(self, records: list[Record]) -> None:
-        run, group = self._subscription.run, self._subscription.group
         for record in records:
             if record.position.topic == Topic.CONTROL:
                 self._obstacles.note(record)
-            elif isinstance(event := event_or_none(record, run), Batch | DataEnded) and event.group == group:
+            else:
+                self._undecoded.append(record)
+
+    def _has_read_one(self) -> bool:
+        run, group = self._subscription.run, self._subscription.group
+        while self._undecoded and not self._read:
+            record = self._undecoded.popleft()
+            if isinstance(event := event_or_none(record, run), Batch | DataEnded) and event.group == group:
                 self._read.append((record.position.offset, event))
+        return bool(self._read)
 
     @property
     def _is_bounded(self) -> bool:
