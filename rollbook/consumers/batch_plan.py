@@ -5,8 +5,6 @@ out. The last batch may be short. Until a group is in a batch, later revisions o
 data has ended.
 """
 
-from statistics import fmean
-
 from rollbook.consumers.failures import FailureCount
 from rollbook.consumers.groups import Sorted, TaskVerdicts
 from rollbook.consumers.pace import Pace
@@ -192,7 +190,7 @@ class BatchPlan:
             left_out=self._close([*passed, *taken]),
             fingerprint=batch_fingerprint(member.fingerprint for group in groups for member in group.members),
             policy_version=None if self._bound is None else self.pace.version,
-            mean_reward=fmean(rewards) if rewards else None,
+            mean_reward=sum(rewards) / len(rewards) if rewards else None,  # fmean raises on overflow
         )
         return self._recorded(batch)
 

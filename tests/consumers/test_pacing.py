@@ -154,6 +154,13 @@ def test_no_revision_passes_for_a_first_verdict_undecoded(revision, skipped):
     assert is_plainly_a_first_verdict(encoded) == (not revision and not skipped)
 
 
+def test_no_reward_is_too_large_to_be_batched():
+    plan = BatchPlan(TrainerSubscribed(run="run", group="g", groups_per_batch=1, drop_zero_variance=True))
+    for sample, reward in enumerate([1e308, 1e308, -1e308]):
+        plan.add(verdict(0, sample, samples=3, reward=reward))
+    assert [len(batch.groups[0].members) for batch in plan.cut()] == [3]
+
+
 def halts(indexes, samples=1, rate=0.5, **outcome):
     watch = FailureWatch(rate)
     failures = (verdict(index, n, samples=samples, **FAILED | outcome) for index in indexes for n in range(samples))

@@ -15,13 +15,15 @@ from tests.support.project import finish
 HEAVY = {"torch", "transformers", "duckdb", "pyarrow", "aiohttp", "uvicorn", "fastapi", "http.server", "tokenizers"}
 
 TRAINER = """
-import json, sys
+import contextlib, json, sys
 import rollbook
 
 with rollbook.connect("rollbook.yaml") as book:
     book.submit("tasks.jsonl", run="later")
     [batch] = book.subscribe("run")
     assert batch.to_numpy()["loss_mask"].sum() == 2
+    with contextlib.suppress(rollbook.WaitTimeout):
+        book.collect("tasks.jsonl", timeout=0)
 print(json.dumps(list(sys.modules)))
 """
 
