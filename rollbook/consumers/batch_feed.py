@@ -44,7 +44,7 @@ class BatchFeed:
     def start_over(self, landmark: Landmark | None) -> None:
         self._reader: Reader | None = None
         self._undecoded = deque[Record]()  # a poll can hold hundreds of batches, each 25 times as large decoded
-        self._read = deque[tuple[int, Batch | DataEnded]]()
+        self._head: tuple[int, Batch | DataEnded] | None = None  # with its offset
         self._obstacles = Obstacles(self._subscription.run, self._subscription)
         self._landmark = landmark  # until it is passed
 
@@ -71,11 +71,11 @@ class BatchFeed:
             self._reader = await self._reading.enter_async_context(self._log.read({BATCHES: 0, _CONTROL: 0}))
         reader, self._has_asked = self._reader, False
         while True:
-            while self._has_read_one():
-                self._check_landmark(self._read[0][1])
-                if await self._is_next(reader, self._read[0][1], index):
-                    return self._read[0]
-                self._read.popleft()
+            while head := self._peek():
+                self._check_landmark(head[1])
+                if await self._is_next(reader, head[1], index):
+                    return head
+                self._head = None
             if reached(reader.offsets, self._backlog):
                 if self._landmark is not None:
                     raise self._foreign_checkpoint("is not on this log")
@@ -116,13 +116,13 @@ class BatchFeed:
             else:
                 self._undecoded.append(record)
 
-    def _has_read_one(self) -> bool:
+    def _peek(self) -> tuple[int, Batch | DataEnded] | None:
         run, group = self._subscription.run, self._subscription.group
-        while self._undecoded and not self._read:
+        while self._undecoded and self._head is None:
             record = self._undecoded.popleft()
             if isinstance(event := event_or_none(record, run), Batch | DataEnded) and event.group == group:
-                self._read.append((record.position.offset, event))
-        return bool(self._read)
+                self._head = record.position.offset, event
+        return self._head
 
     @property
     def _is_bounded(self) -> bool:

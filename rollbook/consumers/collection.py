@@ -1,6 +1,5 @@
 """Waits for the episodes of a `collect` call, and checks them as a subscription would."""
 
-import asyncio
 from collections.abc import Mapping
 
 from rollbook.consumers.episodes import Episode
@@ -9,6 +8,7 @@ from rollbook.consumers.obstacles import Obstacles
 from rollbook.consumers.run_standing import halt_in_words
 from rollbook.infra.log.base import Log, reached
 from rollbook.infra.log.events import callback_in, event_or_none
+from rollbook.infra.log.tail import Tail
 from rollbook.infra.tasks import Deadline
 from rollbook.pins.fingerprints import episode_fingerprint
 from rollbook.schemas.errors import CheckFailed, RunHalted, WaitTimeout
@@ -26,15 +26,10 @@ class Collection:
         self._log = log
         self._run = run
         self._obstacles = Obstacles(run)
-        self._read_to = log.beginning(Topic.CONTROL)
-        self._reading = asyncio.Lock()
+        self._control = Tail(log, self._obstacles.note, Topic.CONTROL)
 
     async def refuse_if_halted(self) -> None:
-        async with self._reading:
-            ends = await self._log.ends(self._read_to)
-            async for record in self._log.scan(self._read_to, ends):
-                self._obstacles.note(record)
-            self._read_to = ends
+        await self._control.catch_up()
         if (cause := self._obstacles.standing.halt) is not None:
             raise RunHalted(halt_in_words(self._run, cause))
 

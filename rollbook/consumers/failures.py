@@ -8,6 +8,7 @@ from collections import Counter
 from itertools import accumulate
 from typing import NamedTuple
 
+from rollbook.pins.findings import code_of, is_unsound
 from rollbook.schemas.events import Verdict
 
 # Stretches are in task order, and what is not judged yet counts as sound. Failures often come much sooner than answers,
@@ -17,7 +18,6 @@ WHOLLY_FAILING_TASKS = 16
 FEWEST_AT_THE_END = 8
 
 _TASKS_KEPT = 2048
-_UNSOUND = ("ADM", "LP")
 _CAUSE_LENGTH = 500
 _ROUNDING = 1e-9
 
@@ -32,11 +32,11 @@ def _counts(verdict: Verdict) -> bool:
 
 
 def _failure_in(verdict: Verdict, is_paced: bool) -> _Failure | None:
-    if (finding := next((each for each in verdict.findings if is_paced or each.startswith(_UNSOUND)), None)) is None:
+    if (finding := next((each for each in verdict.findings if is_paced or is_unsound(each)), None)) is None:
         return None
     outcome = verdict.outcome
     if outcome.status == "COMPLETED":
-        return _Failure(":".join(finding.split(":")[:2]), finding[:_CAUSE_LENGTH])
+        return _Failure(code_of(finding), finding[:_CAUSE_LENGTH])
     return _Failure(outcome.end_reason, ": ".join(filter(None, (outcome.end_reason, outcome.error)))[:_CAUSE_LENGTH])
 
 

@@ -10,13 +10,12 @@ from rollbook.engine.plugins import UserCode, load_function
 from rollbook.pins import exported
 from rollbook.pins.approved import Pins
 from rollbook.pins.files import PinsFile, unusable
+from rollbook.pins.findings import is_unsound
 from rollbook.pins.gates import judge, judge_result
 from rollbook.pins.polar_reading import Json, spelt
 from rollbook.pins.received import Seat, received_callback
 from rollbook.schemas.config import Config
 from rollbook.schemas.events import Callback
-
-_UNSOUND = ("ADM", "LP")
 
 
 class Judgement(NamedTuple):
@@ -74,7 +73,7 @@ class Judge:
 
     def _wants_custom(self, findings: list[str]) -> bool:
         """A user's gate may take an episode's arrays for sound."""
-        return bool(self._custom) and not any(finding.startswith(_UNSOUND) for finding in findings)
+        return bool(self._custom) and not any(map(is_unsound, findings))
 
     async def _custom_findings(self, callback: Callback, so_far: list[str]) -> list[str]:
         findings = []

@@ -5,7 +5,6 @@ Everything follows from the trainer's asking for a batch, since only then has it
 
 from collections import deque
 from collections.abc import Iterable
-from itertools import count
 
 from rollbook.schemas.training_events import TasksWanted
 
@@ -52,7 +51,7 @@ class Pace:
 
     def can_wait(self, task_indexes: Iterable[int], bound: int) -> bool:
         """Whether these unfinished tasks, taken in order, would fit into the later batches for which they are fresh."""
-        for place, index in zip(count(), task_indexes):
+        for place, index in enumerate(task_indexes):
             oldest = next((each.version for each in self._releases if index < each.tasks), self.version)
             if oldest + bound < self.version + self._stride * (1 + place // self._size):
                 return False

@@ -16,6 +16,7 @@ from rollbook.consumers.ownership import RECLAIM_SECONDS
 from rollbook.consumers.step_evidence import with_logged_steps
 from rollbook.infra.log.base import Entry, Log, Writer
 from rollbook.infra.log.events import callback_in, event_in, event_or_none, scan_events
+from rollbook.pins.findings import code_of
 from rollbook.schemas.errors import Fenced, InputError, PinsConfigurationError, no_such_run
 from rollbook.schemas.events import Batch, RunEvent, RunOpened, RunReleased, RunRevalidated, TaskKey, Verdict
 from rollbook.schemas.identity import short_hash
@@ -91,7 +92,7 @@ class _Revalidation:
                 for before, verdict in await self._judged_again(positions[start : start + _EPISODES_PER_FETCH]):
                     revised += [_Revision(before, verdict)] if verdict.revision > before.revision else []
                     remaining += not verdict.accepted
-                    codes.update({":".join(finding.split(":")[:2]) for finding in verdict.findings})
+                    codes.update({*map(code_of, verdict.findings)})
             if len(revised) >= _VERDICTS_PER_COMMIT:
                 await self._commit(writer, revised)
                 revised = []

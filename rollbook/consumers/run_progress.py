@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rollbook.infra.log.base import Log, Record
 from rollbook.infra.log.events import event_or_none
+from rollbook.infra.log.tail import Tail
 from rollbook.schemas.events import RunHeld, RunOpened, RunReleased, Verdict
 from rollbook.schemas.policy_events import SamplingPaused, SamplingResumed
 from rollbook.schemas.topics import Topic
@@ -33,7 +34,7 @@ class RunProgress:
     def __init__(self, log: Log, run: str) -> None:
         self._log = log
         self._run = run
-        self._offsets = log.beginning(Topic.CONTROL, Topic.VERDICTS)
+        self._tail = Tail(log, self._note, Topic.CONTROL, Topic.VERDICTS)
         self._total: int | None = None
         self.halt: str | None = None  # its cause
         self.judged: dict[str, _Standing] = {}
@@ -53,15 +54,12 @@ class RunProgress:
         return self._total is not None and len(self.judged) >= self._total
 
     async def catch_up(self) -> None:
-        ends = await self._log.ends(self._offsets)
-        async for record in self._log.scan(self._offsets, ends):
-            self._note(record)
-        self._offsets = ends
+        await self._tail.catch_up()
 
     async def until_finished(self, on_poll: Callable[[], object]) -> None:
         """Or until it has halted."""
         last_news = time.monotonic()
-        async with self._log.read(self._offsets) as reader:
+        async with self._log.read(self._tail.offsets) as reader:
             while not self.finished and (self.halt is None or time.monotonic() < last_news + _QUIET_SECONDS):
                 before = len(self.judged), self.halt
                 for record in await reader.poll():

@@ -35,15 +35,14 @@ def lies_before(position: Position, ends: list[Pointer]) -> bool:
 
 
 class RunQueue:
-    def __init__(self, opened: RunOpened, window: int, standing: RunStanding | None = None) -> None:
+    def __init__(self, opened: RunOpened, window: int, standing: RunStanding) -> None:
         """`window` is the number of episodes that may be released and not yet judged."""
         self.opened = opened
         self.sealed_at: list[Pointer] | None = None
         self.released_tasks = 0
         self.released_episodes = 0
         self._window = window
-        self._standing = standing or RunStanding()
-        self._standing.note(opened)
+        self._standing = standing
         self._waiting = TaskLine()
         self._admitted: set[int] = set()
         self._released_earlier: set[int] = set()

@@ -30,10 +30,11 @@ from rollbook.schemas.events import (
     Task,
     Update,
     Verdict,
+    offsets_on,
     pointers,
 )
 from rollbook.schemas.task_records import task_from_record
-from rollbook.schemas.topics import Partition, Position, Topic
+from rollbook.schemas.topics import Position, Topic
 from rollbook.schemas.training_events import Halted, Resumed, TasksWanted
 
 logger = logging.getLogger(__name__)
@@ -81,7 +82,9 @@ class _Scheduler:
         await self._read_control()
         self._refused = await dead_lettered(self._log)
         async for record in self._log.scan(self._log.beginning(Topic.RELEASES)):
-            self._observe(record)
+            if (queue := self._queues.get(_run_of(record))) and isinstance(release := event_or_none(record), Release):
+                queue.recall(release)
+                queue.placed(release, record.position)
         self._watched_from = await self._log.ends(self._log.partitions(Topic.VERDICTS))
         starts = {**self._log.beginning(Topic.TASKS, Topic.VERDICTS, Topic.UPDATES), **self._control}
         committed = self._log.beginning(Topic.TASKS)
@@ -123,7 +126,7 @@ class _Scheduler:
             return
         is_watched = record.position.offset >= self._watched_from.get(record.partition, math.inf)
         if is_watched or _run_of(record) in self._queues:
-            self._apply(event := event_or_none(record), record.position)
+            self._apply(event := event_or_none(record))
             if is_watched and isinstance(event, Verdict):
                 self._watch(event)
 
@@ -143,7 +146,7 @@ class _Scheduler:
             self._halts.append(Halted(run=verdict.run, cause=cause))
             standing.note(self._halts[-1])
 
-    def _apply(self, event: Event | None, position: Position | None = None) -> None:
+    def _apply(self, event: Event | None) -> None:
         if not isinstance(event, RunEvent) or event.run in self._finished or event.run in self._from_polar:
             return
         if isinstance(event, RunOpened) and event.run not in self._queues:
@@ -161,9 +164,6 @@ class _Scheduler:
             case RunReleased():
                 del self._queues[event.run]
                 self._finished[event.run] = event.task_ends
-            case Release() if position is not None:
-                queue.recall(event)
-                queue.placed(event, position)
             case Verdict():
                 queue.judged(event)
             case Update():
@@ -226,7 +226,7 @@ class _Scheduler:
             for run, queue in self._queues.items()
             if queue.is_empty
             and queue.sealed_at is not None
-            and reached(read, {Partition(Topic.TASKS, end.partition): end.offset for end in queue.sealed_at})
+            and reached(read, offsets_on(Topic.TASKS, queue.sealed_at))
         ]
         for event in finished:
             self._apply(event)

@@ -7,7 +7,7 @@ from rollbook.consumers.run_standing import RunStanding
 from rollbook.infra.log.base import Entry, Log
 from rollbook.infra.log.events import scan_events
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.events import OnFailure, Order, RunEvent, TrainerSubscribed
+from rollbook.schemas.events import MAX_STALENESS, OnFailure, Order, RunEvent, TrainerSubscribed
 from rollbook.schemas.identity import checked_name, checked_number
 from rollbook.schemas.topics import Topic
 
@@ -26,6 +26,8 @@ def checked_subscription(
     _check_choice("order", order, get_args(Order))
     _check_choice("on_failure", on_failure, get_args(OnFailure), ". Replacements are `submit`'s `max_replacements`")
     _check_choice("drop_zero_variance", drop_zero_variance, (True, False))
+    if max_staleness is not None:
+        max_staleness = checked_number("max_staleness", max_staleness, 0, MAX_STALENESS)
     return TrainerSubscribed(
         run=checked_name("run", run),
         group=checked_name("group", group),
@@ -33,7 +35,7 @@ def checked_subscription(
         order=order,
         on_failure=on_failure,
         drop_zero_variance=bool(drop_zero_variance),
-        max_staleness=None if max_staleness is None else checked_number("max_staleness", max_staleness, 0, 10**6),
+        max_staleness=max_staleness,
     )
 
 

@@ -4,8 +4,9 @@ import asyncio
 import secrets
 from typing import NamedTuple
 
-from rollbook.infra.log.base import Entry, Log
-from rollbook.infra.log.events import scan_events
+from rollbook.infra.log.base import Entry, Log, Record
+from rollbook.infra.log.events import event_or_none, scan_events
+from rollbook.infra.log.tail import Tail
 from rollbook.producers.routing import Router
 from rollbook.producers.run_settings import RunSettings, refuse_other_settings
 from rollbook.producers.submit import in_batches
@@ -40,8 +41,7 @@ class Collector:
         self._log = log
         self._config = config
         self._run = run
-        self._read_to = log.beginning(Topic.CONTROL)
-        self._reading = asyncio.Lock()
+        self._control = Tail(log, self._note, Topic.CONTROL)
         self._opened: RunOpened | None = None
         self._is_sealed = False
         self._calls: dict[str, Call] = {}
@@ -51,7 +51,7 @@ class Collector:
             raise InputError(f"{tasks.origin.name}: its rows give an `epoch`, but `collect` numbers its calls itself")
         given = settings.given()
         call = secrets.token_hex(16) if key is None else _checked_key(key)
-        await self._catch_up()
+        await self._control.catch_up()
         has_cases = any(placement.snapshot for placement in tasks.placements)
         needs_hash = has_cases or self._opened is None
         corpus_hash = await asyncio.to_thread(Router(self._config).corpus_hash) if needs_hash else None
@@ -81,7 +81,7 @@ class Collector:
         for entries in in_batches(task.model_copy(update={"epoch": call.epoch}) for task in missing.values()):
             await self._log.append(entries)
         if missing:
-            await self._catch_up()
+            await self._control.catch_up()
             self._refuse_if_sealed()
         return call
 
@@ -113,18 +113,16 @@ class Collector:
 
     async def _say(self, event: RunEvent) -> None:
         await self._log.append([Entry.of(event)])
-        await self._catch_up()
+        await self._control.catch_up()
 
-    async def _catch_up(self) -> None:
-        async with self._reading:
-            ends = await self._log.ends(self._read_to)
-            async for event in scan_events(self._log, RunEvent, self._read_to, run=self._run, ends=ends):
-                if isinstance(event, RunOpened):
-                    self._opened = self._opened or event
-                elif isinstance(event, Collecting):
-                    self._calls.setdefault(event.call, Call(len(self._calls), event))
-                self._is_sealed |= isinstance(event, RunSealed)
-            self._read_to = ends
+    def _note(self, record: Record) -> None:
+        match event := event_or_none(record, self._run):
+            case RunOpened():
+                self._opened = self._opened or event
+            case Collecting():
+                self._calls.setdefault(event.call, Call(len(self._calls), event))
+            case RunSealed():
+                self._is_sealed = True
 
 
 def _checked_key(key: object) -> str:

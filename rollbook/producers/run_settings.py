@@ -5,7 +5,7 @@ from numbers import Real
 
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.events import MAX_REPLACEMENTS, RunOpened
+from rollbook.schemas.events import MAX_REPLACEMENTS, MAX_STALENESS, RunOpened
 from rollbook.schemas.experiment import changes_since, differences
 from rollbook.schemas.identity import checked_name, checked_number
 
@@ -36,7 +36,7 @@ def _checked(name: str, value: object) -> object:
         case "max_ahead":
             return checked_number(name, value, 1)
         case "max_staleness":
-            return checked_number(name, value, 0, 10**6)
+            return checked_number(name, value, 0, MAX_STALENESS)
         case "max_replacements":
             return checked_number(name, value, 0, MAX_REPLACEMENTS)
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) <= 1:

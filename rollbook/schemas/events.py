@@ -23,6 +23,7 @@ MAX_SAMPLES = 4096
 Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES)]
 Natural = Annotated[int, Field(ge=0)]
 MAX_REPLACEMENTS = 16
+MAX_STALENESS = 10**6
 Order = Literal["completion", "task"]
 OnFailure = Literal["keep", "drop"]
 Source = Literal["rollbook", "polar"]  # who runs the episodes

@@ -20,7 +20,7 @@ from tests.support.events import task, verdict
 
 
 def queue_of(tasks, window=100, standing=None, **settings):
-    queue = RunQueue(RunOpened.of("run", Config(), **settings), window, standing)
+    queue = RunQueue(RunOpened.of("run", Config(), **settings), window, standing or RunStanding())
     for number in range(tasks):
         queue.admit(task(f"t{number}"), Position("tasks", 0, number))
     return queue

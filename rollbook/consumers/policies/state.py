@@ -9,7 +9,7 @@ Changes of weights happen one at a time, in the log's order. The workers are the
 With no workers a change is made at once, and whoever joins later loads it before it samples.
 """
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 
 from rollbook.schemas.events import Event, RunOpened, RunReleased
@@ -71,7 +71,8 @@ class PolicyState:
         self._lost: set[str] = set()  # labels of weights that only their trainer could put back
         self._policy_of: dict[str, str] = {}  # by run
         self._unfinished: dict[str, set[str]] = {}  # by policy that has had a run
-        self._collected: defaultdict[str, dict[str, int]] = defaultdict(dict)  # episodes, by run and call
+        self._calls: set[tuple[str, str]] = set()  # of `collect`, each with its run
+        self._collected = Counter[str]()  # episodes, by run
         self._asked_under: dict[str, int] = {}  # by run: the version in service when its trainer last asked for a batch
         self._halted: set[str] = set()
 
@@ -80,10 +81,11 @@ class PolicyState:
             case RunOpened(run=run) if run not in self._policy_of:
                 self._policy_of[run] = event.policy or run
                 self._unfinished.setdefault(event.policy or run, set()).update([] if event.collects else [run])
-            case Collecting(run=run) if run in self._policy_of and event.call not in self._collected[run]:
-                self._collected[run][event.call] = event.episodes
+            case Collecting(run=run) if run in self._policy_of and (run, event.call) not in self._calls:
+                self._calls.add((run, event.call))
+                self._collected[run] += event.episodes
                 self._unfinished[self._policy_of[run]].add(run)
-                self.final_counts[run] = sum(self._collected[run].values())
+                self.final_counts[run] = self._collected[run]
             case BatchWanted(run=run):
                 self._asked_under[run] = self.version_for(run)
             case Halted(run=run):
@@ -129,9 +131,9 @@ class PolicyState:
 
     def has_gone_back(self, run: str) -> bool:
         """Whether a restored trainer is replaying, or is about to. What was sampled meanwhile would be stale."""
-        coming = self.change.target if self.change else None
-        is_its_own = coming is not None and coming.policy == self._policy_of.get(run, run)
-        lowest = min(self.version_for(run), coming.version) if coming and is_its_own else self.version_for(run)
+        lowest, coming = self.version_for(run), self.change.target if self.change else None
+        if coming is not None and coming.policy == self._policy_of.get(run, run):
+            lowest = min(lowest, coming.version)
         return lowest < self._asked_under.get(run, 0)
 
     def may_go_on(self, run: str) -> bool:
