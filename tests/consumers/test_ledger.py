@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import pyarrow as pa
 import pytest
 
 import rollbook
@@ -69,7 +70,7 @@ def test_data_orders_match_only_where_the_same_tasks_came_in_the_same_order(proj
 def test_segments_are_merged_under_a_reader_without_losing_or_doubling_rows(tmp_path):
     segments, early = Segments(tmp_path, "log", {}), Ledger(tmp_path)
     for number in range(MERGE_FROM * 2 + 1):
-        segments.add({"seals": [{"run": str(number)}]}, {Partition("control", 0): number + 1})
+        segments.add({"seals": pa.table({"run": [str(number)]})}, {Partition("control", 0): number + 1})
         if number == 2:
             assert len(early.rows("FROM stored.seals")) == 3
     segments.sweep()

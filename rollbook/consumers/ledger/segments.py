@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rollbook.consumers.ledger.manifest import Manifest, Segment
-from rollbook.consumers.ledger.tables import TABLES, Row
 from rollbook.infra.log.base import Offsets
 
 logger = logging.getLogger(__name__)
@@ -52,9 +51,9 @@ class Segments:
     def offsets(self) -> Offsets:
         return self._manifest.offsets
 
-    def add(self, rows: Mapping[str, list[Row]], offsets: Offsets) -> None:
-        for name, table_rows in rows.items():
-            self._write(name, pa.Table.from_pylist(table_rows, TABLES[name]), merges=0)
+    def add(self, tables: Mapping[str, pa.Table], offsets: Offsets) -> None:
+        for name, table in tables.items():
+            self._write(name, table, merges=0)
         self._merge_small_segments()
         self._manifest.read_up_to = [(*partition, offset) for partition, offset in offsets.items()]
         self._manifest.write(self._folder)

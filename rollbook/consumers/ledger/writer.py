@@ -10,9 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pyarrow as pa
+
 from rollbook.consumers.ledger.manifest import Manifest
 from rollbook.consumers.ledger.segments import Segments
-from rollbook.consumers.ledger.tables import Row, rows_of
+from rollbook.consumers.ledger.tables import TABLES, Row, rows_of
 from rollbook.infra.log.base import Log, Offsets, Record, reached
 from rollbook.infra.log.events import dead_letter, dead_lettered, event_in
 from rollbook.schemas.errors import LogError, UnreadableRecord
@@ -122,6 +124,6 @@ class _Pending:
         if record.position not in self._dead_lettered:
             await self._log.append([dead_letter(record, cause)])
 
-    def take(self) -> dict[str, list[Row]]:
+    def take(self) -> dict[str, pa.Table]:
         rows, self._rows, self.size = self._rows, defaultdict(list), 0
-        return rows
+        return {name: pa.Table.from_pylist(table_rows, TABLES[name]) for name, table_rows in rows.items()}
