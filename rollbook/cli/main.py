@@ -13,8 +13,10 @@ from pathlib import Path
 
 from rollbook import __version__
 from rollbook.cli.audit_parser import add_audit_actions
+from rollbook.cli.audit_runs_parser import add_runs_audit
 from rollbook.cli.corpus_parser import add_corpus_actions, add_mcp_actions
 from rollbook.cli.pins_parser import add_pins_actions
+from rollbook.cli.report_parser import add_report
 from rollbook.cli.submission_parser import add_submission
 from rollbook.schemas.errors import RollbookError, needs_extra
 
@@ -111,7 +113,11 @@ def build_parser() -> argparse.ArgumentParser:
 
     command = add("sql", "sql", "Query the ledger with DuckDB")
     command.add_argument("query", metavar="QUERY", help='"SHOW TABLES" lists the views')
-    command.add_argument("--json", action="store_true", help="print a list of row objects")
+    shape = command.add_mutually_exclusive_group()
+    shape.add_argument("--json", action="store_true", help="print a list of row objects")
+    shape.add_argument("--csv", action="store_true", help="print CSV, with a header")
+
+    add_report(add("report", "report", "Write one HTML file on runs: their audit, curves and transcripts"))
 
     command = add("export", "export", "Write a run's accepted episodes, with their tokens")
     command.add_argument("--run", required=True, metavar="NAME")
@@ -127,7 +133,10 @@ def build_parser() -> argparse.ArgumentParser:
     pins = add("pins", "pins", "Approve prompts, tools and settings").add_subparsers(required=True, metavar="ACTION")
     add_pins_actions(partial(add, under=pins), _add_pins)
 
-    audit = add("audit", "audit", "Check what a run recorded").add_subparsers(required=True, metavar="CHECK")
+    audit = add("audit", "audit", "Check an experiment, from the ledger or from logs").add_subparsers(
+        required=True, metavar="CHECK"
+    )
+    add_runs_audit(add("runs", "audit_runs", "Run every harness check that the ledger has evidence for", audit))
     add_audit_actions(partial(add, under=audit))
 
     corpus = add("corpus", "corpus", "Prepare and inspect a corpus").add_subparsers(required=True, metavar="ACTION")
