@@ -11,7 +11,7 @@ from rollbook.consumers.collection import Collection
 from rollbook.consumers.episodes import Episode
 from rollbook.consumers.judge import Judge
 from rollbook.consumers.policies.publisher import Publisher, checked_timeout
-from rollbook.consumers.subscribing import announce, checked_subscription
+from rollbook.consumers.subscribing import announce, checked_subscription, record_settings
 from rollbook.consumers.subscription import AsyncSubscription
 from rollbook.engine.vetting import vet_submission
 from rollbook.infra.log.base import Log
@@ -27,6 +27,7 @@ from rollbook.schemas.config_file import DEFAULT_FILE, load_config, with_pins
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import OnFailure, Order
 from rollbook.schemas.identity import checked_number
+from rollbook.schemas.settings import settings_json
 
 TIMEOUT = 600.0
 
@@ -194,17 +195,22 @@ class AsyncBook:
         on_failure: OnFailure = "keep",
         drop_zero_variance: bool = False,
         max_staleness: int | None = None,
+        settings: object = None,
     ) -> AsyncSubscription:
         """The run's batches, from after the last one that `group` committed. `timeout` bounds the wait for each.
 
         Every episode is judged again here, under `pins`, or else the environment's, or else the configured ones.
+        `settings` are the trainer's own, such as its learning rate. They are recorded for audits to compare.
         """
         checked_timeout(timeout)
         world_size = checked_number("world_size", world_size, 1)
         shard = slice(checked_number("rank", rank, 0, world_size - 1), None, world_size)
         asked = checked_subscription(run, group, groups_per_batch, order, on_failure, drop_zero_variance, max_staleness)
         judge = Judge(with_pins(self._config, pins))
+        own_settings = None if settings is None else settings_json(settings)
         asked = await announce(self._log, asked)
+        if own_settings is not None and shard.start == 0:
+            await record_settings(self._log, asked, own_settings)
         self._feeds.append(feed := BatchFeed(self._log, asked, leads=shard.start == 0))
         subscription = AsyncSubscription(self._log, judge, asked, feed, shard, timeout)
         self._open.push_async_callback(subscription.close)

@@ -215,6 +215,7 @@ class Book:
         on_failure: OnFailure = "keep",
         drop_zero_variance: bool = False,
         max_staleness: int | None = None,
+        settings: object = None,
     ) -> Subscription:
         subscribing = self._inner.subscribe(
             run,
@@ -228,5 +229,6 @@ class Book:
             on_failure=on_failure,
             drop_zero_variance=drop_zero_variance,
             max_staleness=max_staleness,
+            settings=settings,
         )
         return Subscription(self._background.run(subscribing), self._background)

@@ -10,6 +10,7 @@ from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import MAX_STALENESS, OnFailure, Order, RunEvent, TrainerSubscribed
 from rollbook.schemas.identity import checked_name, checked_number
 from rollbook.schemas.topics import Topic
+from rollbook.schemas.training_events import TrainerConfigured
 
 logger = logging.getLogger(__name__)
 
@@ -71,6 +72,14 @@ async def announce(log: Log, asked: TrainerSubscribed) -> TrainerSubscribed:
             f"Other settings need another group name{', and `max_staleness`' if standing.is_paced else ''}"
         )
     return first
+
+
+async def record_settings(log: Log, asked: TrainerSubscribed, settings_json: str) -> None:
+    """Unless they are the group's latest already."""
+    configured = TrainerConfigured(run=asked.run, group=asked.group, settings_json=settings_json)
+    recorded = scan_events(log, TrainerConfigured, log.beginning(Topic.CONTROL), run=asked.run)
+    if [event async for event in recorded if event.group == asked.group][-1:] != [configured]:
+        await log.append([Entry.of(configured)])
 
 
 async def _first_of_its_group(log: Log, asked: TrainerSubscribed) -> tuple[RunStanding, TrainerSubscribed | None]:

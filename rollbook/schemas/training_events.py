@@ -12,6 +12,14 @@ class BatchWanted(RunEvent):
     batch: int
 
 
+class TrainerConfigured(RunEvent):
+    """A trainer's own settings, for audits to compare. It is written again when a restart changes them."""
+
+    topic = Topic.CONTROL
+    group: str
+    settings_json: str
+
+
 class TasksWanted(RunEvent):
     """What the scheduler must know of a trainer group's batches, where the run is paced."""
 
@@ -46,4 +54,4 @@ class Collecting(RunEvent):
     verdict_starts: list[Pointer]
 
 
-TRAINING_EVENTS: tuple[type[Event], ...] = (BatchWanted, TasksWanted, Halted, Resumed, Collecting)
+TRAINING_EVENTS: tuple[type[Event], ...] = (BatchWanted, TrainerConfigured, TasksWanted, Halted, Resumed, Collecting)

@@ -42,6 +42,7 @@ TABLES = {
         trainer_group=TEXT, groups_per_batch=INTEGER, order=TEXT, on_failure=TEXT, drop_zero_variance=BOOLEAN,
         max_staleness=INTEGER,
     ),
+    "trainer_settings": _table(trainer_group=TEXT, settings_json=TEXT),
     "collections": _table(call=TEXT, episodes=INTEGER),
     "replacements": _table(task_index=INTEGER, replacement=INTEGER),
     "totals": _table(tasks=INTEGER, episodes=INTEGER),
@@ -118,6 +119,8 @@ def rows_of(event: events.Event) -> Iterator[tuple[str, Row]]:
             yield "halts", fields
         case events.TrainerSubscribed():
             yield "subscriptions", fields | {"trainer_group": event.group}
+        case training_events.TrainerConfigured():
+            yield "trainer_settings", fields | {"trainer_group": event.group}
         case training_events.Collecting():
             yield "collections", fields
         case events.Release(replacement=int()):

@@ -135,16 +135,18 @@ FROM stored.left_out l ANTI JOIN stored.batch_episodes USING (run, trainer_group
 LEFT JOIN stored.judged e USING (run, episode_id) GROUP BY ALL;
 
 -- Receipts from before there was `restored` show a rewind only where it goes back by more than one batch.
-CREATE VIEW updates AS
+CREATE VIEW stored.receipts AS
 WITH marked AS (
     SELECT *, coalesce(next_batch - coalesce(restored, false)::INTEGER < lag(next_batch) OVER its_group, false) AS rewound
     FROM stored.updates WINDOW its_group AS (PARTITION BY run, trainer_group ORDER BY log_offset)
 )
-SELECT run, trainer_group, "update", batch, next_batch, fingerprint, metrics, "at", rewound,
-    coalesce(next_batch >= min(next_batch) FILTER (rewound) OVER later, false) AS superseded
+SELECT *, coalesce(next_batch >= min(next_batch) FILTER (rewound) OVER later, false) AS superseded
 FROM marked
-WINDOW later AS (PARTITION BY run, trainer_group ORDER BY log_offset ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING)
-ORDER BY log_offset;
+WINDOW later AS (PARTITION BY run, trainer_group ORDER BY log_offset ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING);
+
+CREATE VIEW updates AS
+SELECT run, trainer_group, "update", batch, next_batch, fingerprint, metrics, "at", rewound, superseded
+FROM stored.receipts ORDER BY log_offset;
 
 CREATE VIEW subscriptions AS
 WITH firsts AS (
@@ -154,6 +156,10 @@ WITH firsts AS (
 SELECT run, trainer_group, groups_per_batch, "order", on_failure, drop_zero_variance,
     coalesce(s.max_staleness, if(is_first, o.max_staleness, NULL)) AS max_staleness, s."at"
 FROM firsts s LEFT JOIN stored.first_openings o USING (run);
+
+CREATE VIEW trainer_settings AS
+SELECT run, trainer_group, row_number() OVER its_group - 1 AS revision, try_cast(settings_json AS JSON) AS settings, "at"
+FROM stored.trainer_settings WINDOW its_group AS (PARTITION BY run, trainer_group ORDER BY log_offset);
 
 CREATE VIEW collections AS
 SELECT run, row_number() OVER (PARTITION BY run ORDER BY min(log_offset)) - 1 AS epoch, call AS key,
@@ -169,6 +175,49 @@ SELECT p.policy, p.version, p.label, p.parent, p.weights_hash,
     s.error, p."at"
 FROM stored.publications p LEFT JOIN (SELECT DISTINCT label, error FROM stored.settlements) s ON s.label = p.label
 ORDER BY p.log_offset;
+
+-- A version that was published between two commits may have come before or after the training between them. Versions
+-- that count updates tell which. Otherwise it came after, unless the batch of the second commit already knew it.
+CREATE VIEW update_summaries AS
+WITH contents AS (
+    SELECT run, trainer_group, batch, count(*) AS episodes, list_sort(list(DISTINCT e.epoch)) AS epochs,
+        avg(reward) AS reward, avg(sampled_tokens) AS sampled_tokens, min(policy) AS policy,
+        min(policy_version) AS oldest_version, max(last_policy_version) AS newest_version
+    FROM batch_episodes JOIN stored.judged e USING (run, episode_id) GROUP BY run, trainer_group, batch
+), lineage AS MATERIALIZED (
+    SELECT r.run, r.trainer_group, row_number() OVER its_group - 1 AS update_index, r."update", r.batch, r.fingerprint,
+        c.* EXCLUDE (run, trainer_group, batch) REPLACE (coalesce(b.mean_reward, c.reward) AS reward), r.metrics, r."at",
+        greatest(b.policy_version, c.newest_version) AS known_version
+    FROM stored.receipts r LEFT JOIN contents c USING (run, trainer_group, batch)
+    LEFT JOIN batches b USING (run, trainer_group, batch)
+    WHERE NOT superseded WINDOW its_group AS (PARTITION BY r.run, r.trainer_group ORDER BY r.log_offset)
+), versions AS (
+    SELECT l.run, l.trainer_group, p.version, p.version - l.oldest_version AS rise, max(p."at") AS "at"
+    FROM lineage l JOIN policies p USING (policy) WHERE l.update_index = 0 AND p.state <> 'failed' GROUP BY ALL
+), published AS (
+    SELECT v.*, coalesce(l.update_index + 1, 0) AS commits_before
+    FROM versions v ASOF LEFT JOIN (
+        SELECT run, trainer_group, "at", max(update_index) AS update_index FROM lineage GROUP BY ALL
+    ) l USING (run, trainer_group, "at")
+), trained AS MATERIALIZED (
+    SELECT p.run, p.trainer_group, p.version, p."at",
+        CASE WHEN rise <= 0 THEN 0
+             WHEN rise - commits_before IN (0, 1)
+                  AND avg((rise - commits_before IN (0, 1))::INTEGER) OVER (PARTITION BY p.run, p.trainer_group) > 0.5
+             THEN rise ELSE commits_before + (known_version < p.version)::INTEGER END AS update_index
+    FROM published p LEFT JOIN lineage l
+        ON l.run = p.run AND l.trainer_group = p.trainer_group AND l.update_index = commits_before
+), in_service AS (
+    SELECT run, trainer_group, update_index, arg_max(version, ("at", version)) AS version
+    FROM trained WHERE update_index IS NOT NULL GROUP BY ALL
+)
+SELECT l.run, l.trainer_group, l.update_index, l."update", l.batch, l.fingerprint, l.episodes, l.epochs, l.reward,
+    l.sampled_tokens, l.oldest_version,
+    if(l.oldest_version IS NULL, NULL, greatest(l.update_index - coalesce(t.update_index, 0), 0)) AS age,
+    if(l.oldest_version IS NULL, NULL, greatest(s.version - l.oldest_version, 0)) AS staleness, l.metrics, l."at"
+FROM lineage l
+ASOF LEFT JOIN in_service s ON s.run = l.run AND s.trainer_group = l.trainer_group AND l.update_index >= s.update_index
+LEFT JOIN trained t ON t.run = l.run AND t.trainer_group = l.trainer_group AND t.version = l.oldest_version;
 
 CREATE VIEW data_orders AS
 SELECT t.run, o.seed, count(*) AS tasks,

@@ -12,7 +12,7 @@ from rollbook.schemas.topics import Partition, Position
 Offsets = Mapping[Partition, int]
 
 # Raised with any event's version. It tells a newer release's records from garbage, so that older processes stop.
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 
 
 class Entry(NamedTuple):
