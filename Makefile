@@ -1,7 +1,7 @@
 BIN := .venv/bin
 JOBS ?= 2
 
-.PHONY: install bubblewrap gitea agents verl demo test test-vllm test-polar test-slime quick lint benchmarks format schemas
+.PHONY: install bubblewrap chromium gitea agents verl demo test test-vllm test-polar test-slime quick lint benchmarks format schemas
 
 install: .venv/installed
 
@@ -11,6 +11,9 @@ install: .venv/installed
 
 bubblewrap:
 	@sh scripts/install-bubblewrap
+
+chromium:
+	@sh scripts/install-chromium
 
 gitea: install
 	@sh scripts/install-gitea
@@ -24,7 +27,7 @@ verl: install
 demo: install bubblewrap
 	$(BIN)/rollbook demo
 
-test: install bubblewrap gitea agents verl
+test: install bubblewrap chromium gitea agents verl
 	$(BIN)/pytest -n $(JOBS) --dist worksteal
 
 # VLLM names a `vllm` program of your own. Without it, a build for the CPU is installed.
@@ -45,7 +48,7 @@ test-slime: install
 	SLIME="$(SLIME)" $(BIN)/pytest -m "slime or not slime" tests/vendor/test_slime.py
 
 quick: install
-	$(BIN)/pytest -q -m "not kafka and not model and not slow and not vllm and not polar and not slime" --ignore tests/end_to_end
+	$(BIN)/pytest -q -m "not browser and not kafka and not model and not slow and not vllm and not polar and not slime" --ignore tests/end_to_end
 
 lint: install
 	$(BIN)/ruff check .
@@ -54,7 +57,7 @@ lint: install
 	$(BIN)/lint-imports
 
 benchmarks: install bubblewrap
-	for name in search_recall search_scale sandbox gates submit batches; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in search_recall search_scale sandbox gates submit batches ledger; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 format: install
 	$(BIN)/ruff check --fix-only .
