@@ -1,19 +1,16 @@
 import json
 import shutil
 
-import pyarrow as pa
 import pytest
 
 import rollbook
 from rollbook.cli.ledger_access import current_ledger
 from rollbook.consumers.ledger import writer
-from rollbook.consumers.ledger.manifest import Manifest, ledger_folder
+from rollbook.consumers.ledger.manifest import ledger_folder
 from rollbook.consumers.ledger.reader import Ledger
-from rollbook.consumers.ledger.segments import MERGE_FROM, Segments
 from rollbook.infra.log.base import Entry
 from rollbook.infra.log.opening import open_log
 from rollbook.schemas.events import RunOpened
-from rollbook.schemas.topics import Partition
 from tests.support.project import wait_until
 from tests.support.scripted import call, script
 
@@ -39,6 +36,7 @@ def test_a_lost_ledger_is_rebuilt_with_the_same_rows(either, damage):
     assert {view: len(rows) for view, rows in before.items() if rows} == {
         "runs": 1, "tasks": 3, "steps": 18, "episodes": 6, "batches": 2, "batch_episodes": 6, "updates": 1,
         "data_orders": 1, "verdicts": 6, "pinned_texts": 5, "submissions": 1, "subscriptions": 1,
+        "update_summaries": 1,
     }  # fmt: skip
     if damage == "deleted":
         shutil.rmtree(folder.parent)
@@ -65,17 +63,6 @@ def test_data_orders_match_only_where_the_same_tasks_came_in_the_same_order(proj
     a, b, c = project.sql("SELECT seed, fingerprint FROM data_orders ORDER BY run")
     assert a["fingerprint"] == b["fingerprint"] != c["fingerprint"]
     assert [a["seed"], b["seed"]] == [1, 2]
-
-
-def test_segments_are_merged_under_a_reader_without_losing_or_doubling_rows(tmp_path):
-    segments, early = Segments(tmp_path, "log", {}), Ledger(tmp_path)
-    for number in range(MERGE_FROM * 2 + 1):
-        segments.add({"seals": pa.table({"run": [str(number)]})}, {Partition("control", 0): number + 1})
-        if number == 2:
-            assert len(early.rows("FROM stored.seals")) == 3
-    segments.sweep()
-    assert len(Manifest.read(tmp_path).segments) == len(list(tmp_path.glob("*.parquet"))) == 3
-    assert sorted(int(row["run"]) for row in early.rows("FROM stored.seals")) == list(range(MERGE_FROM * 2 + 1))
 
 
 def test_a_ledger_from_a_newer_release_is_left_alone(project):

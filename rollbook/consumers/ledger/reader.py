@@ -1,71 +1,169 @@
 """SQL over the ledger. Every reader has an in-memory DuckDB of its own, so any number can query a live run."""
 
 import glob
-from collections.abc import Callable, Iterator, Sequence
+import os
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
 
+from rollbook.consumers.ledger.definitions import literals, no_rows, views, with_segments
 from rollbook.consumers.ledger.manifest import Manifest
+from rollbook.consumers.ledger.read_only import check_read_only
+from rollbook.consumers.ledger.retired import SPILL_PREFIX, Reading
 from rollbook.consumers.ledger.tables import TABLES
 from rollbook.schemas.errors import InputError
 
 T = TypeVar("T")
 
+Parameters = Sequence[object] | Mapping[str, object]
+Relation = duckdb.DuckDBPyRelation
+
+# Each thread holds memory that cannot be spilled, so many cores would exhaust a small limit.
+_SETTINGS = """
+SET threads = least(
+    current_setting('threads'), 1 + parse_formatted_bytes(current_setting('memory_limit')) // 256_000_000
+);
+SET GLOBAL TimeZone = 'UTC';
+SET allowed_configs = ['enable_progress_bar'];
+SET GLOBAL python_enable_replacements = false;
+SET lock_configuration = true;
+CREATE SCHEMA stored;
+"""
+
+_NOT_FROM_DAMAGE = (
+    duckdb.BinderException,
+    duckdb.CatalogException,
+    duckdb.ConversionException,
+    duckdb.InterruptException,
+    duckdb.ParserException,
+)
+
+
+def _quiet(db: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
+    """Each cursor would draw its own progress bar among the results."""
+    db.execute("SET enable_progress_bar = false")
+    return db
+
 
 class Ledger:
-    """The ledger as it stood when it was first queried."""
+    """The ledger as it stood when it was first queried. Its segments are kept until it is released or dropped.
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    Past `memory_limit`, such as "2GB" or "50%" of the machine's, DuckDB spills to a folder of this reader's own.
+    """
+
+    def __init__(self, folder: Path, memory_limit: str = "50%") -> None:
+        self._folder = folder.absolute()
+        self._memory_limit = memory_limit
+        spills = self._folder if os.access(folder, os.W_OK) else Path(tempfile.gettempdir())
+        self._spill = spills / f"{SPILL_PREFIX}{uuid.uuid4().hex}"
         self._manifest = Manifest()
         self._db: duckdb.DuckDBPyConnection | None = None
+        self._files: dict[str, list[str]] = {}  # by table, as the database has them
+        self._reading: Reading | None = None
 
-    def query(self, sql: str, parameters: Sequence[object] = ()) -> pa.Table:
-        return self._answer(sql, lambda db: db.sql(sql, params=parameters or None).to_arrow_table())
+    def query(self, sql: str, parameters: Parameters = ()) -> pa.Table:
+        return self.fetch(sql, parameters, lambda result: result.to_arrow_table())
 
-    def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[dict[str, Any]]:
+    def rows(self, sql: str, parameters: Parameters = ()) -> list[dict[str, Any]]:
         return list(self.query(sql, parameters).to_pylist())
 
-    def sorted_chunks(self, sql: str, parameters: Sequence[object], size: int) -> Iterator[list[dict[str, Any]]]:
-        """For a result too large to hold. Its ORDER BY reads every segment at once, before any can be merged away."""
-        batches = self._answer(sql, lambda db: db.cursor().sql(sql, params=parameters).to_arrow_reader(size))
-        return (batch.to_pylist() for batch in batches)
+    def fetch(self, sql: str, parameters: Parameters, read: Callable[[Relation], T]) -> T:
+        """The result, in whatever shape `read` gives it."""
+        return self._answer(sql, lambda db: read(db.sql(sql, params=parameters or None)))
+
+    def stream(
+        self, sql: str, parameters: Parameters, size: int, shape: Callable[[Relation], Relation] = lambda result: result
+    ) -> Iterator[pa.RecordBatch]:
+        """For a result too large to hold. Other queries can run meanwhile."""
+        batches = self._answer(
+            sql, lambda db: shape(_quiet(db.cursor()).sql(sql, params=parameters or None)).to_arrow_reader(size)
+        )
+        try:
+            yield from batches
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            raise InputError(str(error)) from None
+
+    def sorted_chunks(self, sql: str, parameters: Parameters, size: int) -> Iterator[list[dict[str, Any]]]:
+        return (batch.to_pylist() for batch in self.stream(sql, parameters, size))
+
+    def release(self) -> None:
+        """Let go of the segments. The next query sees the ledger as it stands then."""
+        if self._spill.exists():  # the writer would take it for a dead reader's
+            self._disconnect()
+        if self._reading is not None:
+            self._reading.end()
+            self._reading = None
+
+    def close(self) -> None:
+        self._disconnect()
+        self.release()
+
+    def interrupt(self) -> None:
+        """From another thread: end the query that is running, if there is one."""
+        if (db := self._db) is not None:
+            with suppress(duckdb.Error):
+                db.interrupt()
 
     def _answer(self, sql: str, ask: Callable[[duckdb.DuckDBPyConnection], T]) -> T:
-        if sql.encode(errors="replace").decode() != sql:
+        if sql.encode(errors="replace").decode() != sql or "\0" in sql:
             raise InputError("the query is not UTF-8 text")
         while True:
             try:
-                self._db = self._db or self._connect()
-                statements = self._db.extract_statements(sql)
-                if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
-                    raise InputError("the ledger is read-only and takes one SELECT; a PIVOT needs its IN list")
-                return ask(self._db)
-            except duckdb.Error as error:
-                if isinstance(error, duckdb.IOException) and Manifest.read(self._folder) != self._manifest:
-                    self._db = None  # a segment was merged away under the query
-                    continue
+                db = self._opened()
+                check_read_only(db, sql)
+                return ask(db)
+            except _NOT_FROM_DAMAGE as error:
                 raise InputError(str(error)) from None
+            except duckdb.Error as error:
+                if not self._is_outdated(thorough=".parquet" in str(error) or type(error) is duckdb.Error):
+                    raise InputError(str(error)) from None
+                self.release()
+
+    def _is_outdated(self, thorough: bool) -> bool:
+        """Whether the ledger was deleted or rebuilt under this reader. Raises for damage that no writer has mended."""
+        damaged = next((each for each in self._manifest.segments if not each.is_intact(self._folder, thorough)), None)
+        if damaged and any(each.file == damaged.file for each in Manifest.read(self._folder).segments):
+            raise InputError(
+                f"{self._folder / damaged.file} is missing or damaged. Delete its folder to have it rebuilt"
+            )
+        return damaged is not None
+
+    def _opened(self) -> duckdb.DuckDBPyConnection:
+        while self._reading is None or self._db is None:
+            reading = Reading(self._folder)
+            self._manifest = Manifest.read(self._folder)
+            if not self._is_outdated(thorough=False):
+                self._db, self._reading = self._over_segments(), reading
+        return self._db
+
+    def _over_segments(self) -> duckdb.DuckDBPyConnection:
+        """Views are bound anew by each query, so a database that has them needs only the tables that changed."""
+        db = self._db or self._connect()
+        known, self._files = self._files, {}  # an error leaves nothing known
+        listed = {table: [each.file for each in self._manifest.segments if each.table == table] for table in TABLES}
+        for table, files in listed.items():
+            if known.get(table) != files:
+                paths = literals(glob.escape(str(self._folder / file)) for file in files)
+                query = with_segments(no_rows(table), paths) if files else no_rows(table)
+                db.execute(f"CREATE OR REPLACE VIEW stored.{table} AS {query}")
+        if not known:
+            db.execute(views())
+        self._files = listed
+        return db
 
     def _connect(self) -> duckdb.DuckDBPyConnection:
-        self._manifest = Manifest.read(self._folder)
-        db = duckdb.connect(
-            config={"autoinstall_known_extensions": False, "temp_directory": str(self._folder / "spill")}
-        )
-        db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false; CREATE SCHEMA stored")
-        for name, schema in TABLES.items():
-            files = [
-                glob.escape(str(self._folder / each.file)) for each in self._manifest.segments if each.table == name
-            ]
-            db.from_arrow(schema.empty_table()).create(f"stored.{name}_columns" if files else f"stored.{name}")
-            if files:
-                listed = ", ".join("'" + file.replace("'", "''") + "'" for file in files)
-                db.execute(
-                    f"CREATE VIEW stored.{name} AS FROM stored.{name}_columns UNION ALL BY NAME"
-                    f" FROM read_parquet([{listed}], hive_partitioning = false, union_by_name = true)"
-                )
-        db.execute(Path(__file__).with_name("views.sql").read_text())
-        return db
+        db = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": str(self._spill)})
+        db.execute("SET memory_limit = ?", [self._memory_limit])
+        db.execute(_SETTINGS)
+        return _quiet(db)
+
+    def _disconnect(self) -> None:
+        db, self._db, self._files = self._db, None, {}
+        if db is not None:
+            db.close()

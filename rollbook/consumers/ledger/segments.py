@@ -2,7 +2,6 @@
 
 import logging
 import tempfile
-import time
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping
@@ -11,14 +10,15 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rollbook.consumers.ledger.manifest import Manifest, Segment
+from rollbook.consumers.ledger.manifest import Manifest, Segment, checksum, synced
+from rollbook.consumers.ledger.retired import RetiredFiles
+from rollbook.consumers.ledger.script import write_script
 from rollbook.infra.log.base import Offsets
 
 logger = logging.getLogger(__name__)
 
 MERGE_FROM = 16
-_MERGE_BELOW_BYTES = 2 * 2**20
-_READERS_GRACE_SECONDS = 60.0
+_MERGE_FROM_BYTES = 8 * 2**20  # bounds a merge's memory, and what a user's own DuckDB copies
 
 
 class Segments:
@@ -26,61 +26,93 @@ class Segments:
 
     def __init__(self, folder: Path, log_identity: str, log_ends: Offsets) -> None:
         self._folder = folder
-        self._manifest = Manifest.read(folder)
-        fits_log = self._manifest.log == log_identity and all(
-            offset <= log_ends.get(partition, 0) for partition, offset in self._manifest.offsets.items()
+        found = Manifest.read(folder)
+        fits_log = found.log == log_identity and all(
+            offset <= log_ends.get(partition, 0) for partition, offset in found.offsets.items()
         )
-        if not fits_log and self._manifest.segments:
-            self._set_aside()
-        sizes = {path.name: path.stat().st_size for path in folder.glob("*.parquet")}
-        if not fits_log or any(sizes.get(segment.file) != segment.size for segment in self._manifest.segments):
-            self._manifest = Manifest(log=log_identity)
+        if not fits_log and found.segments:
+            self._set_aside(found)
+        kept = self._verified(found) if fits_log else None
+        self._manifest = kept or Manifest(log=log_identity, has_subscriptions=True)
+        self._retired = RetiredFiles(folder, {segment.file for segment in self._manifest.segments})
+        write_script(folder, self._manifest)
+        if self._manifest != found:
             self._manifest.write(folder)
-        listed = {segment.file for segment in self._manifest.segments}
-        self._retired = dict.fromkeys(sizes.keys() - listed, time.monotonic())
+        self.sweep()
 
-    def _set_aside(self) -> None:
+    def _set_aside(self, manifest: Manifest) -> None:
         """Its log is gone, so these files may be the last record of those runs."""
         kept = Path(tempfile.mkdtemp(prefix=f"{self._folder.name}.replaced-", dir=self._folder.parent))
-        self._manifest.write(kept)
+        manifest.write(kept)
+        write_script(kept, manifest)
         for path in list(self._folder.glob("*.parquet")):
             path.rename(kept / path.name)
         logger.warning("The log is not the one that the ledger was built from. The old ledger is now in %s", kept)
 
+    def _verified(self, found: Manifest) -> Manifest | None:
+        """With each file's time of change noted, so that a ledger that was copied is read through only once."""
+        manifest = found.model_copy(deep=True)
+        for segment in manifest.segments:
+            path = self._folder / segment.file
+            if not segment.is_intact(self._folder):
+                logger.warning("%s is missing or damaged. The ledger is being rebuilt from the log", path)
+                return None
+            if segment.crc32 is not None:
+                segment.changed_ns = path.stat().st_ctime_ns
+        return manifest
+
     @property
     def offsets(self) -> Offsets:
         return self._manifest.offsets
+
+    @property
+    def has_subscriptions(self) -> bool:
+        return self._manifest.has_subscriptions
+
+    def add_subscriptions(self, table: pa.Table) -> None:
+        """All that lie before the offsets."""
+        self._manifest.has_subscriptions = True
+        self.add({"subscriptions": table} if table.num_rows else {}, self.offsets)
 
     def add(self, tables: Mapping[str, pa.Table], offsets: Offsets) -> None:
         for name, table in tables.items():
             self._write(name, table, merges=0)
         self._merge_small_segments()
         self._manifest.read_up_to = [(*partition, offset) for partition, offset in offsets.items()]
+        synced(self._folder)
+        write_script(self._folder, self._manifest)  # first: whoever waits for the manifest finds the script as new
         self._manifest.write(self._folder)
-        self.sweep(_READERS_GRACE_SECONDS)
+        self.sweep()
 
     def _write(self, name: str, table: pa.Table, merges: int) -> None:
         path = self._folder / f"{name}-{uuid.uuid4().hex}.parquet"
         pq.write_table(table, path, compression="zstd")
-        self._manifest.segments.append(Segment(table=name, file=path.name, size=path.stat().st_size, merges=merges))
+        status = synced(path).stat()
+        marks = {"size": status.st_size, "crc32": checksum(path), "changed_ns": status.st_ctime_ns}
+        self._manifest.segments.append(Segment(table=name, file=path.name, merges=merges, **marks))
 
     def _merge_small_segments(self) -> None:
         """Only segments that were merged equally often are merged again, so a row is rewritten just a few times."""
         tiers = defaultdict(list)
         for segment in self._manifest.segments:
-            if segment.size < _MERGE_BELOW_BYTES:
+            if not segment.is_final:
                 tiers[segment.table, segment.merges].append(segment)
         for (name, merges), small in tiers.items():
-            if len(small) >= MERGE_FROM:
-                tables = [pq.ParquetFile(self._folder / segment.file).read() for segment in small]
+            if len(small) >= MERGE_FROM or sum(segment.size for segment in small) >= _MERGE_FROM_BYTES:
+                tables = [self._read(segment) for segment in small]
                 self._write(name, pa.concat_tables(tables, promote_options="default"), merges + 1)
                 for segment in small:
                     self._manifest.segments.remove(segment)
-                    self._retired[segment.file] = time.monotonic()
+                    self._retired.add(segment.file)
 
-    def sweep(self, grace_seconds: float = 0.0) -> None:
-        """Delete files that the manifest no longer lists. A reader that still wanted one starts its query again."""
-        for file, since in list(self._retired.items()):
-            if time.monotonic() - since >= grace_seconds:
-                (self._folder / file).unlink(missing_ok=True)
-                del self._retired[file]
+    def _read(self, segment: Segment) -> pa.Table:
+        """A merge must not give damaged rows a new checksum. Without the file, the writer starts again and rebuilds."""
+        path = self._folder / segment.file
+        if not segment.is_intact(self._folder, thorough=True):
+            path.unlink()
+            raise FileNotFoundError(path)
+        return pq.ParquetFile(path).read()
+
+    def sweep(self) -> None:
+        """Delete the files that the manifest no longer lists, once no reader can still want them."""
+        self._retired.sweep()
