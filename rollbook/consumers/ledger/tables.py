@@ -16,7 +16,8 @@ TEXT, INTEGER, REAL, BOOLEAN = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 
 Row = dict[str, Any]
 
-_SETTLED_BY_RELEASE = {"task_id", "epoch", "split", "snapshot", "agent", "asked_agent", "routed_by"}
+SETTLED_BY_RELEASE = {"task_id", "epoch", "split", "snapshot", "agent", "asked_agent", "routed_by"}
+PLACE = ("at", "log_partition", "log_offset")  # of a row's record
 
 
 def _table(**columns: pa.DataType) -> pa.Schema:
@@ -99,7 +100,7 @@ TABLES = {
 
 
 def rows_of(event: events.Event) -> Iterator[tuple[str, Row]]:
-    """Tables and rows. Keys that a table lacks are dropped when its segment is written."""
+    """Tables and rows. Keys that a table lacks are dropped. `columns.py` does the same in bulk."""
     fields = dict(vars(event))
     match event:
         case events.RunOpened():
@@ -128,7 +129,7 @@ def rows_of(event: events.Event) -> Iterator[tuple[str, Row]]:
         case events.Task():
             yield "tasks", fields | _prompt(event) | {"fingerprint": task_fingerprint(event)}
         case events.Release():
-            yield "releases", fields | {"task": None} | event.task.model_dump(include=_SETTLED_BY_RELEASE)
+            yield "releases", fields | {"task": None} | event.task.model_dump(include=SETTLED_BY_RELEASE)
         case receiver_events.Received(task=events.Task() as task):
             yield from ((table, row | {"received": True}) for table, row in rows_of(task))
             yield "releases", fields | {"task": None, "split": task.split}

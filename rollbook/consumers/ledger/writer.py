@@ -4,19 +4,16 @@ import asyncio
 import fcntl
 import os
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import pyarrow as pa
-
 from rollbook.consumers.ledger.manifest import Manifest
+from rollbook.consumers.ledger.pending import Pending
 from rollbook.consumers.ledger.segments import Segments
-from rollbook.consumers.ledger.tables import TABLES, Row, rows_of
 from rollbook.infra.log.base import Log, Offsets, Record, reached
-from rollbook.infra.log.events import dead_letter, dead_lettered, event_in
+from rollbook.infra.log.events import dead_letter, dead_lettered
 from rollbook.schemas.errors import LogError, UnreadableRecord
 from rollbook.schemas.topics import Position, Topic
 
@@ -77,53 +74,39 @@ async def _follow(log: Log, folder: Path, held: Callable[[], bool], until: Offse
     written = log.beginning(*TOPICS) | dict(segments.offsets)
     if until is not None and reached(written, until):
         return
-    pending, flush_at = _Pending(log), 0.0
+    pending, letters, flush_at = Pending(), _DeadLetters(log), 0.0
     try:
         with ThreadPoolExecutor(1) as thread:  # leaving it waits for a flush, which must not outlive the lock
             async with log.read(written) as reader:
                 while until is None or not reached(written, until):
-                    for record in await reader.poll(0.1 if until or reader.offsets != written else 1.0):
-                        await pending.add(record)
+                    pending.add(await reader.poll(0.1 if until or reader.offsets != written else 1.0))
                     if not held():
                         return
                     due = time.monotonic() >= flush_at or (until is not None and reached(reader.offsets, until))
                     if reader.offsets != written and (due or pending.size > _FLUSH_BYTES):
                         written = dict(reader.offsets)
-                        await asyncio.wrap_future(thread.submit(segments.add, pending.take(), written))
+                        tables, unreadable = await asyncio.wrap_future(thread.submit(pending.take))
+                        await letters.add(unreadable)
+                        if not held():
+                            return
+                        await asyncio.wrap_future(thread.submit(segments.add, tables, written))
                         flush_at = time.monotonic() + _FLUSH_SECONDS
     finally:
         segments.sweep()
 
 
-class _Pending:
-    """Rows that are not yet written."""
+class _DeadLetters:
+    """The ledger decodes its topics whole, so it dead-letters for them. The scheduler does so for tasks."""
 
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._rows: dict[str, list[Row]] = defaultdict(list)
-        self._dead_lettered: set[Position] | None = None
-        self.size = 0
+        self._earlier: set[Position] | None = None
 
-    async def add(self, record: Record) -> None:
-        try:
-            event = event_in(record)
-        except UnreadableRecord as error:
-            return await self._set_aside(record, error)
-        _, partition, offset = record.position
-        self.size += len(record.value)
-        for table, row in rows_of(event):
-            row.update(at=record.timestamp_ms, log_partition=partition, log_offset=offset)
-            self._rows[table].append(row)
-
-    async def _set_aside(self, record: Record, cause: UnreadableRecord) -> None:
-        """The ledger decodes these topics whole, so it dead-letters for them. The scheduler does so for tasks."""
-        if record.position.topic in (Topic.TASKS, Topic.DEAD_LETTERS):
-            return
-        if self._dead_lettered is None:
-            self._dead_lettered = await dead_lettered(self._log)
-        if record.position not in self._dead_lettered:
-            await self._log.append([dead_letter(record, cause)])
-
-    def take(self) -> dict[str, pa.Table]:
-        rows, self._rows, self.size = self._rows, defaultdict(list), 0
-        return {name: pa.Table.from_pylist(table_rows, TABLES[name]) for name, table_rows in rows.items()}
+    async def add(self, unreadable: list[tuple[Record, UnreadableRecord]]) -> None:
+        for record, cause in unreadable:
+            if record.position.topic in (Topic.TASKS, Topic.DEAD_LETTERS):
+                continue
+            if self._earlier is None:
+                self._earlier = await dead_lettered(self._log)
+            if record.position not in self._earlier:
+                await self._log.append([dead_letter(record, cause)])
