@@ -2,9 +2,10 @@
 
 import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
-from typing import Self
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from rollbook.consumers.batch_feed import BatchFeed
 from rollbook.consumers.collection import Collection
@@ -24,12 +25,18 @@ from rollbook.producers.selection import Choice
 from rollbook.producers.submit import Submitted, plan_submission, resume, seal
 from rollbook.producers.task_files.source import TaskSource
 from rollbook.schemas.config_file import DEFAULT_FILE, load_config, with_pins
-from rollbook.schemas.errors import InputError
+from rollbook.schemas.errors import InputError, needs_extra
 from rollbook.schemas.events import OnFailure, Order
 from rollbook.schemas.identity import checked_number
 from rollbook.schemas.settings import settings_json
 
+if TYPE_CHECKING:
+    from rollbook.client.querying import Querier
+
 TIMEOUT = 600.0
+_NOT_OPEN = "this connection is not open; use it inside `async with`"
+
+ResultFormat = Literal["arrow", "pandas", "polars"]
 
 
 class AsyncBook:
@@ -42,11 +49,12 @@ class AsyncBook:
         self._own_publisher: Publisher | None = None
         self._collecting: dict[str, tuple[Collector, Collection]] = {}  # by run
         self._feeds: list[BatchFeed] = []
+        self._querier: Querier | None = None
 
     @property
     def _log(self) -> Log:
         if self._connected is None:
-            raise InputError("this connection is not open; use it inside `async with`")
+            raise InputError(_NOT_OPEN)
         return self._connected
 
     @property
@@ -64,7 +72,7 @@ class AsyncBook:
         await self.close()
 
     async def close(self) -> None:
-        self._connected = self._own_publisher = None
+        self._connected = self._own_publisher = self._querier = None
         self._collecting, self._feeds = {}, []
         await self._open.aclose()
 
@@ -180,6 +188,26 @@ class AsyncBook:
 
     async def resume_sampling(self) -> None:
         await self._publisher.resume()
+
+    async def sql(
+        self,
+        query: str,
+        parameters: Sequence[object] | Mapping[str, object] | None = None,
+        *,
+        format: ResultFormat = "arrow",
+    ) -> Any:
+        """One SELECT over the ledger, brought up to date: a pyarrow Table, or a pandas or polars data frame.
+
+        `parameters` fill its `?` from a list, or its `$name` from a dict.
+        """
+        with needs_extra("server", "`sql`"):
+            querying = await asyncio.to_thread(import_module, "rollbook.client.querying")
+        if self._connected is None:
+            raise InputError(_NOT_OPEN)
+        if self._querier is None:
+            self._querier = querying.Querier(self._config)
+            self._open.push_async_callback(self._querier.aclose)
+        return await self._querier.answer(query, parameters, format)
 
     async def subscribe(
         self,

@@ -1,57 +1,24 @@
 """The same for ordinary code, by way of an event loop in a thread of its own."""
 
-import asyncio
 import os
-import threading
-from collections.abc import Coroutine, Mapping
-from typing import Any, Self, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
-from rollbook.client.asynchronous import TIMEOUT, AsyncBook
+from rollbook.client.asynchronous import TIMEOUT, AsyncBook, ResultFormat
+from rollbook.client.background import Background
 from rollbook.consumers.dataset import TorchIterable
 from rollbook.consumers.episodes import Batch, Episode
 from rollbook.consumers.subscription import AsyncSubscription
 from rollbook.producers.submit import Submitted
 from rollbook.producers.task_files.source import TaskSource
 from rollbook.schemas.config_file import DEFAULT_FILE
-from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import OnFailure, Order
-
-T = TypeVar("T")
-
-
-class _Background:
-    """An event loop in a thread of its own. Connections stay alive through a long training step, and in notebooks."""
-
-    def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="rollbook", daemon=True)
-        self._thread.start()
-
-    @property
-    def is_running(self) -> bool:
-        return self._thread.is_alive()
-
-    def run(self, work: Coroutine[Any, Any, T]) -> T:
-        if not self.is_running:
-            work.close()
-            raise InputError("this connection is closed, or was made before a fork; connect again")
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # after Ctrl-C
-
-    def stop(self) -> None:
-        self.run(self._loop.shutdown_asyncgens())
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
 
 
 class Subscription(TorchIterable):
     """`AsyncSubscription`, for ordinary code."""
 
-    def __init__(self, inner: AsyncSubscription, background: _Background) -> None:
+    def __init__(self, inner: AsyncSubscription, background: Background) -> None:
         self._inner = inner
         self._background = background
 
@@ -79,7 +46,7 @@ class Book:
 
     def __init__(self, config: str | os.PathLike[str] = DEFAULT_FILE) -> None:
         self._inner = AsyncBook(config)
-        self._background = _Background()
+        self._background = Background()
         try:
             self._background.run(self._inner.__aenter__())
         except BaseException:
@@ -200,6 +167,15 @@ class Book:
 
     def resume_sampling(self) -> None:
         self._background.run(self._inner.resume_sampling())
+
+    def sql(
+        self,
+        query: str,
+        parameters: Sequence[object] | Mapping[str, object] | None = None,
+        *,
+        format: ResultFormat = "arrow",
+    ) -> Any:
+        return self._background.run(self._inner.sql(query, parameters, format=format))
 
     def subscribe(
         self,

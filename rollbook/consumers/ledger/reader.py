@@ -51,6 +51,15 @@ def _quiet(db: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
     return db
 
 
+def _bare(sql: str) -> str:
+    """One statement without its semicolons, which would keep it from being a subquery."""
+    text = bytearray(sql.encode())
+    for start, _ in duckdb.tokenize(sql):
+        if text[start : start + 1] == b";":
+            text[start : start + 1] = b" "
+    return text.decode()
+
+
 class Ledger:
     """The ledger as it stood when it was first queried. Its segments are kept until it is released or dropped.
 
@@ -81,9 +90,11 @@ class Ledger:
         self, sql: str, parameters: Parameters, size: int, shape: Callable[[Relation], Relation] = lambda result: result
     ) -> Iterator[pa.RecordBatch]:
         """For a result too large to hold. Other queries can run meanwhile."""
-        batches = self._answer(
-            sql, lambda db: shape(_quiet(db.cursor()).sql(sql, params=parameters or None)).to_arrow_reader(size)
-        )
+
+        def start(db: duckdb.DuckDBPyConnection) -> pa.RecordBatchReader:
+            return shape(_quiet(db.cursor()).sql(_bare(sql), params=parameters or None)).to_arrow_reader(size)
+
+        batches = self._answer(sql, start)
         try:
             yield from batches
         except (duckdb.Error, pa.ArrowException, OSError) as error:
