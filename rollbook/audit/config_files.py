@@ -9,16 +9,16 @@ from typing import Any
 import yaml
 
 from rollbook.audit.findings import UnusableEvidence
-from rollbook.schemas.config_file import _Loader
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.json_text import no_repeated_keys
 from rollbook.schemas.text import read_text
+from rollbook.schemas.yaml_text import StrictLoader
 
 _MAX_BYTES = 16 * 2**20
 _MAX_VALUES = 1_000_000  # counting an alias as what it stands for
 
 
-class _SavedLoader(_Loader):
+class _SavedLoader(StrictLoader):
     def construct_tagged(self, tag: str, node: yaml.Node) -> Any:
         """`yaml.dump` writes tuples, paths, enums and objects under tags of their own."""
         if isinstance(node, yaml.MappingNode):
@@ -30,11 +30,11 @@ class _SavedLoader(_Loader):
 
 
 # PyYAML takes 1e-6 and 1.0e6 for text, unlike YAML 1.2, OmegaConf and their users.
-_SavedLoader.add_implicit_resolver(  # type: ignore[no-untyped-call]
+_SavedLoader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )
-_SavedLoader.add_constructor("tag:yaml.org,2002:timestamp", _SavedLoader.construct_yaml_str)
-_SavedLoader.add_multi_constructor("", _SavedLoader.construct_tagged)  # type: ignore[no-untyped-call]
+_SavedLoader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
+_SavedLoader.add_multi_constructor("", _SavedLoader.construct_tagged)
 
 
 def load_config(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -73,7 +73,7 @@ def _parse(text: str, is_json: bool) -> Any:
         return None
     if _size(root, {}) > _MAX_VALUES:
         raise InputError(f"stands for more than {_MAX_VALUES:,} values")
-    return loader.construct_document(root)  # type: ignore[no-untyped-call]
+    return loader.construct_document(root)
 
 
 def _size(node: yaml.Node, known: dict[int, int]) -> int:

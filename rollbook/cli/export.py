@@ -95,7 +95,7 @@ async def _export(config: Config, run: str, quarantined_too: bool, output: Path,
         if run not in runs:
             raise no_such_run(run, runs)
         count = 0
-        with _destination(output) as file, (_parquet if form == "parquet" else _json_lines)(file) as write:
+        with destination(output) as file, (_parquet if form == "parquet" else _json_lines)(file) as write:
             for rows in ledger.sorted_chunks(_LISTED, [run, quarantined_too], _EPISODES_PER_FETCH):
                 places = [*map(callback_place, rows)]
                 callbacks = [*map(callback_in, await log.fetch(places))]
@@ -115,7 +115,7 @@ def _row(callback: Callback, listed: dict[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def _destination(path: Path) -> Iterator[BinaryIO]:
+def destination(path: Path) -> Iterator[BinaryIO]:
     """An earlier file stays as it was unless the export is complete."""
     if str(path) == "-":
         yield sys.stdout.buffer

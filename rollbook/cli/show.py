@@ -61,7 +61,7 @@ def transcript(ledger: Ledger, episode_id: str) -> str:
     for artifact in ledger.rows("SELECT * FROM artifacts WHERE episode_id = ? ORDER BY path", [episode_id]):
         place = f"at {artifact['file']} under home" if artifact["file"] else f"left out: {artifact['left_out']}"
         header.append(f"artifact: {artifact['path']}, {artifact['size']} bytes, {place}")
-    blocks = _rendered(block for step in steps for block in _blocks(step))
+    blocks = _rendered(block for step in steps for block in step_blocks(step))
     return "\n".join([*map(printable, header), "", blocks]).rstrip()
 
 
@@ -101,7 +101,7 @@ def _header(episode: dict[str, Any]) -> Iterator[str]:
         yield from f"reward {episode['grader_output']}".replace("\n", "\n    ").split("\n")
 
 
-def _blocks(step: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def step_blocks(step: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if step["kind"] == "tool":
         yield f"[tool {step['tool']} {step['arguments']}]", step["text"]
     elif step["kind"] == "model":

@@ -10,23 +10,10 @@ from pydantic import ValidationError
 from rollbook.schemas.config import Config, Section
 from rollbook.schemas.errors import ConfigurationError, InputError, PinsConfigurationError
 from rollbook.schemas.text import explain, read_text
+from rollbook.schemas.yaml_text import StrictLoader, yaml_errors
 
 DEFAULT_FILE = "rollbook.yaml"
 PINS_VARIABLES = ("ROLLBOOK_PINS_PATH", "GSJ_PINS_PATH")
-
-
-class _Loader(yaml.SafeLoader):
-    """YAML lets a repeated key replace the first one without a word."""
-
-    def compose_mapping_node(self, anchor: dict[object, yaml.Node]) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"{key.value}: is given twice", problem_mark=key.start_mark)
-                seen.add(key.value)
-        return node
 
 
 def with_pins(config: Config, named: str | os.PathLike[str] | None = None) -> Config:
@@ -44,18 +31,14 @@ def load_config(file: str | os.PathLike[str] = DEFAULT_FILE) -> Config:
         raise ConfigurationError(f"{path}: no such file. `rollbook init` writes one, and --config names another")
     try:
         text = read_text(path)
-        document = yaml.load(text, _Loader)
+        with yaml_errors(path):
+            document = yaml.load(text, StrictLoader)
     except InputError as error:
         raise ConfigurationError(str(error)) from None
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigurationError(f"{path}, line {line}: {error.problem}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise ConfigurationError(f"{path}: not usable YAML: {str(error).splitlines()[0]}") from None
     try:
         return with_pins(Config.model_validate({} if document is None else document).anchored_at(path))
     except ValidationError as error:
-        root = yaml.compose(text, _Loader)
+        root = yaml.compose(text, StrictLoader)
         keys = {key for section in Section.__subclasses__() for key in section.model_fields}
         lines = [
             f"{path}, line {line_of(root, problem['loc'])}: {explain(problem, keys - set(problem['loc'][-1:]))}"

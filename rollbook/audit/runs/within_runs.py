@@ -1,0 +1,81 @@
+"""Checks 1 and 3 on one trainer's updates."""
+
+import numpy as np
+
+from rollbook.audit.batches import check_batch_ids
+from rollbook.audit.findings import Report
+from rollbook.audit.phrases import counted, some
+from rollbook.audit.ratios import scan_clip_vs_kl
+from rollbook.audit.runs.design import Design
+from rollbook.audit.runs.evidence import Run
+from rollbook.audit.runs.updates import Updates, metric_names
+from rollbook.schemas.errors import did_you_mean
+from rollbook.schemas.settings import matches
+
+# What shows that a loss is weighted by the sampler's probabilities: ours, verl's, TRL's and slime's.
+_WEIGHT_METRICS = ("importance_weight*", "*rollout_is_mean", "sampling/importance_sampling_ratio/*", "train/tis")
+_WEIGHT_SETTINGS = ("importance_weights", "rollout_is", "vllm_importance_sampling_correction", "use_tis")
+
+
+def check_clip(run: Run, updates: Updates, design: Design) -> Report:
+    is_weighted = any(matches(name, _WEIGHT_METRICS) for name in updates.metrics) or any(
+        key.rpartition(".")[2] in _WEIGHT_SETTINGS and value for key, value in run.settings.items()
+    )
+    columns = list(zip(metric_names(design), (updates.clip_fraction, updates.sampler_kl), strict=True))
+    missing = [names[0] for names, _ in columns if updates.metrics.keys().isdisjoint(names)]
+    if not missing:
+        clips, kls = (
+            {
+                number: value
+                for number, value in zip(updates.numbers.tolist(), column.tolist(), strict=True)
+                if value == value or not updates.broken_metrics.isdisjoint(names)  # NaN: left out, or committed so
+            }
+            for names, column in columns
+        )
+        return scan_clip_vs_kl(clips, kls, design.kl_tol, is_weighted)
+    named = " or ".join(f"{name!r}{did_you_mean(name, updates.metrics, 0.8)}" for name in missing)
+    advice = ". If `kl` is the sampler's from the learner, give --kl-metric kl" * ("kl" in updates.metrics)
+    report = Report().lacks(1, f"no commit has the metric {named}{advice if missing[-1] == 'sampler_kl' else ''}")
+    under_lag = updates.clip_fraction[(updates.age > 0) & ~np.isnan(updates.clip_fraction)]
+    if len(under_lag) > 1 and not under_lag.any() and not is_weighted:
+        title = f"the clip never acts, on data up to {counted(int(np.nanmax(updates.age)), 'update')} old"
+        report.add(1, "warn", title, "Whether that matters depends on the sampler's KL from the learner.")
+    return report
+
+
+def check_data(run: Run, group: str, design: Design) -> Report:
+    updates = run.trainers[group]
+    report = check_batch_ids(
+        [f"batch {batch}" for batch in updates.batch[updates.first_use].tolist()],
+        updates.numbers.tolist(),
+        updates.age.tolist(),
+        expect_unique=design.uses is not None,
+        max_uses=design.uses or 1,
+    )
+    if updates.replayed:
+        report.add(3, "info", f"{counted(updates.replayed, 'update')} undone by a restore, and not counted")
+    if updates.counting_on:
+        title = f"the data went back to a checkpoint at update {some(updates.counting_on)}, and the count went on"
+        report.add(3, "warn", title, "Unless the weights went back too, those batches were trained on twice.")
+    if design.max_age is not None:
+        return report.extend(check_age(updates, design.max_age))
+    is_new = updates.first_use == np.arange(len(updates.first_use))  # a second pass is older by design
+    if (bound := run.bounds.get(group)) is not None and (late := is_new & (updates.staleness > bound)).any():
+        title = f"{late.sum()} of {len(late)} updates trained on data that is staler than max_staleness={bound}"
+        detail = f"The first is update {updates.numbers[late.argmax()]}, and the stalest is"
+        detail += f" {counted(int(np.nanmax(updates.staleness)), 'version')} behind."
+        report.add(3, "warn", title, f"{detail} If the trainer holds batches back on purpose, give --max-age.")
+    return report
+
+
+def check_age(updates: Updates, most: int) -> Report:
+    report = Report()
+    if unknown := int(np.isnan(updates.age).sum()):
+        report.lacks(3, f"the data of {counted(unknown, 'update')} has no policy version, and so no age")
+    if (is_old := updates.age > most).any():
+        title = f"{is_old.sum()} of {len(is_old)} updates trained on data more than {counted(most, 'update')} old"
+        first, oldest = updates.numbers[is_old.argmax()], np.nanmax(updates.age)
+        report.add(3, "fail", title, f"The first is update {first}, and the oldest data has age {oldest:g}.")
+    elif not unknown:
+        report.add(3, "info", f"data age is within the design's {most} on every update")
+    return report
