@@ -10,6 +10,7 @@ from rollbook.consumers.batch_reading import read_batch
 from rollbook.consumers.episodes import Batch
 from rollbook.consumers.judge import Judge
 from rollbook.consumers.receipts import Receipts
+from rollbook.consumers.repeats import Repeats
 from rollbook.infra.log.base import Log, Progress
 from rollbook.infra.tasks import Deadline
 from rollbook.schemas.errors import InputError
@@ -50,6 +51,7 @@ class AsyncSubscription:
         self._receipts = Receipts(log, asked.run, asked.group)
         self._committing = asyncio.Lock()
         self._served = _Served()
+        self._repeats = Repeats()
         self._next = self._after_committed = 0
         self._last_committed: Landmark | None = None
         self._is_restored = False  # until the next commit
@@ -68,6 +70,7 @@ class AsyncSubscription:
         offset, event = found
         batch = await read_batch(self._log, self._judge, event, self._shard)
         self._served.add(event.batch, offset + 1, event.groups_so_far)
+        self._repeats.served(event)
         self._next = event.batch + 1
         return batch
 
@@ -92,6 +95,7 @@ class AsyncSubscription:
             )
             if self._leads:
                 await self._receipts.write(receipt, {BATCHES: Progress(next_offset)} if moves_on else {})
+                self._repeats.committed(batch.run, batch.index, receipt.update)
             self._after_committed, self._is_restored = receipt.next_batch, False
             self._last_committed = Landmark(batch.index, batch.fingerprint)
 
@@ -115,6 +119,7 @@ class AsyncSubscription:
         self._last_committed = _landmark(state.get("last_committed"))
         self._next = self._after_committed = next_batch
         self._is_restored = True
+        self._repeats.rewound(next_batch)
         self._feed.start_over(self._last_committed)
 
     async def close(self) -> None:
