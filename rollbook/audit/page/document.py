@@ -1,0 +1,77 @@
+"""Puts the page together."""
+
+from itertools import zip_longest
+
+from rollbook import __version__
+from rollbook.audit.findings import CHECKS, LEVELS, Finding
+from rollbook.audit.page.curves import over_tasks, over_updates
+from rollbook.audit.page.differences import differences_of
+from rollbook.audit.page.lines import Line, lines_of
+from rollbook.audit.page.markup import render
+from rollbook.audit.page.reuse import reuse_of
+from rollbook.audit.page.shading import SHADE_STARTS
+from rollbook.audit.page.tallies import codes_of, shares_of, totals_of
+from rollbook.audit.page.transcripts import Fetch, transcripts
+from rollbook.audit.runs import Audit, Run
+from rollbook.consumers.ledger.reader import Ledger
+
+MOST_RUNS = 60
+_CLAIMS = 7
+
+
+def page(audit: Audit, ledger: Ledger, fetch: Fetch, uses: int | None = 1) -> str:
+    """`uses` is how many updates the design lets a batch serve; None is any number."""
+    runs = _shown(audit)
+    names = [run.name for run in runs]
+    every_line = lines_of(runs, audit.arm_of)
+    lines = _first_of_each_run(every_line)
+    trained = [line for line in lines if line.updates is not None]
+    totals = totals_of(ledger, names)
+    findings = sorted(audit.report.findings, key=_worst_first)
+    return render(
+        "page",
+        version=__version__,
+        report=audit.report,
+        checks=CHECKS,
+        findings=[finding for finding in findings if finding.check != _CLAIMS],
+        claims=[finding for finding in findings if finding.check == _CLAIMS],
+        runs=runs,
+        more_runs=len(audit.runs) - len(runs),
+        arm_of=audit.arm_of,
+        totals=totals,
+        lines=lines,
+        more_lines=len(every_line) - len(lines),
+        trained=trained,
+        over_updates=over_updates(trained),
+        over_tasks=over_tasks(ledger, [line for line in lines if line.updates is None]),
+        reuse=[reuse_of(line, uses, number) for number, line in enumerate(trained)],
+        differences=differences_of(audit.runs),
+        codes=codes_of(ledger, [run.name for run in audit.runs]),
+        shares=shares_of(ledger, totals),
+        transcripts=transcripts(ledger, names, fetch),
+        shade_starts=SHADE_STARTS,
+    )
+
+
+def _worst_first(finding: Finding) -> tuple[int, bool, int]:
+    return LEVELS.index(finding.level), not finding.tag, finding.check
+
+
+def _shown(audit: Audit) -> list[Run]:
+    """Where there are too many, the first few of every arm."""
+    arms: dict[str, list[str]] = {}
+    for run in audit.runs:
+        arms.setdefault(audit.arm_of.get(run.name, run.name), []).append(run.name)
+    kept = [name for names in zip_longest(*arms.values()) for name in names if name is not None][:MOST_RUNS]
+    return [run for run in audit.runs if run.name in kept]
+
+
+def _first_of_each_run(lines: list[Line]) -> list[Line]:
+    """And further trainers while there is room."""
+    spare, seen, kept = MOST_RUNS - len({line.run for line in lines}), set(), []
+    for line in lines:
+        spare -= line.run in seen
+        if line.run not in seen or spare >= 0:
+            kept.append(line)
+        seen.add(line.run)
+    return kept

@@ -1,0 +1,104 @@
+"""A trace as spans of text, in which trained tokens have the shade of their logprob."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+from markupsafe import Markup, escape
+from numpy.typing import NDArray
+
+from rollbook.audit.page.markup import counted, visible
+from rollbook.audit.page.pieces import Decode, Piece, pieces_of
+from rollbook.schemas.events import Trace
+
+SHADE_STARTS = (0.05, 0.2, 0.5, 1, 2, 4)  # of minus the logprob, for each shade after the palest
+
+_CONTEXT_PER_TRAINED = 4  # a plain token takes far fewer bytes than a shaded one
+_UNFOLDED = 400  # characters at the end of a long stretch of context
+
+_GAP = Markup('<span class="gap">{} left out</span>')
+_TOKEN = Markup('<span class="{}" title="{}">{}</span>')
+_FOLD = Markup('<details class="fold"><summary>{}</summary>{}</details>{}')
+_IDS = Markup('<span class="ids">{} </span>')
+
+
+@dataclass(frozen=True)
+class Shaded:
+    html: Markup
+    tokens: int
+    trained: int
+    is_aligned: bool
+
+
+def shaded(trace: Trace, decode: Decode | None, most_trained: int) -> Shaded:
+    """Without `decode`, tokens appear as their ids."""
+    ids = np.concatenate([trace.prompt_ids, trace.response_ids])
+    trained, logprobs = np.zeros(len(ids), bool), np.zeros(len(ids))
+    if is_aligned := len(trace.response_ids) == len(trace.loss_mask) == len(trace.response_logprobs):
+        trained[len(trace.prompt_ids) :] = trace.loss_mask != 0
+        logprobs[len(trace.prompt_ids) :] = trace.response_logprobs
+    listed, parts, shown = ids.tolist(), [], 0
+    for start, end in _stretches(_kept(trained, most_trained)):
+        if decode is None or ids.min() < 0:
+            pieces = [Piece(place, place + 1, "") for place in range(start, end)]
+        elif not (pieces := [*pieces_of(listed, start, end, decode)]):
+            continue
+        if pieces[0].start > shown:
+            parts.append(_GAP.format(counted(pieces[0].start - shown, "token")))
+        parts += _spans(pieces, listed, trained, logprobs)
+        shown = pieces[-1].end
+    if shown < len(ids):
+        parts.append(_GAP.format(counted(len(ids) - shown, "token")))
+    return Shaded(Markup().join(parts), len(ids), int(trained.sum()), is_aligned)
+
+
+def _stretches(marked: NDArray[np.bool_]) -> list[list[int]]:
+    return list(np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2).tolist())
+
+
+def _kept(trained: NDArray[np.bool_], most: int) -> NDArray[np.bool_]:
+    """The first and the last trained tokens, and the context that is nearest to those or to the trace's ends."""
+    places, context = np.flatnonzero(trained), np.flatnonzero(~trained)
+    kept = np.zeros(len(trained), bool)
+    kept[places[: most // 2]] = kept[places[::-1][: most // 2]] = True
+    anchors = np.concatenate([[-1], np.flatnonzero(kept), [len(trained)]])
+    after = np.searchsorted(anchors, context)
+    distance = np.minimum(anchors[after] - context, context - anchors[after - 1])
+    if len(places) > most:  # context among the trained tokens that are left out would read as the whole of it
+        distance[(places[most // 2] < context) & (context < places[-(most // 2) - 1])] = len(trained) + 1
+    nearest = np.argsort(distance, kind="stable")[: most * _CONTEXT_PER_TRAINED]
+    kept[context[nearest[distance[nearest] <= len(trained)]]] = True
+    return kept
+
+
+def _spans(
+    pieces: list[Piece], ids: list[int], trained: NDArray[np.bool_], logprobs: NDArray[np.float64]
+) -> Iterator[Markup]:
+    def kind(piece: Piece) -> tuple[bool, bool]:
+        return bool(trained[piece.start : piece.end].any()), bool(piece.text)
+
+    def spelt(piece: Piece) -> str:
+        return visible(piece.text) or " ".join(map(str, ids[piece.start : piece.end]))
+
+    for (is_trained, has_text), alike in groupby(pieces, kind):
+        if not is_trained:
+            yield _context("".join(map(spelt, alike))) if has_text else _IDS.format(" ".join(map(spelt, alike)))
+            continue
+        for piece in alike:
+            values = logprobs[piece.start : piece.end][trained[piece.start : piece.end]]
+            shade = f"s{bisect_right(SHADE_STARTS, -values.min())}" if _are_logprobs(values) else "unsound"
+            marks = " id" if not has_text else " nl" if piece.text[0] == "\n" else ""
+            yield _TOKEN.format(shade + marks, ", ".join(f"{value:.4g}" for value in values), spelt(piece))
+
+
+def _are_logprobs(values: NDArray[np.float64]) -> bool:
+    return bool(np.isfinite(values).all() and (values <= 0).all())
+
+
+def _context(text: str) -> Markup:
+    if len(text) < 2 * _UNFOLDED:
+        return escape(text)
+    cut = text.find("\n", len(text) - _UNFOLDED, len(text) - _UNFOLDED // 2) + 1 or len(text) - _UNFOLDED
+    return _FOLD.format(f"{cut:,} characters of context", text[:cut], text[cut:])

@@ -1,0 +1,112 @@
+"""The sample of episodes that the page shows, each within its share of the bytes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from markupsafe import Markup
+
+from rollbook.audit.page.markup import render
+from rollbook.audit.page.pieces import Decode
+from rollbook.audit.page.shading import shaded
+from rollbook.consumers.ledger.reader import Ledger
+from rollbook.schemas.events import Trace
+
+Row = dict[str, Any]
+
+_MOST_EPISODES = 120
+_MOST_TRACES = 6
+_MOST_BLOCKS = 40
+_ROOM, _ROOM_FOR_ONE = 4_000_000, 400_000  # bytes
+_BYTES_PER_TOKEN = 60  # a first guess
+_OPEN_RUNS = 3
+
+_KINDS = ("best early", "worst early", "best late", "worst late", "first quarantined")
+_KEPT_FIRST = (2, 4, 3, 0, 1)  # where there are too many
+
+# Of equal rewards, the best is the one furthest from the run's middle, and the worst is another sample of its task.
+_CHOSEN = """
+WITH judged AS (
+    SELECT run, episode_id, accepted, reward, task_index, sample FROM stored.judged WHERE run IN (SELECT unnest($1))
+), middles AS (
+    SELECT run, (min(task_index) + max(task_index)) / 2 AS middle FROM stored.verdicts GROUP BY run
+), halved AS (
+    SELECT *, task_index > middle AS late, abs(task_index - middle) AS outward FROM judged JOIN middles USING (run)
+)
+SELECT run, [
+    arg_max(episode_id, (reward IS NOT NULL, reward, outward, -sample)) FILTER (accepted AND NOT late),
+    arg_max(episode_id, (reward IS NOT NULL, -reward, outward, sample)) FILTER (accepted AND NOT late),
+    arg_max(episode_id, (reward IS NOT NULL, reward, outward, -sample)) FILTER (accepted AND late),
+    arg_max(episode_id, (reward IS NOT NULL, -reward, outward, sample)) FILTER (accepted AND late),
+    arg_min(episode_id, (task_index, sample)) FILTER (NOT accepted)
+] AS episodes
+FROM halved GROUP BY run"""
+_DESCRIBED = "FROM stored.judged WHERE episode_id IN ({})"
+
+
+@dataclass(frozen=True)
+class Material:
+    """What could be had of an episode. `blocks` are recorded titles and texts, for where `decode` is None."""
+
+    traces: Sequence[Trace] = ()
+    decode: Decode | None = None
+    blocks: Sequence[tuple[str, str]] = ()
+    note: str = ""
+
+
+Fetch = Callable[[Sequence[Row]], Iterable[Material]]
+
+
+@dataclass(frozen=True)
+class Transcripts:
+    by_run: dict[str, list[Markup]]
+    shown: int
+    left_out: int
+
+
+def transcripts(ledger: Ledger, runs: Sequence[str], fetch: Fetch) -> Transcripts:
+    chosen = _chosen(ledger, runs)
+    kept = sorted(chosen[:_MOST_EPISODES], key=lambda episode: episode["kinds"])
+    room = min(_ROOM // max(len(kept), 1), _ROOM_FOR_ONE)
+    by_run: dict[str, list[Markup]] = {run: [] for run in runs}
+    for episode, material in zip(kept, fetch(kept), strict=True):
+        earlier = by_run[episode["run"]]
+        earlier.append(_within(room, episode, material, is_open=not earlier and episode["run"] in runs[:_OPEN_RUNS]))
+    return Transcripts({run: each for run, each in by_run.items() if each}, len(kept), len(chosen) - len(kept))
+
+
+def _chosen(ledger: Ledger, runs: Sequence[str]) -> list[Row]:
+    """Those that matter most come first."""
+    ids = {row["run"]: row["episodes"] for row in ledger.rows(_CHOSEN, [list(runs)])}
+    kinds: dict[tuple[str, str], list[int]] = {}
+    for kind, run in product(_KEPT_FIRST, runs):
+        if run in ids and ids[run][kind] is not None:
+            kinds.setdefault((run, ids[run][kind]), []).append(kind)
+    rows = ledger.rows(_DESCRIBED.format(", ".join("?" * len(kinds))), [id_ for _, id_ in kinds]) if kinds else []
+    described = {(row["run"], row["episode_id"]): row for row in rows}
+    return [described[key] | {"kinds": sorted(each)} for key, each in kinds.items()]
+
+
+def _within(room: int, episode: Row, material: Material, is_open: bool) -> Markup:
+    traces, blocks = _ends(material.traces, _MOST_TRACES), _ends(material.blocks, _MOST_BLOCKS)
+    tokens = room // _BYTES_PER_TOKEN
+    while True:
+        html = render(
+            "transcript",
+            episode=episode,
+            kinds=[_KINDS[kind] for kind in episode["kinds"]],
+            material=material,
+            traces=[(number, shaded(trace, material.decode, tokens // len(traces))) for number, trace in traces],
+            blocks=blocks if tokens else [],
+            block_length=tokens * 20 // max(len(blocks), 1),
+            is_open=is_open,
+        )
+        if len(html.encode()) <= room or not tokens:
+            return html
+        tokens //= 2
+
+
+def _ends(items: Sequence[Any], most: int) -> list[tuple[int, Any]]:
+    numbered = [*enumerate(items)]
+    return numbered if len(items) <= most else numbered[: most // 2] + numbered[-(most // 2) :]

@@ -1,0 +1,29 @@
+"""`report`."""
+
+import os
+from argparse import Namespace
+from functools import partial
+from pathlib import Path
+
+from rollbook.cli.audit_runs import audited
+from rollbook.cli.audit_verdict import summary
+from rollbook.cli.common import config_of
+from rollbook.cli.export import destination
+from rollbook.cli.ledger_access import current_ledger
+from rollbook.cli.report_episodes import materials
+from rollbook.cli.terminal import printable
+
+
+def report(arguments: Namespace) -> None:
+    os.environ.pop("MPLBACKEND", None)  # a notebook's choice, which matplotlib refuses where it is not installed
+    from rollbook.audit.page.document import page
+
+    config, output = config_of(arguments), arguments.output or Path("report.html")
+    with destination(output) as file:
+        ledger = current_ledger(config)
+        audit = audited(arguments, ledger)
+        uses = None if arguments.allow_repeats else arguments.uses
+        file.write(page(audit, ledger, partial(materials, config, ledger), uses).encode())
+    if str(output) != "-":
+        tags = f" Found: {', '.join(audit.report.tags)}." if audit.report.tags else ""
+        print(f"Wrote {printable(str(output))}: {summary(audit.report)}{tags}")
