@@ -55,6 +55,8 @@ def label_order(value: int | str) -> tuple[bool, int | str]:
 
 def listed(name: str, values: Any) -> list[Any]:
     """Something that has an order."""
+    if getattr(values, "is_nested", False):
+        return [*values.unbind()]
     found = values.tolist() if hasattr(values, "tolist") else values
     if isinstance(found, str | bytes | Mapping | set | frozenset) or not isinstance(found, Iterable):
         raise UnusableEvidence(f"{name} should be a list, not {type(found).__name__}")

@@ -92,7 +92,7 @@ def _comparable(value: Any) -> Hashable:
     if isinstance(value, float) and value != value:
         return float, "nan"
     if value is None or value is _NOT_SET or isinstance(value, str | bytes | int | float):
-        return value  # type: ignore[no-any-return]
+        return value
     if isinstance(value, Mapping):
         return dict, frozenset((str(key), _comparable(item)) for key, item in value.items())
     if isinstance(value, Set):

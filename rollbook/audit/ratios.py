@@ -33,7 +33,7 @@ def ratio_report(
     one_tol = tolerance("one_tol", one_tol)
     given = {"logp_learner": logp_learner, "logp_sampler": logp_sampler}
     logps = _trained_tokens(given | ({} if logp_old is None else {"logp_old": logp_old}), mask)
-    finite = np.isfinite([*logps.values()]).all(axis=0)
+    finite = np.asarray(np.isfinite([*logps.values()]).all(axis=0))
     report = Report(subject=_SUBJECT, stats={"tokens": len(finite)})
     for name, values in logps.items():
         if broken := int((~np.isfinite(values)).sum()):
@@ -95,6 +95,8 @@ def _end_to_end(value: Any) -> tuple[_Floats, list[int]]:
     """The numbers, and the length of each row."""
     if value is None:
         raise TypeError
+    if getattr(value, "is_nested", False):
+        value = value.unbind()
     is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object)
     if is_list and any(hasattr(item, "__len__") for item in value):
         rows = [_end_to_end(row)[0] for row in value]
