@@ -3,6 +3,11 @@
 import re
 from pathlib import Path
 
+import duckdb
+import pytest
+
+import rollbook
+from rollbook.cli.ledger_access import current_ledger
 from rollbook.schemas.config import (
     AgentConfig,
     Config,
@@ -45,14 +50,32 @@ def test_every_gate_and_its_setting_is_documented():
     assert {name for name in keys | codes if f"`{name}`" not in page("gates")} == set()
 
 
-def test_the_ledgers_views_and_columns_are_the_documented_ones(project):
-    table = page("ledger").partition("| View |")[2].partition("\n\n")[0]
-    documented = dict(re.findall(r"^\| `(\w+)` \|[^|]*\|(.*)\|$", table, re.MULTILINE))
-    assert documented.keys() == {row["name"] for row in project.sql("SHOW TABLES")}
-    for view, text in documented.items():
-        named = set(re.findall(r"`(\w+)`", re.sub(r"\(.*?\)|As `steps`", "", text)))
-        assert named <= {row["column_name"] for row in project.sql(f"DESCRIBE {view}")}
-    assert project.sql(re.search(r"```sql\n(.*?)```", page("ledger"), re.DOTALL)[1]) == []
+@pytest.mark.parametrize("has_rows", [False, True])
+def test_every_view_and_column_is_documented_with_its_type(project, has_rows):
+    if has_rows:
+        project.cli("run", project.tasks([{"prompt": "?"}]), "--run", "run")
+        with rollbook.connect(project.file) as book:
+            batches = book.subscribe("run", settings={})
+            batches.commit(next(batches))
+    documented = {}
+    for section in page("views").split("\n## ")[1:]:
+        rows = re.findall(r"^\| (`.+?) \| (.+?) \| .+ \|$", section, re.MULTILINE)
+        columns = sorted((name, kind) for names, kind in rows for name in re.findall(r"`(\w+)`", names))
+        documented |= dict.fromkeys(re.findall(r"`(\w+)`", section.partition("\n")[0]), columns)
+    ledger = current_ledger(project.config)
+    assert documented == {
+        view: sorted((row["column_name"], row["column_type"]) for row in ledger.rows(f"DESCRIBE {view}"))
+        for view in ledger.query("SHOW TABLES")["name"].to_pylist()
+    }
+
+
+def test_the_ledgers_python_examples_run(project, monkeypatch):
+    project.cli("run", project.tasks([{"prompt": "?", "answer": "hello"}] * 3), "--run", "first")
+    monkeypatch.chdir(project.folder)
+    from_python, from_duckdb = re.findall(r"```python\n(.*?)```", page("ledger"), re.DOTALL)
+    for example in (from_python, from_duckdb):
+        exec(example, names := {"rollbook": rollbook, "duckdb": duckdb, "Path": Path})
+        assert names["table"]["reward"].to_pylist() == [1] * 3
 
 
 def test_the_readmes_trainer_runs(project, monkeypatch):

@@ -1,0 +1,46 @@
+"""Every query on the page of queries, on a trained run."""
+
+import re
+from unittest.mock import ANY
+
+import pytest
+
+from tests.support.study import study
+from tests.test_docs import page
+
+ANSWERS = {
+    "Reward by policy version": [(0, 4, 0.25, ANY), (1, 3, pytest.approx(4 / 3), ANY), (2, 4, 2.5, ANY)],
+    "Eval by version": [("grpo-43", 0, 0, 0), ("grpo-43", 1, 0.5, 0.5), ("grpo-43", 2, 1, 1)],
+    "What an update trained on": [(task, n, 2 + n, 2, ANY) for task in ("t4", "t5") for n in (0, 1)],
+    "Repeated batches": [("grpo-43", "trainer", [2, 3], ANY)],
+    "Data age and metrics": [
+        (0, 0, 0, 0.25, 0),
+        (1, 0, 0, pytest.approx(4 / 3), 0.1),
+        (2, 0, 0, 2.5, 0.2),
+        (3, 1, 1, 2.5, 0.3),
+    ],
+    "Groups that teach nothing": [(0, 2, 1), (1, 2, 1), (2, 2, 0)],
+    "Hardest tasks": [("t0", 0, 2, "#t0#"), ("t1", 0.5, 2, "#t1#"), ("t3", 1, 1, "#t3#")],
+    "How episodes end": [("answered", 11, pytest.approx(15 / 11), None), ("model_error", 1, None, ANY)],
+    "Findings by code": [("grpo-43", code, 1, ANY) for code in ("ADM1:status_not_completed", "ADM4:no_traces")],
+    "What the trainer never saw": [("trainer", "quarantined", 1, None)],
+    "Tool failures": [("read", 2, 2, ANY), ("write", 2, 0, None)],
+    "Differences between two runs": [
+        ("sampling.temperature", "1.0", "0.5"),
+        ("seed", "0", "44"),
+        ("trainer.lr", "0.1", "0.2"),
+    ],
+    "Runs with the same data order": [(["grpo-43", "grpo-44"], [0, 44], [None, None])],
+}
+
+
+def test_each_gives_its_answer(project, gym, model):
+    study(project, gym, model)
+    queries = dict(re.findall(r"^## ([^\n]+)\n.*?```sql\n(.*?)```", page("queries"), re.DOTALL | re.MULTILINE))
+    assert len(queries) == page("queries").count("```sql")
+    answers = {title: [tuple(row.values()) for row in project.sql(query)] for title, query in queries.items()}
+    times = answers.pop("Time by tool")
+    assert answers == ANSWERS
+    assert {spent_in: calls for spent_in, calls, _, _ in times} == {"model": 15, "read": 2, "write": 2}
+    assert all(0 < p95 <= total for _, _, total, p95 in times)
+    assert "nowhere" in answers["Tool failures"][0][3] and "out of order" in answers["How episodes end"][1][3]
