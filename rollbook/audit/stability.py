@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from rollbook.audit.findings import Report, UnusableEvidence
 
 FEWEST_UPDATES = 8
-_NOISE_MULTIPLE = 5.0  # a flat curve's peak and trough come this many standard errors apart in under 1 run in 200
 _WIDEST_WINDOW = 50
 
 Curve = Mapping[int, float] | Sequence[float]
@@ -48,15 +47,14 @@ def _collapse(values: NDArray[np.float64], drop: float) -> tuple[int, str] | Non
     best = np.maximum.accumulate(means)
     steps = np.sort(np.diff(values) ** 2)[:-1]  # without the largest, which may be the collapse itself
     standard_error = np.sqrt(steps.mean() / window)  # of the difference of two means
-    small_sample = 1 + 8 / len(values)
-    allowed = np.maximum(drop * np.abs(best), _NOISE_MULTIPLE * small_sample * standard_error) + 1e-12
+    # A long curve has more chances to dip, and a short one's noise is less well known.
+    multiple = 2.1 * np.sqrt(np.log(len(values))) * (1 + 10 / len(values))
+    allowed = np.maximum(drop * np.abs(best), multiple * standard_error) + 1e-12
     if not (fallen := means < best - allowed).any():
         return None
     start = int(fallen.argmax())
-    is_low = values[: start + window] < best[start] - allowed[start] / 2
-    end = start + int(is_low[start:].argmax())
-    while end > 1 and is_low[end - 1]:
-        end -= 1
+    peak = int(means[:start].argmax())
+    end = peak + 1 + int(np.cumsum(values[peak : start + window] - (best[start] - allowed[start])).argmax())
     return end, f"its mean over {window} updates fell from {best[start]:.3g} to {means[start:].min():.3g}"
 
 
