@@ -6,10 +6,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from rollbook.schemas.errors import InputError
+
 if TYPE_CHECKING:
     from _csv import Reader
 
 DELIMITERS = ",;\t|"
+ONE_COLUMN = "\0"  # as a delimiter, so that a comma stays in its cell
+NOT_TABLES = {b"PK\x03\x04": "a workbook or a zip file", b"\xd0\xcf\x11\xe0": "a workbook", b"PAR1": "a Parquet file"}
 BAD_QUOTES = "a quotation mark in this row is not closed, or not doubled inside a quoted cell"
 
 
@@ -32,6 +36,26 @@ def cell_reader(lines: Iterable[str], delimiter: str, *, spaced: bool, quoted: b
     if quoted:
         return csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=spaced)
     return csv.reader(lines, delimiter=delimiter, quoting=csv.QUOTE_NONE, skipinitialspace=spaced)
+
+
+def stated_delimiter(first_line: str) -> str | None:
+    """By Excel's `sep=;`."""
+    stated = re.match(r'(?i)"?sep=([^"])"?\W*$', first_line)
+    return stated[1] if stated else None
+
+
+def records(
+    source: object, lines: list[str], delimiter: str, *, spaced: bool, quoted: bool = True
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row with the line on which it starts. An empty line has no cells."""
+    reader = cell_reader(lines, delimiter, spaced=spaced, quoted=quoted)
+    line = 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error:
+        raise InputError(f"{source}, line {line}: {BAD_QUOTES}") from None
 
 
 def too_many_cells(cells: int, columns: int, delimiter: str) -> str:

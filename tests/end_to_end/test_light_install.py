@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.audit.verl.made_logs import config, log_text, metrics, write
 from tests.support.logged_runs import approve
 from tests.support.needs import unavailable
 from tests.support.project import finish
@@ -72,5 +73,15 @@ def test_the_light_install_is_enough_for_a_trainer_and_says_what_else_to_install
     strict = run("-c", STRICT_TRAINER)
     assert "G4:tokenizer_hash_not_approved" in strict.stdout and "MINE:no_reward" in strict.stdout, strict.stderr
     assert run("-m", "rollbook", "init", "new").returncode == 0
+    write(tmp_path / "run.log", log_text(config(), metrics()))
+    write(tmp_path / "batches.txt", "a\na\n")
+    write(tmp_path / "results.csv", "method;seed;value\na;1;0,5\nb;1;0,25\na;2;1\nb;2;0\na;3;1\nb;3;0\n")
+    for arguments, status, said in (
+        (["verl", "--arm", f"a={tmp_path}/*.log"], 1, "Idle Clip"),
+        (["batches", tmp_path / "batches.txt"], 1, "Stuck Batch"),
+        (["paired", tmp_path / "results.csv", "a", "b"], 0, "mean +0.75 over 3 seeds"),
+    ):
+        audited = run("-m", "rollbook", "audit", *arguments)
+        assert audited.returncode == status and said in audited.stdout, audited.stderr
     refused = run("-m", "rollbook", "serve")
     assert refused.returncode == 2 and "pip install '.[server]'" in refused.stderr

@@ -2,18 +2,24 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from rollbook.schemas.delimited import DELIMITERS, cell_reader, cells_of_any_size, column_name, is_spaced
+from rollbook.schemas.delimited import (
+    DELIMITERS,
+    ONE_COLUMN,
+    cell_reader,
+    cells_of_any_size,
+    column_name,
+    is_spaced,
+    stated_delimiter,
+)
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.rows import Row
 from rollbook.schemas.shapes import PROMPT_COLUMNS
 
-ONE_COLUMN = "\0"  # as a delimiter, so that a comma stays in its cell
 _MOST_LINES_ABOVE_HEADER = 100
 _MOST_TITLE_LINES = 5  # where a title is itself a prompt column's name
 _MOST_HEADER_CHARACTERS = 2**16
@@ -85,10 +91,10 @@ def _heads_a_table(header: Header, lines: list[str]) -> bool:
 
 def _readings(lines: list[str], index: int) -> Iterator[Header]:
     """The row that starts on this line, under each delimiter that it may have."""
-    stated = re.match(r'(?i)"?sep=(.)"?\W*$', lines[0])  # Excel's
+    stated = stated_delimiter(lines[0])
     if stated and index == 0:
         return
-    for delimiter in stated[1] if stated and stated[1] != '"' else DELIMITERS:
+    for delimiter in stated or DELIMITERS:
         spaced = is_spaced(lines[index], delimiter)
         with suppress(csv.Error):
             cells = next(cell_reader(lines[index:], delimiter, spaced=spaced))

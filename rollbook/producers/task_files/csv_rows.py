@@ -5,10 +5,17 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from rollbook.producers.task_files.batches import Rows, in_batches
-from rollbook.producers.task_files.csv_header import ONE_COLUMN, Header
+from rollbook.producers.task_files.csv_header import Header
 from rollbook.producers.task_files.text_stream import decoded, whole_lines
 from rollbook.schemas import json_text
-from rollbook.schemas.delimited import BAD_QUOTES, cell_reader, cells_of_any_size, column_name, too_many_cells
+from rollbook.schemas.delimited import (
+    BAD_QUOTES,
+    ONE_COLUMN,
+    cell_reader,
+    cells_of_any_size,
+    column_name,
+    too_many_cells,
+)
 from rollbook.schemas.errors import InputError
 
 _START = 200  # characters of a cell that are compared with the header

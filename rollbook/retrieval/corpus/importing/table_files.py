@@ -1,6 +1,5 @@
 """Reads JSON lines, and CSV as spreadsheets save it, into rows. The format is told from the content."""
 
-import csv
 import io
 import re
 from collections.abc import Iterator, Mapping
@@ -11,12 +10,11 @@ from typing import NamedTuple
 
 from rollbook.retrieval.corpus.importing.columns import known_names
 from rollbook.retrieval.corpus.importing.source import Options, read_source_text, refuse
-from rollbook.schemas.delimited import BAD_QUOTES, DELIMITERS, cell_reader, cells_of_any_size, is_spaced, too_many_cells
+from rollbook.schemas.delimited import DELIMITERS, NOT_TABLES, cells_of_any_size, is_spaced, records, too_many_cells
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.json_text import parse_json
 
 _MOST_ROWS_ABOVE_HEADER = 20
-_NOT_TABLES = {b"PK\x03\x04": "a workbook or a zip file", b"\xd0\xcf\x11\xe0": "a workbook", b"PAR1": "a Parquet file"}
 
 
 class Table(NamedTuple):
@@ -28,7 +26,7 @@ class Table(NamedTuple):
 def read_table_file(path: Path, options: Options) -> Table:
     if path.is_file():
         with path.open("rb") as file:
-            if kind := _NOT_TABLES.get(file.read(4)):
+            if kind := NOT_TABLES.get(file.read(4)):
                 raise InputError(f"{path}: is {kind}; give a folder, CSV or JSON lines")
     text = read_source_text(path, options.encoding)
     if re.match(r"\s*\[\s*[{\]]", text):
@@ -56,15 +54,8 @@ def _json_lines(path: Path, text: str) -> Table:
 
 def _records(path: Path, lines: list[str], delimiter: str, quoted: bool = True) -> Iterator[tuple[int, list[str]]]:
     """Those that are not blank, each with its first line."""
-    reader = cell_reader(lines, delimiter, spaced=is_spaced("".join(lines[:1]), delimiter), quoted=quoted)
-    line = 1
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error:
-        raise InputError(f"{path}, line {line}: {BAD_QUOTES}") from None
+    found = records(path, lines, delimiter, spaced=is_spaced("".join(lines[:1]), delimiter), quoted=quoted)
+    return ((line, cells) for line, cells in found if any(cell.strip() for cell in cells))
 
 
 def _find_header(path: Path, lines: list[str], options: Options) -> tuple[str, int]:
@@ -86,14 +77,14 @@ def _delimited(path: Path, text: str, options: Options) -> Table:
     lines = list(io.StringIO(text))
     delimiter, header_line = _find_header(path, lines, options)
     try:
-        records = list(_records(path, lines, delimiter))
+        found = list(_records(path, lines, delimiter))
     except InputError:
         # Many programs write TSV with no quoting at all, so a cell may begin with a quotation mark.
-        records = list(_records(path, lines, delimiter, quoted=False))
-        if delimiter != "\t" or len({len(cells) for line, cells in records if line >= header_line}) > 1:
+        found = list(_records(path, lines, delimiter, quoted=False))
+        if delimiter != "\t" or len({len(cells) for line, cells in found if line >= header_line}) > 1:
             raise
-    skipped = [line for line, cells in records if line < header_line and not cells[0].startswith("sep=")]
-    (_, names), *body = [record for record in records if record[0] >= header_line]
+    skipped = [line for line, cells in found if line < header_line and not cells[0].startswith("sep=")]
+    (_, names), *body = [record for record in found if record[0] >= header_line]
     header = [name.strip() for name in names]
     width = max(index for index, name in enumerate(header, 1) if name)
     rows: dict[int, Mapping[str, object]] = {}

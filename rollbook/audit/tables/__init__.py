@@ -1,0 +1,1 @@
+"""Reads the small tables that `audit batches` and `audit paired` take."""
