@@ -21,7 +21,7 @@ from rollbook.schemas.training_events import TRAINING_EVENTS
 EVENTS = (*RUN_EVENTS, *POLICY_EVENTS, *RECEIVER_EVENTS, *SUBMISSION_EVENTS, *TRAINING_EVENTS)
 SCHEMA_FOLDER = Path(__file__).parent / "avro"
 MAGIC = b"\xc3\x01"
-HEADER_SIZE = 10
+_HEADER_SIZE = 10
 
 
 @dataclass(frozen=True)
@@ -74,19 +74,19 @@ def _as_avro(text: str) -> bytes:
 
 def is_of_another_run(value: bytes, run: str) -> bool:
     """Without decoding it: `run` is the first field of every event that has one."""
-    return value.startswith(MAGIC) and not value.startswith(_as_avro(run), HEADER_SIZE)
+    return value.startswith(MAGIC) and not value.startswith(_as_avro(run), _HEADER_SIZE)
 
 
 def decode(topic: str, value: bytes) -> Event:
     """The event in a record of `topic`, in today's shape whichever version wrote it."""
     if not value.startswith(MAGIC):
         raise UnreadableRecord("not an Avro single-object record")
-    written = _released(topic).get(value[:HEADER_SIZE])
+    written = _released(topic).get(value[:_HEADER_SIZE])
     if written is None:
-        raise UnreadableRecord(f"no event on {topic} has the schema fingerprint {value[2:HEADER_SIZE].hex()}")
+        raise UnreadableRecord(f"no event on {topic} has the schema fingerprint {value[2:_HEADER_SIZE].hex()}")
     name, current = written.event.__name__, _current(written.event)
     buffer = io.BytesIO(value)
-    buffer.seek(HEADER_SIZE)
+    buffer.seek(_HEADER_SIZE)
     try:
         fields = fastavro.schemaless_reader(
             buffer, written.schema, None if written.header == current.header else current.schema

@@ -4,6 +4,7 @@ import io
 import json
 import random
 import types
+from pathlib import Path
 from typing import Annotated, Literal, Union, get_args, get_origin
 
 import fastavro
@@ -11,21 +12,21 @@ import numpy as np
 import pytest
 from pydantic import BaseModel, Field, field_validator
 
-from rollbook.consumers.ledger import pending
+from rollbook.consumers.ledger import decoding, pending
 from rollbook.consumers.ledger.columns import COLUMNS_OF
-from rollbook.consumers.ledger.decoding import decode_many
 from rollbook.consumers.ledger.manifest import ledger_folder
 from rollbook.consumers.ledger.pending import BULK_FROM, Pending, one_by_one
 from rollbook.consumers.ledger.reader import Ledger
 from rollbook.consumers.ledger.tables import TABLES
 from rollbook.consumers.ledger.writer import catch_up
-from rollbook.infra.log.base import Entry, Record
+from rollbook.infra.log.base import Entry, Stretch
 from rollbook.infra.log.opening import open_log
 from rollbook.schemas import codec, events
-from rollbook.schemas.topics import Partition, Position
+from rollbook.schemas.topics import Partition
 
 each_event = pytest.mark.parametrize("event", COLUMNS_OF, ids=lambda event: event.__name__)
 
+RELEASED = Path(__file__).parents[1] / "schemas" / "released_records.jsonl"
 TEXTS = ["", "a", "b", "run", "café ≤ 😀", "\0", "\ufffd", "long " * 30]
 NUMBERS = [0, 1, -1, 63, 64, -65, 4096, 4097, 2**31, 2**56, 2**62, 2**63 - 1, -(2**63)]
 REALS = [0.0, -0.0, 0.1, 5e-324, -1e308, float("inf"), float("nan")]
@@ -68,7 +69,7 @@ def samples(event, number, *, valid=True):
 
 
 def mutated(value, chance):
-    at = chance.randrange(codec.HEADER_SIZE, len(value))
+    at = chance.randrange(len(codec.MAGIC) + 8, len(value))
     odd = chance.choice([b"\0", b"\1", b"\2", b"\3", b"\4", b"\x80", b"\xff" * 9, b"\xed\xa0\x80", chance.randbytes(1)])
     before, after = value[:at], value[at:]
     changes = [before + odd + after[len(odd) :]] * 4
@@ -92,8 +93,13 @@ def both_ways(monkeypatch):
     monkeypatch.setattr(pending, "one_by_one", lambda records: left_over.append(len(records)) or one_by_one(records))
 
     def compare(event, values):
-        records = [Record(Position(event.topic, 3, at), None, value, 10**12 + at) for at, value in enumerate(values)]
-        (waiting := Pending()).add(records)
+        stretches = []
+        for start in range(0, len(values), 70):
+            some = values[start : start + 70]
+            offsets, partition = range(2 * start, 2 * (start + len(some)), 2), Partition(event.topic, start % 3)
+            stretches.append(Stretch(partition, offsets, [None] * len(some), some, [10**12 + at for at in offsets]))
+        records = [stretch.record(index) for stretch in stretches for index in range(len(stretch.values))]
+        (waiting := Pending()).add(stretches)
         rows, unreadable = outcome(waiting.take())
         assert (rows, unreadable) == outcome(one_by_one(records))
         return len(values) - left_over.pop(), len(unreadable)
@@ -168,6 +174,17 @@ def test_a_few_records_and_those_on_the_wrong_topic_are_read_one_by_one(both_way
     assert both_ways(events.Step, samples(events.Attempt, BULK_FROM)) == (0, BULK_FROM)
 
 
+@each_event
+def test_older_versions_and_a_topics_other_events_are_read_one_by_one(event, both_ways):
+    names = [other.__name__ for other in codec.EVENTS if other.topic == event.topic]
+    others = [
+        bytes.fromhex(released["record"])
+        for released in map(json.loads, RELEASED.read_text().splitlines())
+        if released["schema"].split(".")[0] in names and released["schema"] != codec.schema_file(event)
+    ]
+    assert both_ways(event, (others + samples(event, BULK_FROM)) * 2) == (2 * BULK_FROM, 0)
+
+
 class Patterned(events.Event):
     name: Annotated[str, Field(pattern="a")]
 
@@ -182,9 +199,10 @@ class Validated(events.Event):
 
 
 @pytest.mark.parametrize("event", [Patterned, Even, Validated])
-def test_a_rule_that_bulk_decoding_does_not_know_is_never_passed_over(event):
+def test_a_rule_that_bulk_decoding_does_not_know_is_never_passed_over(event, monkeypatch):
+    monkeypatch.setattr(decoding, "header_of", lambda event: codec.MAGIC)
     with pytest.raises(TypeError, match="in bulk"):
-        decode_many(event, [bytes(11)])
+        decoding.decode_many(event, [codec.MAGIC + b"\0"])
 
 
 async def test_a_damaged_step_among_many_is_dead_lettered_once(either):

@@ -40,6 +40,19 @@ async def test_records_come_back_in_order_at_the_positions_that_append_gave(log)
     assert await values(log, start=positions[2].offset) == [b"c"]
 
 
+async def test_stretches_hold_records_of_any_size_as_they_were_written(log):
+    rng = random.Random(0)
+    sizes = [0, 255, 1023, 1024, 1025, 4000, 65_535, 65_791, 65_792, 300_000] * 4
+    rng.shuffle(sizes)
+    made = [rng.choice([rng.randbytes, bytes])(size) for size in sizes]
+    written = [Entry(rng.choice([STEPS, OTHER_STEPS]), b"%d" % at, value) for at, value in enumerate(made)]
+    fetched, read = await log.fetch(await log.append(written)), []
+    async with log.read({STEPS: 0, OTHER_STEPS: 0}) as reader:
+        while len(read) < len(written):
+            read += [each.record(at) for each in await reader.poll_stretches() for at in range(len(each.values))]
+    assert sorted(read) == sorted(fetched) and [record.value for record in fetched] == made
+
+
 async def test_fetch_reads_any_positions_in_the_order_asked(log):
     rng = random.Random(0)
     written = [Entry(rng.choice([STEPS, OTHER_STEPS]), None, rng.randbytes(5000)) for _ in range(600)]

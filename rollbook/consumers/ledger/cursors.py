@@ -12,6 +12,11 @@ Flags = NDArray[np.bool_]
 _LONG_BYTES, _DOUBLE_BYTES = 10, 8
 
 
+def _at_every_byte(data: NDArray[np.uint8], kind: str) -> NDArray[Any]:
+    """A view of the value that would start there."""
+    return np.ndarray(len(data) - np.dtype(kind).itemsize + 1, kind, data, strides=(1,))
+
+
 @dataclass
 class Cursors:
     """A place in each record. Those that are `present` read a value and move on; the rest stay, and give 0."""
@@ -23,12 +28,15 @@ class Cursors:
     doubted: Flags  # what was read from these records means nothing
 
     @classmethod
-    def on(cls, records: list[bytes], start: int) -> Self:
+    def on(cls, records: list[bytes], header: bytes) -> Self:
+        """After the header. A record that has another is doubted."""
         sizes = np.fromiter(map(len, records), np.int64, len(records))
-        data = np.frombuffer(b"".join([*records, bytes(_LONG_BYTES)]), np.uint8)  # so a read at the end stays inside
+        data = np.frombuffer(b"".join([*records, bytes(_LONG_BYTES + len(header))]), np.uint8)  # reads may overrun
         end = np.cumsum(sizes)
-        at = np.minimum(end - sizes + start, end)
-        return cls(data, at, end, np.ones(len(records), bool), np.zeros(len(records), bool))
+        is_ours = _at_every_byte(data, f"V{len(header)}")[end - sizes] == np.void(header)
+        cursors = cls(data, end - sizes, end, present=is_ours, doubted=~is_ours)
+        cursors.skip(len(header))
+        return cursors
 
     def where(self, present: Flags) -> Self:
         """The same cursors, of which fewer are present."""
@@ -78,8 +86,7 @@ class Cursors:
         return count * fits
 
     def double(self) -> NDArray[np.float64]:
-        at_every_byte = np.ndarray(len(self.data) - _DOUBLE_BYTES, "<f8", self.data, strides=(1,))
-        values = np.where(self.present, at_every_byte[self.at], 0.0)
+        values = np.where(self.present, _at_every_byte(self.data, "<f8")[self.at], 0.0)
         self.skip(_DOUBLE_BYTES)
         return values
 

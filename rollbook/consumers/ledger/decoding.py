@@ -14,10 +14,10 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from rollbook.consumers.ledger.cursors import Cursors, Flags, Integers
-from rollbook.schemas.codec import HEADER_SIZE
+from rollbook.schemas.codec import header_of
 from rollbook.schemas.events import Event
 
-MAX_BYTES = 2**31 - 1  # Arrow's strings have 32-bit offsets
+MAX_BYTES = 2**30  # Arrow's strings have 32-bit offsets
 
 # Lists are read an item at a time, in all records at once. That does not pay for a few long ones.
 _LONG_LIST, _FEW_LISTS = 16, 16
@@ -25,7 +25,7 @@ _LONG_LIST, _FEW_LISTS = 16, 16
 
 def decode_many(event: type[Event], records: list[bytes]) -> tuple[pa.StructArray, Flags]:
     """The events that it vouches for, and which records those are. An array of tokens is given as its length."""
-    cursors = Cursors.on(records, HEADER_SIZE)
+    cursors = Cursors.on(records, header_of(event))
     events = _value(event, cursors)
     sound = ~cursors.doubted & (cursors.at == cursors.end)
     return events if sound.all() else events.filter(sound), sound

@@ -1,7 +1,9 @@
 """Records that the ledger has read, and the tables that they make: in bulk where that pays, else one by one."""
 
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +12,13 @@ import pyarrow as pa
 from rollbook.consumers.ledger.columns import COLUMNS_OF, Columns, fields_of
 from rollbook.consumers.ledger.decoding import MAX_BYTES, decode_many
 from rollbook.consumers.ledger.tables import PLACE, TABLES, Row, rows_of
-from rollbook.infra.log.base import Record
+from rollbook.infra.log.base import Record, Stretch
 from rollbook.infra.log.events import event_in
-from rollbook.schemas.codec import HEADER_SIZE, header_of
 from rollbook.schemas.errors import UnreadableRecord
 from rollbook.schemas.events import Event
 
-BULK_FROM = 100  # fewer records of one event are quicker one by one
+BULK_FROM = 100  # fewer records of a topic are quicker one by one
+_IN_BULK: dict[str, type[Event]] = {event.topic: event for event in COLUMNS_OF}
 
 
 class Tabulated(NamedTuple):
@@ -26,29 +28,33 @@ class Tabulated(NamedTuple):
 
 class Pending:
     def __init__(self) -> None:
-        self._records: dict[tuple[str, bytes], list[Record]] = defaultdict(list)
+        self._stretches: dict[str, list[Stretch]] = defaultdict(list)
         self.size = 0
 
-    def add(self, records: Iterable[Record]) -> None:
-        for record in records:
-            self._records[record.position.topic, record.value[:HEADER_SIZE]].append(record)
-            self.size += len(record.value)
+    def add(self, stretches: Iterable[Stretch]) -> None:
+        for stretch in stretches:
+            self._stretches[stretch.partition.topic].append(stretch)
+            self.size += sum(map(len, stretch.values))
 
     def take(self) -> Tabulated:
-        taken, size = self._records, self.size
-        self._records, self.size = defaultdict(list), 0
-        parts, rest = defaultdict(list), []
-        in_bulk = {(str(event.topic), header_of(event)): event for event in COLUMNS_OF}
-        for kind, records in taken.items():
-            if kind in in_bulk and len(records) >= BULK_FROM and size < MAX_BYTES:
-                tables, records = _in_bulk(in_bulk[kind], records)
-                for name, table in tables:
+        parts: dict[str, list[pa.Table]] = defaultdict(list)
+        rest: list[Record] = []
+        while self._stretches:
+            topic, stretches = self._stretches.popitem()
+            starts = [0, *accumulate(len(stretch.offsets) for stretch in stretches)]
+            left: Iterable[int] = range(starts[-1])
+            if topic in _IN_BULK and starts[-1] >= BULK_FROM and self.size < MAX_BYTES:
+                tables, left = _in_bulk(_IN_BULK[topic], stretches)
+                for name, table in tables.items():
                     parts[name].append(table)
-            rest += records
-        singly = one_by_one(sorted(rest, key=lambda record: record.position))
-        for name, table in singly.tables.items():
+            for index in left:
+                which = bisect(starts, index) - 1
+                rest.append(stretches[which].record(index - starts[which]))
+        self.size = 0
+        tables, unreadable = one_by_one(rest)
+        for name, table in tables.items():
             parts[name].append(table)
-        return Tabulated({name: pa.concat_tables(tables) for name, tables in parts.items()}, singly.unreadable)
+        return Tabulated({name: pa.concat_tables(each) for name, each in parts.items()}, unreadable)
 
 
 def one_by_one(records: Iterable[Record]) -> Tabulated:
@@ -67,16 +73,17 @@ def one_by_one(records: Iterable[Record]) -> Tabulated:
     return Tabulated({name: pa.Table.from_pylist(each, TABLES[name]) for name, each in rows.items()}, unreadable)
 
 
-def _in_bulk(event: type[Event], records: list[Record]) -> tuple[list[tuple[str, pa.Table]], list[Record]]:
-    """Tables, and the records that are not in them."""
-    events, sound = decode_many(event, [record.value for record in records])
-    times = [record.timestamp_ms for record in records]
-    place = times, [record.position.partition for record in records], [record.position.offset for record in records]
-    fields = fields_of(events) | {
-        name: pa.array(np.array(each)[sound]) for name, each in zip(PLACE, place, strict=True)
-    }
-    tables = [(name, _table(name, columns)) for name, columns in COLUMNS_OF[event](fields) if len(columns["run"])]
-    return tables, [records[index] for index in np.flatnonzero(~sound)]
+def _in_bulk(event: type[Event], stretches: list[Stretch]) -> tuple[dict[str, pa.Table], list[int]]:
+    """Tables, and the numbers of the records that are not in them."""
+    events, sound = decode_many(event, [*chain.from_iterable(stretch.values for stretch in stretches)])
+    place = (
+        np.fromiter(chain.from_iterable(stretch.timestamps_ms for stretch in stretches), np.int64),
+        np.concatenate([np.full(len(stretch.offsets), stretch.partition.number) for stretch in stretches]),
+        np.fromiter(chain.from_iterable(stretch.offsets for stretch in stretches), np.int64),
+    )
+    fields = fields_of(events) | {name: pa.array(column[sound]) for name, column in zip(PLACE, place, strict=True)}
+    tables = {name: _table(name, columns) for name, columns in COLUMNS_OF[event](fields) if len(columns["run"])}
+    return tables, np.flatnonzero(~sound).tolist()
 
 
 def _table(name: str, columns: Columns) -> pa.Table:

@@ -79,7 +79,7 @@ async def _follow(log: Log, folder: Path, held: Callable[[], bool], until: Offse
         with ThreadPoolExecutor(1) as thread:  # leaving it waits for a flush, which must not outlive the lock
             async with log.read(written) as reader:
                 while until is None or not reached(written, until):
-                    pending.add(await reader.poll(0.1 if until or reader.offsets != written else 1.0))
+                    pending.add(await reader.poll_stretches(0.1 if until or reader.offsets != written else 1.0))
                     if not held():
                         return
                     due = time.monotonic() >= flush_at or (until is not None and reached(reader.offsets, until))

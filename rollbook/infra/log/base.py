@@ -38,6 +38,20 @@ class Record(NamedTuple):
         return Partition(self.position.topic, self.position.partition)
 
 
+class Stretch(NamedTuple):
+    """Records of one partition, in order and as columns, which spares a reader of millions an object for each."""
+
+    partition: Partition
+    offsets: Sequence[int]
+    keys: Sequence[bytes | None]
+    values: Sequence[bytes]
+    timestamps_ms: Sequence[int]
+
+    def record(self, index: int) -> Record:
+        position = Position(self.partition.topic, self.partition.number, self.offsets[index])
+        return Record(position, self.keys[index], self.values[index], self.timestamps_ms[index])
+
+
 class Progress(NamedTuple):
     """Where a group goes on reading a partition, with a short note for whoever takes it over."""
 
@@ -45,13 +59,17 @@ class Progress(NamedTuple):
     note: str = ""
 
 
-class Reader(Protocol):
-    @property
-    def offsets(self) -> Offsets:
-        """Where the next poll goes on. Offsets are not dense, so only this tells that an end is reached."""
+class Reader(ABC):
+    offsets: Offsets  # where the next poll goes on. Offsets are not dense, so only this tells that an end is reached
+
+    @abstractmethod
+    async def poll_stretches(self, timeout: float = 1.0) -> list[Stretch]:
+        """As `poll`. No stretch is empty."""
 
     async def poll(self, timeout: float = 1.0) -> list[Record]:
         """The next committed records, in order within each partition. It may be empty, also before the time is up."""
+        stretches = await self.poll_stretches(timeout)
+        return [stretch.record(index) for stretch in stretches for index in range(len(stretch.offsets))]
 
 
 class Writer(Protocol):

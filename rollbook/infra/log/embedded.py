@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from rollbook.infra.log import file_members
-from rollbook.infra.log.base import Entry, Log, Membership, Offsets, Progress, Reader, Record, Writer
+from rollbook.infra.log.base import Entry, Log, Membership, Offsets, Progress, Reader, Record, Stretch, Writer
 from rollbook.infra.log.sqlite_store import Claim, SqliteStore
 from rollbook.schemas.errors import LogError
 from rollbook.schemas.topics import Partition, Position
@@ -107,24 +107,26 @@ class EmbeddedLog(Log):
         self._thread.shutdown()
 
 
-class _Reader:
+class _Reader(Reader):
+    offsets: dict[Partition, int]
+
     def __init__(self, log: EmbeddedLog, offsets: dict[Partition, int]) -> None:
         self._log = log
         self.offsets = offsets
         self.news = asyncio.Event()
         self.news.set()
 
-    async def poll(self, timeout: float = 1.0) -> list[Record]:
+    async def poll_stretches(self, timeout: float = 1.0) -> list[Stretch]:
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 await self.news.wait()
         self.news.clear()
-        records = await self._log._call(self._log._store.read, dict(self.offsets))
-        for record in records:
-            self.offsets[record.partition] = record.position.offset + 1
-        if records:
+        stretches = await self._log._call(self._log._store.read, dict(self.offsets))
+        for stretch in stretches:
+            self.offsets[stretch.partition] = stretch.offsets[-1] + 1
+        if stretches:
             self.news.set()  # there may be more than one poll holds
-        return records
+        return stretches
 
 
 class _Writer:

@@ -4,14 +4,14 @@ import fcntl
 import sqlite3
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cramjam
 
-from rollbook.infra.log.base import FORMAT_VERSION, Entry, Offsets, Progress, Record
+from rollbook.infra.log.base import FORMAT_VERSION, Entry, Offsets, Progress, Record, Stretch
 from rollbook.schemas.errors import Fenced, LogError, NoSuchRecord
 from rollbook.schemas.topics import EPISODE_TOPICS, Partition, Position, Topic
 
@@ -27,6 +27,7 @@ _SELECT = "SELECT offset, timestamp_ms, key, zstd, value FROM records WHERE topi
 _COMPRESS_FROM_BYTES = 1024
 _POLL_RECORDS = 1000
 _POLL_BYTES = 2**20
+_SMALL_FRAME = b"\x28\xb5\x2f\xfd\x60"  # begins a zstd frame whose next two bytes are its size unpacked, less 256
 
 
 class Claim(NamedTuple):
@@ -125,20 +126,16 @@ class SqliteStore:
         rows = self._db.execute("SELECT topic, partition, offset, note FROM progress WHERE grp = ?", (group,))
         return {Partition(topic, number): Progress(offset, note) for topic, number, offset, note in rows}
 
-    def read(self, starts: Offsets) -> list[Record]:
-        records = []
+    def read(self, starts: Offsets) -> list[Stretch]:
+        stretches = []
         for partition, start in starts.items():
-            size = 0
             query = f"{_SELECT} >= ? ORDER BY offset LIMIT {_POLL_RECORDS}"
             with closing(self._db.execute(query, (*partition, start))) as rows:
-                for row in rows:
-                    records.append(_record(partition.topic, partition.number, row))
-                    size += len(records[-1].value)
-                    if size > _POLL_BYTES:
-                        break
-        if records:
+                if stretch := _stretch(partition, rows):
+                    stretches.append(stretch)
+        if stretches:
             self._checked_format()
-        return records
+        return stretches
 
     def fetch(self, positions: Sequence[Position]) -> list[Record]:
         records = []
@@ -157,7 +154,37 @@ def _pack(value: bytes) -> tuple[bool, bytes]:
     return True, bytes(cramjam.zstd.compress(value, level=1))
 
 
+def _unpack(frames: bytes) -> bytes:
+    return bytes(cramjam.zstd.decompress(frames))
+
+
 def _record(topic: str, partition: int, row: tuple[Any, ...]) -> Record:
     offset, timestamp_ms, key, zstd, value = row
-    value = bytes(cramjam.zstd.decompress(value)) if zstd else value
-    return Record(Position(topic, partition, offset), key, value, timestamp_ms)
+    return Record(Position(topic, partition, offset), key, _unpack(value) if zstd else value, timestamp_ms)
+
+
+def _stretch(partition: Partition, rows: Iterable[tuple[Any, ...]]) -> Stretch | None:
+    """A poll's worth. Setting up zstd costs as much as unpacking a small frame, so those are unpacked together."""
+    offsets, timestamps_ms, keys = [], [], []
+    values: list[bytes] = []
+    small_frames, total = {}, 0
+    for offset, timestamp_ms, key, zstd, value in rows:
+        if not zstd:
+            total += len(value)
+        elif value.startswith(_SMALL_FRAME):
+            small_frames[len(values)] = size = 256 + value[5] + 256 * value[6]
+            total += size
+        else:
+            total += len(value := _unpack(value))
+        offsets.append(offset)
+        timestamps_ms.append(timestamp_ms)
+        keys.append(key)
+        values.append(value)
+        if total > _POLL_BYTES:
+            break
+    if small_frames:
+        unpacked, start = _unpack(b"".join([values[index] for index in small_frames])), 0
+        for index, size in small_frames.items():
+            values[index] = unpacked[start : start + size]
+            start += size
+    return Stretch(partition, offsets, keys, values, timestamps_ms) if values else None

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
 
-from rollbook.infra.log.base import FORMAT_VERSION, Offsets, Record
+from rollbook.infra.log.base import FORMAT_VERSION, Offsets, Reader, Record, Stretch
 from rollbook.infra.log.kafka import overflow
 from rollbook.infra.log.kafka.cluster import Cluster
 from rollbook.infra.tasks import task_group
@@ -93,7 +93,7 @@ class Fetcher:
         return found
 
 
-class KafkaReader:
+class KafkaReader(Reader):
     def __init__(self, cluster: Cluster, consumer: AIOKafkaConsumer, fetcher: Fetcher, starts: Offsets) -> None:
         self._cluster = cluster
         self._consumer = consumer
@@ -103,13 +103,19 @@ class KafkaReader:
         for partition, start in starts.items():
             consumer.seek(cluster.theirs(partition), start)
 
-    async def poll(self, timeout: float = 1.0) -> list[Record]:
+    async def poll_stretches(self, timeout: float = 1.0) -> list[Stretch]:
         async with self._cluster.attempt("read"):
             polled = await self._consumer.getmany(timeout_ms=int(timeout * 1000))
             offsets = {at: await self._consumer.position(self._cluster.theirs(at)) for at in self.offsets}
-        records = [await self._fetcher.whole(raw) for raws in polled.values() for raw in raws]
+        stretches = [await self._stretch(self._cluster.ours(at), raws) for at, raws in polled.items() if raws]
         self.offsets = offsets
-        return records
+        return stretches
+
+    async def _stretch(self, partition: Partition, raws: list[ConsumerRecord]) -> Stretch:
+        plain = (FORMAT_HEADER,)  # of this release, and no stub
+        values = [raw.value or b"" if raw.headers == plain else (await self._fetcher.whole(raw)).value for raw in raws]
+        offsets, keys = [raw.offset for raw in raws], [raw.key for raw in raws]
+        return Stretch(partition, offsets, keys, values, [raw.timestamp for raw in raws])
 
 
 class KafkaMembership(ConsumerRebalanceListener):  # type: ignore[misc]
