@@ -15,8 +15,6 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.made_episodes import AGENT, MAX_TURNS, SAMPLES, Episode, task
-from rollbook.consumers.ledger.manifest import ledger_folder
-from rollbook.consumers.ledger.writer import catch_up
 from rollbook.infra.log.base import Entry
 from rollbook.infra.log.opening import open_log
 from rollbook.pins.fingerprints import batch_fingerprint
@@ -127,8 +125,7 @@ async def _write_log(config: Config, episodes: int) -> None:
         await log.append(entries)
 
 
-def make_project(folder: Path, episodes: int, bootstrap: str | None = None) -> Path:
-    """Returns its configuration file. It has a log, and no ledger yet."""
+def make_project(folder: Path, episodes: int, bootstrap: str | None = None) -> None:
     folder.mkdir(parents=True)
     agent = {"kind": "builtin", "tools": ["search_case"], "max_turns": MAX_TURNS, "reward": "contains"}
     settings = {"model": {"name": _MODEL, "backend": "torch"}, "agents": {AGENT: agent}}
@@ -136,17 +133,18 @@ def make_project(folder: Path, episodes: int, bootstrap: str | None = None) -> P
         settings["kafka"] = {"bootstrap": bootstrap, "prefix": f"benchmark-{uuid.uuid4().hex[:8]}"}
     (file := folder / "rollbook.yaml").write_text(json.dumps(settings))
     asyncio.run(_write_log(load_config(file), episodes))
-    return file
 
 
-async def build_ledger(config: Config) -> None:
-    async with open_log(config) as log:
-        await catch_up(log, ledger_folder(config))
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="a new one. The first command that reads it builds its ledger")
+    parser.add_argument("--episodes", type=int, default=100_000, help=f"a multiple of {SAMPLES * len(RUNS)}")
+    parser.add_argument("--bootstrap", help="a broker to leave topics on. Default: the embedded log")
+    arguments = parser.parse_args()
+    if arguments.episodes < 1 or arguments.episodes % (SAMPLES * len(RUNS)):
+        parser.error(f"--episodes must be a multiple of {SAMPLES * len(RUNS)}")
+    make_project(arguments.folder, arguments.episodes, arguments.bootstrap)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="a new one")
-    parser.add_argument("--episodes", type=int, default=100_000)
-    arguments = parser.parse_args()
-    asyncio.run(build_ledger(load_config(make_project(arguments.folder, arguments.episodes))))
+    main()
