@@ -36,7 +36,7 @@ def begins_as(now, then):
     return now == then
 
 
-@pytest.mark.parametrize("log_version", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("log_version", [1, 2, 3, 4, 5, 6])
 def test_its_views_and_exports_read_as_they_did(project, log_version):
     as_read = unpack(project, log_version)
     for view, rows in as_read["views"].items():
@@ -139,6 +139,21 @@ def test_a_trainer_from_before_there_was_staleness_goes_on_from_its_checkpoint(p
     assert len(served) == 3 and served[0] == as_read["fingerprints"][1]
     updates = project.sql("SELECT batch, rewound FROM updates WHERE run = 'paced'")
     assert [tuple(row.values()) for row in updates] == [(0, False), (1, False), (1, True), (2, False), (3, False)]
+    assert log_format(project) == FORMAT_VERSION
+
+
+def test_a_trainer_from_before_there_were_audits_goes_on_with_its_settings_and_is_audited(project):
+    as_read = unpack(project, 6)
+    project.serve()
+    with rollbook.connect(project.file) as book:
+        batches = book.subscribe("bounded", order="task", timeout=90, settings={"lr": 1})
+        batches.load_state_dict(as_read["checkpoint"])
+        book.publish_policy("bounded", 3)
+        for batch in batches:
+            batches.commit(batch)
+    assert project.value("SELECT list(age ORDER BY update_index) FROM update_summaries") == [0, 0, 0, 0, 1, 2]
+    assert project.value("SELECT settings ->> 'lr' FROM trainer_settings") == "1"
+    assert "6 updates trained on 6 distinct batches" in project.cli("audit", "runs", "bounded*").out
     assert log_format(project) == FORMAT_VERSION
 
 
