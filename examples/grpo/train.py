@@ -44,7 +44,9 @@ def learn(model, optimizer, tensors):
     norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
     optimizer.step()
     optimizer.zero_grad()
-    return {"max_ratio_error": float((torch.cat(ratios) - 1).abs().max()), "grad_norm": float(norm)}
+    ratio = torch.cat(ratios)
+    lag = {"sampler_kl": (ratio - 1 - ratio.log()).mean(), "importance_weight": ratio.clamp(max=MAX_WEIGHT).mean()}
+    return {"max_ratio_error": (ratio - 1).abs().max(), "grad_norm": norm, **lag}
 
 
 def save(file, version, model, optimizer, batches):
@@ -85,7 +87,7 @@ def train(book, run, seed, samples, groups, epochs, rate, max_staleness, eval_ev
 
     order = {"shuffle": True, "data_seed": seed, "epochs": epochs}
     book.submit("train.csv", run=run, samples=samples, seed=seed, max_staleness=max_staleness, **order)
-    batches = book.subscribe(run, groups_per_batch=groups, order="task")
+    batches = book.subscribe(run, groups_per_batch=groups, order="task", settings={"rate": rate, "adapted": ADAPTED})
     if not checkpoint.exists():  # saved before the first commit, so that no crash skips a batch
         checkpoint.parent.mkdir(parents=True, exist_ok=True)
         save(checkpoint, 0, model, optimizer, batches)

@@ -83,6 +83,8 @@ def test_two_updates_with_a_crash_in_the_second(example):
         {"versions": [[2, 2]], "episodes": 2},
     ]
 
+    assert "0 failed, 0 warned" in example.cli("audit", "runs", "grpo").out
+
     # The weights really changed: the starting model does not explain what version 1 sampled.
     start = ["--weights", example.config.model.name, "--policy-version", 1, "--episodes", 2, "--json"]
     assert json.loads(example.cli("audit", "fidelity", "grpo", *start, status=1).out)["max"] > 0.01

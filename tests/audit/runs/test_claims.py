@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from rollbook.audit.runs.claim_file import FORMS, read_claims
@@ -97,3 +99,10 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
 def test_a_mistake_is_named_with_its_line(tmp_path, text, cause):
     with pytest.raises(InputError, match=f"claims.yaml.*{cause}"):
         read_claims(claims_file(tmp_path, text))
+
+
+def test_the_manual_has_every_form_and_its_example_reads(tmp_path):
+    manual = (Path(__file__).parents[3] / "docs/audits.md").read_text()
+    assert [form for form in FORMS.values() if f"| `{form}` |" not in manual] == []
+    arms, claims = read_claims(claims_file(tmp_path, manual.partition("```yaml")[2].partition("```")[0]))
+    assert [*arms] == ["grpo", "tis"] and [claim.kind for claim in claims] == ["differ", "age", "every_seed"]
