@@ -6,7 +6,7 @@ from typing import Any
 
 from rollbook.cli.common import run_async
 from rollbook.consumers.ledger.manifest import Manifest, ledger_folder
-from rollbook.consumers.ledger.reader import Ledger
+from rollbook.consumers.ledger.reader import MEMORY_LIMIT, Ledger
 from rollbook.consumers.ledger.writer import catch_up
 from rollbook.infra.log.base import Log
 from rollbook.infra.log.events import callback_in
@@ -28,7 +28,7 @@ async def catch_up_or_warn(log: Log, config: Config) -> None:
         logger.warning(_BEHIND, error)
 
 
-def current_ledger(config: Config) -> Ledger:
+def current_ledger(config: Config, memory_limit: str = MEMORY_LIMIT) -> Ledger:
     """Without the log, the ledger still answers for what it has, with a warning."""
     folder = ledger_folder(config)
 
@@ -42,7 +42,7 @@ def current_ledger(config: Config) -> Ledger:
         if not Manifest.read(folder).segments:
             raise
         logger.warning(_BEHIND, error)
-    return Ledger(folder)
+    return Ledger(folder, memory_limit)
 
 
 def callback_place(episode: Mapping[str, Any]) -> Position:

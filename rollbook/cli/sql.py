@@ -20,7 +20,7 @@ from rollbook.schemas.showing import plain
 Row = tuple[Any, ...]
 
 _ROWS_AT_ONCE = 2048
-_NEEDS_QUOTES = re.compile(r'[",\r\n]|\A\Z')  # a bare empty field is NULL
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
 _AS_IN_JSON = {"list", "array", "struct", "tuple", "map", "blob"}
 _OPAQUE_IN_ARROW = {"variant", "bit", "bignum"}
 
@@ -65,12 +65,13 @@ def _rows(result: pa.Table | pa.RecordBatch) -> list[Row]:
 
 
 def _field(value: object) -> str:
+    """A bare empty field is NULL, so the empty string is quoted."""
     if value is None:
         return ""
     text = value if isinstance(value, str) else plain(value)
     if not isinstance(text, str):
         text = json.dumps(text, ensure_ascii=False)
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+    return '"' + text.replace('"', '""') + '"' if not text or _NEEDS_QUOTES.search(text) else text
 
 
 def _json(names: list[str], rows: Iterable[Row]) -> Iterator[str]:

@@ -18,7 +18,7 @@ from tests.support.project import finish
 from tests.support.study import serve_hastily
 from tests.support.training import rows
 
-# For each line, it looks again and again until the ledger has that many episodes. It keeps its first and last snapshots.
+# For each line, it looks again and again until the ledger has that many episodes. It keeps the first and last views.
 WATCHER = """
 import json, sys
 from pathlib import Path

@@ -21,6 +21,8 @@ from rollbook.schemas.errors import InputError
 
 T = TypeVar("T")
 
+MEMORY_LIMIT = "50%"
+
 Parameters = Sequence[object] | Mapping[str, object]
 Relation = duckdb.DuckDBPyRelation
 
@@ -66,7 +68,7 @@ class Ledger:
     Past `memory_limit`, such as "2GB" or "50%" of the machine's, DuckDB spills to a folder of this reader's own.
     """
 
-    def __init__(self, folder: Path, memory_limit: str = "50%") -> None:
+    def __init__(self, folder: Path, memory_limit: str = MEMORY_LIMIT) -> None:
         self._folder = folder.absolute()
         self._memory_limit = memory_limit
         spills = self._folder if os.access(folder, os.W_OK) else Path(tempfile.gettempdir())
