@@ -44,7 +44,7 @@ def paired_differences(results: Mapping[str, Mapping[Any, float]], a: str, b: st
 
     both = {seed: (value, given[b][seed]) for seed, value in given[a].items() if seed in given[b]}
     pairs = {seed: pair for seed, pair in both.items() if all(map(math.isfinite, pair))}
-    differences = {str(seed): scale * (ours - theirs) for seed, (ours, theirs) in pairs.items()}
+    differences = {str(seed): _unless_rounding(scale * (x - y), scale * x) for seed, (x, y) in pairs.items()}
     report.stats |= {"pairs": len(pairs), "differences": differences, "unpaired": unpaired, "interval": None}
     if not pairs:
         report.add(6, "fail", f"{a} and {b} have no seed in common" + (" with finite values" if both else ""))
@@ -52,10 +52,12 @@ def paired_differences(results: Mapping[str, Mapping[Any, float]], a: str, b: st
 
     values = np.array([*differences.values()])
     ours, theirs = zip(*pairs.values(), strict=True)
-    mean, least, most = float(values.mean()), float(values.min()), float(values.max())
+    least, most = float(values.min()), float(values.max())
+    mean = _unless_rounding(float(values.mean()), scale * max(map(abs, ours)))
     a_ahead, b_ahead = int((values > 0).sum()), int((values < 0).sum())
     report.stats |= {"mean": mean, "min": least, "max": most, "a_ahead": a_ahead, "b_ahead": b_ahead}
-    report.stats["pooled_separation"] = min(ours) > max(theirs) or min(theirs) > max(ours)
+    gap = max(min(ours) - max(theirs), min(theirs) - max(ours))
+    report.stats["pooled_separation"] = _unless_rounding(gap, ours[0]) > 0
     spread = f"An interval takes {_PAIRS_FOR_AN_INTERVAL} pairs, so there is none."
     if len(pairs) >= _PAIRS_FOR_AN_INTERVAL:
         margin = _critical_t(len(pairs) - 1) * float(values.std(ddof=1)) / math.sqrt(len(pairs))
@@ -65,6 +67,11 @@ def paired_differences(results: Mapping[str, Mapping[Any, float]], a: str, b: st
     title = f"mean {mean:+.4g} over {counted(len(pairs), 'seed')}, range {least:+.4g} to {most:+.4g}"
     report.add(6, "info", title, f"{a} is ahead on {a_ahead} and {b} on {b_ahead}. {spread}\nBy seed, {by_seed}.")
     return report
+
+
+def _unless_rounding(difference: float, size: float) -> float:
+    """Two means of the same scores, summed in another order, are a tie."""
+    return 0.0 if abs(difference) <= 1e-13 * abs(size) else difference
 
 
 def _by_seed(method: str, values: object) -> dict[int | str, float]:

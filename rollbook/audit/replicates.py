@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Hashable
 from itertools import combinations
 
+from rollbook.audit.arguments import label
 from rollbook.audit.arm_settings import ArmSettings
 from rollbook.audit.findings import LOST_SEED, Report
 from rollbook.audit.phrases import some
@@ -42,7 +43,8 @@ def judge_replicates(report: Report, table: ArmSettings, cells: Cells, declared:
 
 
 def _seed(table: ArmSettings, run: str, key: str) -> Hashable:
-    return table.value(run, key) if key in table.flat[run] else None
+    value = table.value(run, key) if key in table.flat[run] else None
+    return label(value) if isinstance(value, str) else value  # as it is when it came from the environment
 
 
 def _is_grid(table: ArmSettings, cell: list[str], keys: list[str]) -> bool:

@@ -66,7 +66,7 @@ def test_a_sound_comparison_is_quiet(form, vary):
     assert report.stats["replicates"] == {"grpo": {"data.seed": [43, 44]}, "tis": {"data.seed": [43, 44]}}
 
 
-@pytest.mark.parametrize("lost", [(1, 1), (None, None), (..., ...), (None, ...), (1, 1.0)])
+@pytest.mark.parametrize("lost", [(1, 1), (None, None), (..., ...), (None, ...), (1, 1.0), (1, "1")])
 def test_a_seed_that_never_reaches_an_arm(lost):
     assert problems(check(changed("data.seed", [43, 44, *lost]))) == [(pth.LOST_SEED, "data.seed", "tis")]
 

@@ -38,6 +38,11 @@ def test_a_method_may_win_every_pair_where_the_pools_overlap():
     assert (found["a_ahead"], found["b_ahead"], found["pooled_separation"]) == (2, 0, False)
 
 
+def test_rounding_wins_no_seed():
+    report = pth.paired_differences({"a": {1: 0.1 + 0.2, 2: 0.8, 3: 0.6}, "b": {1: 0.3, 2: 0.7, 3: 0.7}}, "a", "b")
+    assert (report.stats["a_ahead"], report.stats["b_ahead"], report.stats["mean"]) == (1, 1, 0)
+
+
 def test_seeds_pair_however_they_are_spelled_and_the_rest_are_named():
     results = {"a": {43: 2, np.int64(44): 2, 45: 9}, "b": {"43": 1, 44.0: 1, "spare": 9}}
     report = pth.paired_differences(results, "a", "b")
