@@ -5,6 +5,7 @@ from argparse import Namespace
 from functools import partial
 from pathlib import Path
 
+from rollbook import __version__
 from rollbook.cli.audit_runs import audited
 from rollbook.cli.audit_verdict import summary
 from rollbook.cli.common import config_of
@@ -23,7 +24,7 @@ def report(arguments: Namespace) -> None:
         ledger = current_ledger(config)
         audit = audited(arguments, ledger)
         uses = None if arguments.allow_repeats else arguments.uses
-        file.write(page(audit, ledger, partial(materials, config, ledger), uses).encode())
+        file.write(page(audit, ledger, partial(materials, config, ledger), uses, __version__).encode())
     if str(output) != "-":
         tags = f" Found: {', '.join(audit.report.tags)}." if audit.report.tags else ""
         print(f"Wrote {printable(str(output))}: {summary(audit.report)}{tags}")

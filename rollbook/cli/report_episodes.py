@@ -34,7 +34,8 @@ _NO_TOKENIZER = "The run's tokeniser could not be had. Here is the recorded text
 _MATCHED = "This episode names no tokeniser. It is decoded with the project's, which spells its recorded messages."
 
 _STEPS = """
-SELECT episode_id, attempt, kind, text, messages_json AS messages, tool, arguments_json AS arguments, sampled_tokens, trace
+SELECT episode_id, attempt, kind, text, messages_json AS messages, tool, arguments_json AS arguments,
+    sampled_tokens, trace
 FROM stored.steps WHERE episode_id IN ({}) QUALIFY row_number() OVER (PARTITION BY episode_id, attempt, step) = 1
 ORDER BY step"""
 

@@ -45,6 +45,11 @@ def book(project, gym):
         yield book
 
 
+def claimed(project, file):
+    verdict = section(report(project, "run", "--claims", file), "verdict")
+    return [each for each in verdict.iter("li") if "check 7" in text_of(each)]
+
+
 def traces_in(page):
     return [text_of(trace) for trace in having(section(page, "transcripts"), "trace")]
 
@@ -78,6 +83,8 @@ def test_a_broken_comparison_shows_its_bugs_first_and_then_draws_them(project, b
         assert counts == [4, 4, 4, 3, 3]
         assert "Not recorded for late-2. Record it with" in page.locator("[data-measure=sampler_kl]").inner_text()
 
+        assert "coincide: good-1, good-2, late-2." in page.locator("[data-measure=age]").inner_text()
+
         [stuck] = page.locator("#reuse figure:has(g.reused)").all()
         assert "12 updates, 7 distinct, 5 reused. Updates 0 to 5 trained on one batch." in stuck.inner_text()
         assert 0.25 < stuck.locator("g.reused").bounding_box()["width"] / stuck.bounding_box()["width"] < 0.45
@@ -92,8 +99,13 @@ def test_a_healthy_run_names_no_bug_and_missing_evidence_is_no_pass(project, boo
     assert [tag for tag in TAGS if tag in text_of(page)] == []
     [banner] = having(page, "banner")
     assert "pass" not in banner.get("class") and "which is not a pass" in words_of(banner)
+    assert re.search(r"Checks? 3(, 5)? found nothing wrong\. Evidence is missing for checks 1, 2, 4", words_of(banner))
     assert "Not recorded. Record it with" in words_of(page.find(".//figure[@data-measure='clip_fraction']"))
     assert "12 updates, 12 distinct, none reused." in words_of(section(page, "reuse"))
+
+    (claims := project.folder / "claims.yaml").write_text("claims: [age is at most 0, samples is 3, trainer.kl is 1]")
+    answers = [(words_of(having(each, "level")[0]), words_of(each.find(".//bdi"))) for each in claimed(project, claims)]
+    assert answers == [("Fails", "samples is 3"), ("No evidence", "trainer.kl is 1"), ("Holds", "age is at most 0")]
 
 
 def test_reuse_that_was_declared_is_not_marked_as_a_fault(project, book):
@@ -142,14 +154,13 @@ def test_the_sample_findings_and_time_are_the_ledgers(either, gym):
     rewards = {("t1", 1): 9, ("t2", 0): -4, ("t5", 0): 7, ("t4", 1): -2, ("t3", 0): "garbage", ("t4", 0): "error"}
     gym.says = lambda task, sample: rewards.get((task, sample), 1)
     either.cli("run", either.tasks(rows(6)), "--run", "run", "-n", 2)
-    page = report(either, "run")
+    page, garbled = report(either, "run"), either.value("SELECT reward FROM episodes WHERE findings[1] LIKE 'LP%'")
     assert [re.split(r" \w+$", words_of(each.find("summary")))[0] for each in having(page, "episode")] == [
         "Best early reward 9 task t1, sample 1",
         "Worst early reward -4 task t2, sample 0",
         "Best late reward 7 task t5, sample 0",
         "Worst late reward -2 task t4, sample 1",
-        f"First quarantined reward {either.value('SELECT reward FROM episodes WHERE task_id = $$t3$$ AND sample = 0'):g}"
-        " task t3, sample 0",
+        f"First quarantined reward {garbled:g} task t3, sample 0",
     ]
     assert "Sampled: 5 of 12 episodes" in words_of(page)
     codes = either.sql("SELECT code, count(DISTINCT episode_id)::TEXT FROM findings GROUP BY 1 ORDER BY 2 DESC, 1")

@@ -10,13 +10,14 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from rollbook.audit.page.lines import Line
 from rollbook.audit.page.plotting import Binned, axes, binned, svg_of
-from rollbook.audit.page.lines import Line, Style
 from rollbook.consumers.ledger.reader import Ledger
 
 _POINTS = 5000  # in a chart, over all its lines
 _POINTS_IN_A_LINE = 300
 _FEW_POINTS = 30
+_SMOOTHED_OVER = 12  # a running mean spans one part in so many of a line
 _OFF_SCALE = 1e100  # matplotlib's own arithmetic overflows near the largest floats
 _INCHES = (4.7, 2.7)
 
@@ -65,14 +66,16 @@ FROM means JOIN widths USING (run) GROUP BY run, width, (task_index - first) // 
 
 @dataclass(frozen=True)
 class Chart:
-    """`svg` is None if no line has the measure. `lacking` names those that have not."""
+    """`lacking` names the lines without the measure, and `svg` is None if that is all. Those `alike` coincide."""
 
     measure: Measure
     svg: Markup | None
     lacking: list[str]
-    bin_width: int
-    is_logarithmic: bool
+    alike: list[list[str]]
     has_off_scale: bool
+    bin_width: int = 1
+    window: int = 1
+    is_logarithmic: bool = False
 
 
 class _Curve(NamedTuple):
@@ -119,19 +122,34 @@ def _most_points(lines: int) -> int:
 def _chart(measure: Measure, x_label: str, curves: list[_Curve]) -> Chart:
     drawn = [curve for curve in curves if len(curve.points.x) or len(curve.off_scale)]
     lacking = [curve.line.label for curve in curves if not (len(curve.points.x) or len(curve.off_scale))]
-    chart = Chart(measure, None, lacking, 1, False, any(len(curve.off_scale) for curve in drawn))
+    by_course: dict[bytes, list[str]] = {}
+    for line, points, _ in drawn:
+        by_course.setdefault(points.x.tobytes() + points.mean.tobytes(), []).append(line.label)
+    alike = [labels for course, labels in by_course.items() if course and len(labels) > 1]
+    chart = Chart(measure, None, lacking, alike, any(len(curve.off_scale) for curve in drawn))
     if not drawn:
         return chart
     with axes(f"{measure.field} {x_label}", _INCHES, x_label) as plot:
+        windows = [_window(curve.points) if measure.field == "reward" else 1 for curve in drawn]
         for number, curve in enumerate(drawn):
-            _draw(plot, curve, curve.line.style, number)
+            _draw(plot, curve, windows[number], number)
         is_logarithmic = _scale(plot, measure, np.concatenate([[*c.points.low, *c.points.high] for c in drawn]))
         svg = svg_of(plot, f"{measure.title} over {x_label}s", [curve.line.label for curve in drawn])
-    return replace(chart, svg=svg, bin_width=max(curve.points.width for curve in drawn), is_logarithmic=is_logarithmic)
+    bin_width = max(curve.points.width for curve in drawn)
+    return replace(chart, svg=svg, bin_width=bin_width, window=max(windows), is_logarithmic=is_logarithmic)
 
 
-def _draw(plot: Axes, curve: _Curve, style: Style, number: int) -> None:
-    points = curve.points
+def _window(points: Binned) -> int:
+    """Bins are smooth already, and a few points are best seen as they are."""
+    return len(points.x) // _SMOOTHED_OVER | 1 if points.width == 1 and len(points.x) > _FEW_POINTS else 1
+
+
+def _draw(plot: Axes, curve: _Curve, window: int, number: int) -> None:
+    points, style = curve.points, curve.line.style
+    if window > 1:
+        plot.plot(points.x, points.mean, color=style.colour, alpha=0.3, linewidth=0.7, gid="band")
+        sums, counts = (np.convolve(each, np.ones(window), "same") for each in (points.mean, np.ones(len(points.x))))
+        points = replace(points, mean=sums / counts)
     if points.width > 1:
         plot.fill_between(points.x, points.low, points.high, color=style.colour, alpha=0.22, linewidth=0.8, gid="band")
     look: dict[str, Any] = {"color": style.colour, "markersize": 3.5, "markeredgewidth": 0, "linewidth": 1.4}
@@ -154,7 +172,7 @@ def _scale(plot: Axes, measure: Measure, values: NDArray[np.float64]) -> bool:
             plot.set_ylim(min(2 * values.min(), 0) - floor / 4, 2 * positive.max())
         return True
     is_whole = measure in (_STALENESS, _AGE)
-    plot.yaxis.set_major_locator(MaxNLocator(5, integer=is_whole, steps=[1, 2, 2.5, 5, 10]))
+    plot.yaxis.set_major_locator(MaxNLocator(6, integer=is_whole, steps=[1, 2, 2.5, 5, 10]))
     if measure.field != "reward" and len(values) and values.min() >= 0:
         top = values.max() or (1 if is_whole else 0.1)
         plot.set_ylim(-0.04 * top, 1.06 * top)

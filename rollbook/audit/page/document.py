@@ -2,8 +2,7 @@
 
 from itertools import zip_longest
 
-from rollbook import __version__
-from rollbook.audit.findings import CHECKS, LEVELS, Finding
+from rollbook.audit.findings import CHECKS, LEVELS, Finding, Report
 from rollbook.audit.page.curves import over_tasks, over_updates
 from rollbook.audit.page.differences import differences_of
 from rollbook.audit.page.lines import Line, lines_of
@@ -16,10 +15,12 @@ from rollbook.audit.runs import Audit, Run
 from rollbook.consumers.ledger.reader import Ledger
 
 MOST_RUNS = 60
-_CLAIMS = 7
+_PAIRS, _CLAIMS = 6, 7
+_MOST_BYTES = 9_500_000  # these sections take under 7 MB at their limits, and the transcripts get what is left
+_SECTIONS = ("verdict", "curves", "reuse", "differences", "findings", "time")
 
 
-def page(audit: Audit, ledger: Ledger, fetch: Fetch, uses: int | None = 1) -> str:
+def page(audit: Audit, ledger: Ledger, fetch: Fetch, uses: int | None = 1, version: str = "") -> str:
     """`uses` is how many updates the design lets a batch serve; None is any number."""
     runs = _shown(audit)
     names = [run.name for run in runs]
@@ -28,33 +29,42 @@ def page(audit: Audit, ledger: Ledger, fetch: Fetch, uses: int | None = 1) -> st
     trained = [line for line in lines if line.updates is not None]
     totals = totals_of(ledger, names)
     findings = sorted(audit.report.findings, key=_worst_first)
-    return render(
-        "page",
-        version=__version__,
-        report=audit.report,
-        checks=CHECKS,
-        findings=[finding for finding in findings if finding.check != _CLAIMS],
-        claims=[finding for finding in findings if finding.check == _CLAIMS],
-        runs=runs,
-        more_runs=len(audit.runs) - len(runs),
-        arm_of=audit.arm_of,
-        totals=totals,
-        lines=lines,
-        more_lines=len(every_line) - len(lines),
-        trained=trained,
-        over_updates=over_updates(trained),
-        over_tasks=over_tasks(ledger, [line for line in lines if line.updates is None]),
-        reuse=[reuse_of(line, uses, number) for number, line in enumerate(trained)],
-        differences=differences_of(audit.runs),
-        codes=codes_of(ledger, [run.name for run in audit.runs]),
-        shares=shares_of(ledger, totals),
-        transcripts=transcripts(ledger, names, fetch),
-        shade_starts=SHADE_STARTS,
-    )
+    values = {
+        "report": audit.report,
+        "checks": CHECKS,
+        "findings": [each for each in findings if each.check != _CLAIMS and each.level != "info"],
+        "notes": [each for each in findings if each.check not in (_PAIRS, _CLAIMS) and each.level == "info"],
+        "pairs": [each for each in findings if each.check == _PAIRS and each.level == "info"],
+        "passed": _passed(audit.report),
+        "claims": [each for each in findings if each.check == _CLAIMS],
+        "runs": runs,
+        "more_runs": len(audit.runs) - len(runs),
+        "arm_of": audit.arm_of,
+        "totals": totals,
+        "lines": lines,
+        "more_lines": len(every_line) - len(lines),
+        "trained": trained,
+        "over_updates": over_updates(trained) if trained else [],
+        "over_tasks": over_tasks(ledger, [line for line in lines if line.updates is None]),
+        "reuse": [reuse_of(line, uses, number) for number, line in enumerate(trained)],
+        "differences": differences_of(audit.runs),
+        "codes": codes_of(ledger, [run.name for run in audit.runs]),
+        "shares": shares_of(ledger, totals),
+    }
+    sections = {name: render(name, **values) for name in _SECTIONS}
+    sample = transcripts(ledger, names, fetch, _MOST_BYTES - sum(len(html.encode()) for html in sections.values()))
+    sections["transcripts"] = render("transcripts", transcripts=sample, totals=totals, shade_starts=SHADE_STARTS)
+    return str(render("page", sections=sections, version=version, **values))
 
 
 def _worst_first(finding: Finding) -> tuple[int, bool, int]:
     return LEVELS.index(finding.level), not finding.tag, finding.check
+
+
+def _passed(report: Report) -> list[int]:
+    """The checks that measured something, lacked nothing and found no fault."""
+    doubted = {each.check for each in report.findings if each.level != "info"} | dict(report.no_evidence).keys()
+    return sorted({each.check for each in report.findings} - doubted)
 
 
 def _shown(audit: Audit) -> list[Run]:

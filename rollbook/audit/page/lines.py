@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 
 from rollbook.audit.runs import Run, Updates
 
@@ -20,12 +21,13 @@ class Style:
 class Line:
     run: str
     label: str
+    arm: str
     style: Style
     updates: Updates | None
 
 
 def lines_of(runs: Sequence[Run], arm_of: Mapping[str, str]) -> list[Line]:
-    """Dashes tell the lines of an arm apart. Those of a lone arm get a colour each."""
+    """Dashes tell the lines of one colour apart. Those of a lone arm get a colour each."""
     arms: dict[str, list[tuple[str, str, Updates | None]]] = {}
     for run in runs:
         trainers = {group: updates for group, updates in run.trainers.items() if len(updates.update)}
@@ -33,13 +35,9 @@ def lines_of(runs: Sequence[Run], arm_of: Mapping[str, str]) -> list[Line]:
         its += [(run.name, f"{run.name} · {g}" if len(trainers) > 1 else run.name, u) for g, u in trainers.items()]
         its += [] if trainers else [(run.name, run.name, None)]
     groups = [*arms.values()] if len(arms) > 1 else [[each] for arm in arms.values() for each in arm]
+    dashes = {colour: cycle(_DASHES) for colour in _COLOURS}
     return [
-        Line(run, label, _style(arm, place), updates)
-        for arm, group in enumerate(groups)
-        for place, (run, label, updates) in enumerate(group)
+        Line(run, label, arm_of.get(run, run), Style(colour, next(dashes[colour])), updates)
+        for group, colour in zip(groups, cycle(_COLOURS))
+        for run, label, updates in group
     ]
-
-
-def _style(arm: int, place: int) -> Style:
-    laps, colour = divmod(arm, len(_COLOURS))
-    return Style(_COLOURS[colour], _DASHES[(place + laps) % len(_DASHES)])

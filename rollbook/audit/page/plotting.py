@@ -69,7 +69,7 @@ def axes(name: str, inches: tuple[float, float], x_label: str) -> Iterator[Axes]
         width, height = inches
         made = Figure(inches).add_axes((0.68 / width, 0.5 / height, 1 - 0.92 / width, 1 - 0.62 / height))
         made.set_xlabel(x_label)
-        made.xaxis.set_major_locator(MaxNLocator(int(width), integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+        made.xaxis.set_major_locator(MaxNLocator(round(1.3 * width), integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
         yield made
 
 

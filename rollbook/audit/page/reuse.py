@@ -13,7 +13,7 @@ from rollbook.audit.page.lines import Line
 from rollbook.audit.page.plotting import axes, binned, svg_of
 
 _BINS = 100
-_INCHES = (3.3, 1.7)
+_INCHES = (2.7, 1.7)
 _COLOURS = {"reused": "#f0a08c", "allowed": "#d5dbe3"}
 
 

@@ -1,7 +1,8 @@
 """A trace as spans of text, in which trained tokens have the shade of their logprob."""
 
+from array import array
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -39,9 +40,10 @@ def shaded(trace: Trace, decode: Decode | None, most_trained: int) -> Shaded:
     if is_aligned := len(trace.response_ids) == len(trace.loss_mask) == len(trace.response_logprobs):
         trained[len(trace.prompt_ids) :] = trace.loss_mask != 0
         logprobs[len(trace.prompt_ids) :] = trace.response_logprobs
-    listed, parts, shown = ids.tolist(), [], 0
+    listed, parts, shown = array("q", ids.astype(np.int64).tobytes()), [], 0
+    decode = decode if (ids >= 0).all() else None
     for start, end in _stretches(_kept(trained, most_trained)):
-        if decode is None or ids.min() < 0:
+        if decode is None:
             pieces = [Piece(place, place + 1, "") for place in range(start, end)]
         elif not (pieces := [*pieces_of(listed, start, end, decode)]):
             continue
@@ -74,7 +76,7 @@ def _kept(trained: NDArray[np.bool_], most: int) -> NDArray[np.bool_]:
 
 
 def _spans(
-    pieces: list[Piece], ids: list[int], trained: NDArray[np.bool_], logprobs: NDArray[np.float64]
+    pieces: list[Piece], ids: Sequence[int], trained: NDArray[np.bool_], logprobs: NDArray[np.float64]
 ) -> Iterator[Markup]:
     def kind(piece: Piece) -> tuple[bool, bool]:
         return bool(trained[piece.start : piece.end].any()), bool(piece.text)
@@ -84,7 +86,8 @@ def _spans(
 
     for (is_trained, has_text), alike in groupby(pieces, kind):
         if not is_trained:
-            yield _context("".join(map(spelt, alike))) if has_text else _IDS.format(" ".join(map(spelt, alike)))
+            texts = [*map(spelt, alike)]
+            yield _context("".join(texts)) if has_text else _IDS.format(" ".join(texts))
             continue
         for piece in alike:
             values = logprobs[piece.start : piece.end][trained[piece.start : piece.end]]

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-
 from rollbook.consumers.ledger.reader import Ledger
 
 _MOST_CODES = 60
@@ -12,8 +11,9 @@ _TOOL_COLOURS = ("#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442
 _MOST_TOOLS = 30
 
 _TOTALS = """
-SELECT run, count(*) AS episodes, count(*) FILTER (NOT accepted) AS quarantined, avg(reward) FILTER (accepted) AS reward,
-    coalesce(sum(seconds), 0) AS seconds, coalesce(sum(seconds) FILTER (source = 'polar'), 0) AS polar_seconds
+SELECT run, count(*) AS episodes, count(*) FILTER (NOT accepted) AS quarantined,
+    avg(reward) FILTER (accepted) AS reward, coalesce(sum(seconds), 0) AS seconds,
+    coalesce(sum(seconds) FILTER (source = 'polar'), 0) AS polar_seconds
 FROM stored.judged WHERE run IN (SELECT unnest($1)) GROUP BY run"""
 _CODES = """
 WITH by_run AS (

@@ -65,10 +65,11 @@ class Transcripts:
     left_out: int
 
 
-def transcripts(ledger: Ledger, runs: Sequence[str], fetch: Fetch) -> Transcripts:
+def transcripts(ledger: Ledger, runs: Sequence[str], fetch: Fetch, room: int) -> Transcripts:
+    """`room` is in bytes."""
     chosen = _chosen(ledger, runs)
     kept = sorted(chosen[:_MOST_EPISODES], key=lambda episode: episode["kinds"])
-    room = min(_ROOM // max(len(kept), 1), _ROOM_FOR_ONE)
+    room = min(min(room, _ROOM) // max(len(kept), 1), _ROOM_FOR_ONE)
     by_run: dict[str, list[Markup]] = {run: [] for run in runs}
     for episode, material in zip(kept, fetch(kept), strict=True):
         earlier = by_run[episode["run"]]
@@ -89,16 +90,18 @@ def _chosen(ledger: Ledger, runs: Sequence[str]) -> list[Row]:
 
 
 def _within(room: int, episode: Row, material: Material, is_open: bool) -> Markup:
-    traces, blocks = _ends(material.traces, _MOST_TRACES), _ends(material.blocks, _MOST_BLOCKS)
+    """With no tokens at all, it takes under 15 kB."""
     tokens = room // _BYTES_PER_TOKEN
     while True:
+        traces = _ends(material.traces, min(_MOST_TRACES, 2 + tokens // 100))
+        blocks = _ends(material.blocks, min(_MOST_BLOCKS, 2 + tokens // 20))
         html = render(
             "transcript",
             episode=episode,
             kinds=[_KINDS[kind] for kind in episode["kinds"]],
             material=material,
             traces=[(number, shaded(trace, material.decode, tokens // len(traces))) for number, trace in traces],
-            blocks=blocks if tokens else [],
+            blocks=blocks,
             block_length=tokens * 20 // max(len(blocks), 1),
             is_open=is_open,
         )
