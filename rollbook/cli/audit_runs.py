@@ -11,9 +11,11 @@ from rollbook.cli.common import config_of
 from rollbook.cli.ledger_access import current_ledger
 from rollbook.consumers.ledger.reader import Ledger
 
+MEMORY_LIMIT = "512MB"  # DuckDB spills past it
+
 
 def runs(arguments: Namespace) -> None:
-    conclude(audited(arguments, current_ledger(config_of(arguments))).report, arguments)
+    conclude(audited(arguments, current_ledger(config_of(arguments), MEMORY_LIMIT)).report, arguments)
 
 
 def audited(arguments: Namespace, ledger: Ledger) -> Audit:
