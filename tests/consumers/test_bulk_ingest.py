@@ -4,6 +4,7 @@ import io
 import json
 import random
 import types
+from itertools import count
 from pathlib import Path
 from typing import Annotated, Literal, Union, get_args, get_origin
 
@@ -17,11 +18,13 @@ from rollbook.consumers.ledger.columns import COLUMNS_OF
 from rollbook.consumers.ledger.manifest import ledger_folder
 from rollbook.consumers.ledger.pending import BULK_FROM, Pending, one_by_one
 from rollbook.consumers.ledger.reader import Ledger
+from rollbook.consumers.ledger.segments import Segments
 from rollbook.consumers.ledger.tables import TABLES
 from rollbook.consumers.ledger.writer import catch_up
 from rollbook.infra.log.base import Entry, Stretch
 from rollbook.infra.log.opening import open_log
 from rollbook.schemas import codec, events
+from rollbook.schemas.errors import LogError
 from rollbook.schemas.topics import Partition
 
 each_event = pytest.mark.parametrize("event", COLUMNS_OF, ids=lambda event: event.__name__)
@@ -99,10 +102,11 @@ def both_ways(monkeypatch):
             offsets, partition = range(2 * start, 2 * (start + len(some)), 2), Partition(event.topic, start % 3)
             stretches.append(Stretch(partition, offsets, [None] * len(some), some, [10**12 + at for at in offsets]))
         records = [stretch.record(index) for stretch in stretches for index in range(len(stretch.values))]
+        left_over.clear()
         (waiting := Pending()).add(stretches)
         rows, unreadable = outcome(waiting.take())
         assert (rows, unreadable) == outcome(one_by_one(records))
-        return len(values) - left_over.pop(), len(unreadable)
+        return len(values) - sum(left_over), len(unreadable)
 
     return compare
 
@@ -215,11 +219,32 @@ async def test_a_damaged_step_among_many_is_dead_lettered_once(either):
     entries[5] = Entry(Partition("steps", 0), None, entries[5].value + b"\0")
     async with open_log(either.config) as log:
         await log.append(entries)
-        for folder in (either.folder / "another ledger", ledger_folder(either.config)):
+        for folder in (either.folder / "first", either.folder / "rebuilt"):
             await catch_up(log, folder)
-    ledger = Ledger(folder)
-    found = ledger.rows("SELECT step, text, context_tokens FROM steps ORDER BY step")
-    assert found == [{"step": at, "text": "é", "context_tokens": 500} for at in range(3 * BULK_FROM) if at != 5]
-    assert ledger.rows("SELECT source_offset, cause FROM stored.dead_letters") == [
-        {"source_offset": 5, "cause": "a damaged Step: 1 bytes follow its end"}
-    ]
+            ledger = Ledger(folder)
+            assert ledger.rows("SELECT step, text, context_tokens FROM steps ORDER BY step") == [
+                {"step": at, "text": "é", "context_tokens": 500} for at in range(3 * BULK_FROM) if at != 5
+            ]
+            assert ledger.rows("SELECT source_offset, cause FROM stored.dead_letters") == [
+                {"source_offset": 5, "cause": "a damaged Step: 1 bytes follow its end"}
+            ]
+
+
+@pytest.mark.parametrize("failing", [1, 3])
+async def test_nothing_is_published_after_a_write_that_failed(project, monkeypatch, failing):
+    monkeypatch.setattr(pending, "_FULL_RECORDS", 1)
+    calls, add = count(1), Segments.add
+
+    def add_or_fail(*arguments):
+        if next(calls) == failing:
+            raise OSError("the disk is full")
+        add(*arguments)
+
+    monkeypatch.setattr(Segments, "add", add_or_fail)
+    folder, texts = ledger_folder(project.config), [{"run": "run", "pin": "p", "value": "v", "text": "t"}] * 2500
+    async with open_log(project.config) as log:
+        await log.append([Entry.of(events.PinnedText(**text)) for text in texts])  # three polls
+        with pytest.raises(LogError, match="the disk is full"):
+            await catch_up(log, folder)
+        await catch_up(log, folder)
+    assert sorted(row["log_offset"] for row in Ledger(folder).rows("FROM stored.texts")) == list(range(2500))

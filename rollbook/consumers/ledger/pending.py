@@ -18,6 +18,8 @@ from rollbook.schemas.errors import UnreadableRecord
 from rollbook.schemas.events import Event
 
 BULK_FROM = 100  # fewer records of a topic are quicker one by one
+_FULL_BYTES, _FULL_RECORDS = 32 * 2**20, 100_000
+_ROWS_AT_ONCE = 2000  # as dicts, they take many times the room of their records
 _IN_BULK: dict[str, type[Event]] = {event.topic: event for event in COLUMNS_OF}
 
 
@@ -29,12 +31,17 @@ class Tabulated(NamedTuple):
 class Pending:
     def __init__(self) -> None:
         self._stretches: dict[str, list[Stretch]] = defaultdict(list)
-        self.size = 0
+        self._bytes = self._count = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self._bytes > _FULL_BYTES or self._count > _FULL_RECORDS
 
     def add(self, stretches: Iterable[Stretch]) -> None:
         for stretch in stretches:
             self._stretches[stretch.partition.topic].append(stretch)
-            self.size += sum(map(len, stretch.values))
+            self._bytes += sum(map(len, stretch.values))
+            self._count += len(stretch.values)
 
     def take(self) -> Tabulated:
         parts: dict[str, list[pa.Table]] = defaultdict(list)
@@ -43,17 +50,20 @@ class Pending:
             topic, stretches = self._stretches.popitem()
             starts = [0, *accumulate(len(stretch.offsets) for stretch in stretches)]
             left: Iterable[int] = range(starts[-1])
-            if topic in _IN_BULK and starts[-1] >= BULK_FROM and self.size < MAX_BYTES:
+            if topic in _IN_BULK and starts[-1] >= BULK_FROM and self._bytes < MAX_BYTES:
                 tables, left = _in_bulk(_IN_BULK[topic], stretches)
                 for name, table in tables.items():
                     parts[name].append(table)
             for index in left:
                 which = bisect(starts, index) - 1
                 rest.append(stretches[which].record(index - starts[which]))
-        self.size = 0
-        tables, unreadable = one_by_one(rest)
-        for name, table in tables.items():
-            parts[name].append(table)
+        self._bytes = self._count = 0
+        unreadable = []
+        for start in range(0, len(rest), _ROWS_AT_ONCE):
+            singly = one_by_one(rest[start : start + _ROWS_AT_ONCE])
+            unreadable += singly.unreadable
+            for name, table in singly.tables.items():
+                parts[name].append(table)
         return Tabulated({name: pa.concat_tables(each) for name, each in parts.items()}, unreadable)
 
 
@@ -64,7 +74,7 @@ def one_by_one(records: Iterable[Record]) -> Tabulated:
         try:
             event = event_in(record)
         except UnreadableRecord as error:
-            unreadable.append((record, error))
+            unreadable.append((record, UnreadableRecord(str(error))))  # without the frames that it holds
             continue
         _, partition, offset = record.position
         for table, row in rows_of(event):

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rollbook.consumers.ledger.manifest import Manifest
+from rollbook.consumers.ledger.mending import mend
 from rollbook.consumers.ledger.pending import Pending
 from rollbook.consumers.ledger.segments import Segments
 from rollbook.infra.log.base import Log, Offsets, Record, reached
@@ -22,7 +23,7 @@ TOPICS = tuple(topic for topic in Topic if topic != Topic.CALLBACKS)
 
 STALL_SECONDS = 30.0  # longer than a killed writer's open transaction can hold it up
 _FLUSH_SECONDS = 0.5
-_FLUSH_BYTES = 32 * 2**20
+_CATCH_UP_FLUSH_SECONDS = 5.0  # only to show those who wait that it is moving
 
 
 async def keep_ledger(log: Log, folder: Path) -> None:
@@ -37,6 +38,13 @@ async def keep_ledger(log: Log, folder: Path) -> None:
 async def catch_up(log: Log, folder: Path) -> None:
     """Return once the ledger has all that the log has now, whether a server writes it or this call must."""
     ends = await log.ends(log.partitions(*TOPICS))
+    await _reach(log, folder, ends)
+    letter_ends = await log.ends(log.partitions(Topic.DEAD_LETTERS))
+    if not reached(ends, letter_ends):  # some of those records may have been unreadable
+        await _reach(log, folder, ends | letter_ends)
+
+
+async def _reach(log: Log, folder: Path, ends: Offsets) -> None:
     manifest, moved_at = Manifest(), time.monotonic()
     while True:
         with _lock(folder) as held:
@@ -71,26 +79,35 @@ def _lock(folder: Path) -> Iterator[Callable[[], bool]]:
 
 async def _follow(log: Log, folder: Path, held: Callable[[], bool], until: Offsets | None) -> None:
     segments = Segments(folder, log.identity, await log.ends(log.partitions(*TOPICS)))
-    written = log.beginning(*TOPICS) | dict(segments.offsets)
-    if until is not None and reached(written, until):
+    await mend(log, segments)
+    taken = log.beginning(*TOPICS) | dict(segments.offsets)
+    if until is not None and reached(taken, until):
         return
-    pending, letters, flush_at = Pending(), _DeadLetters(log), 0.0
+    pending, letters = Pending(), _DeadLetters(log)
+    interval = _FLUSH_SECONDS if until is None else _CATCH_UP_FLUSH_SECONDS
+    flush_at = 0.0 if until is None else time.monotonic() + interval
     try:
-        with ThreadPoolExecutor(1) as thread:  # leaving it waits for a flush, which must not outlive the lock
-            async with log.read(written) as reader:
-                while until is None or not reached(written, until):
-                    pending.add(await reader.poll_stretches(0.1 if until or reader.offsets != written else 1.0))
+        with ThreadPoolExecutor(1) as thread:  # leaving it waits for a write, which must not outlive the lock
+            writing = thread.submit(lambda: None)  # segments are written while the next records are read
+            async with log.read(taken) as reader:
+                while until is None or not reached(taken, until):
+                    pending.add(await reader.poll_stretches(0.1 if until or reader.offsets != taken else 1.0))
                     if not held():
                         return
+                    if writing.done():
+                        writing.result()
                     due = time.monotonic() >= flush_at or (until is not None and reached(reader.offsets, until))
-                    if reader.offsets != written and (due or pending.size > _FLUSH_BYTES):
-                        written = dict(reader.offsets)
+                    if reader.offsets != taken and (due or pending.is_full):
+                        await asyncio.wrap_future(writing)  # if it failed, no later offsets may be published
+                        taken = dict(reader.offsets)
                         tables, unreadable = await asyncio.wrap_future(thread.submit(pending.take))
                         await letters.add(unreadable)
                         if not held():
                             return
-                        await asyncio.wrap_future(thread.submit(segments.add, tables, written))
-                        flush_at = time.monotonic() + _FLUSH_SECONDS
+                        writing = thread.submit(segments.add, tables, taken)
+                        flush_at = time.monotonic() + interval
+                        del tables, unreadable
+                await asyncio.wrap_future(writing)
     finally:
         segments.sweep()
 
