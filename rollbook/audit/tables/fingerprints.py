@@ -58,7 +58,7 @@ def _table(path: Path, column: str | None, report: Report) -> tuple[Table, int]:
     """With a header, made up if need be, and the place of the fingerprints."""
 
     def is_known(name: str) -> bool:
-        is_asked = column is not None and name == column_name(column) and not name.isdecimal()
+        is_asked = bool(name) and name == column_name(column or "") and not name.isdecimal()
         return is_asked or name in (*_UPDATES, *_AGES) or any(each.fullmatch(name) for each in _FINGERPRINTS)
 
     table = read_table(path, is_known)

@@ -128,6 +128,10 @@ def _check_steps(steps: Steps, loss: Loss, kl_tol: float, is_rounded: bool) -> R
         report.lacks(
             1, f"the clip fraction or the sampler KL is missing at {counted(len(partial), 'step')}: {some(partial)}"
         )
+    is_blind = (loss.steps_per_batch or 0) > 1 and not loss.is_bypassed and not is_weighted
+    if is_blind and report.stats.get("lagging_updates") and report.ok and not report.by_level("warn"):
+        detail = "It acts on the drift within a batch. Set bypass_mode or rollout_is in algorithm.rollout_correction."
+        report.add(1, "warn", "the clip does not correct for the sampler's lag", detail)
     for finding in report.by_level("fail"):
         if loss.is_weighted is None and _WEIGHTS_PERHAPS_UNUSED in logged:
             finding.level, finding.tag = "warn", ""

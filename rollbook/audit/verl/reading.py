@@ -40,16 +40,24 @@ class Log:
         for number, line in numbered_lines(path):
             self.is_gzip_cut = not line
             self.is_empty = self.is_empty and not line.strip("\ufeff \t\r\n")
-            is_open = self._step or self._configs
-            if is_open and number > self._last_used + _MOST_LINES_BETWEEN:
+            if (self._step or self._configs) and number > self._last_used + _MOST_LINES_BETWEEN:
                 self._close_all()
-            if is_open or "step:" in line or "{" in line:
+            if self._may_matter(number, line):
                 for piece in pieces(number, line):
                     self._take(piece)
         self._close_all()
         if not self.history.steps and self._others.steps:
             self._others.launches[-1].config, self.history = self.history.config, self._others
         self.history.finish()
+
+    def _may_matter(self, number: int, line: str) -> bool:
+        """Most of a large log is workers' output, which need not be taken apart."""
+        if "step:" in line or "{'" in line or line.endswith(("{\n", "{\r\n")):
+            return True
+        if not self._step and not self._configs:
+            return False
+        writers = [*self._configs, self._step.process] if self._step else self._configs
+        return number <= self._last_used + 1 or any(not each or each.pid in line for each in writers)
 
     def _take(self, piece: Piece) -> None:
         if self._step and self._step.goes_on_with(piece):

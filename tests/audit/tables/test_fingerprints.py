@@ -122,6 +122,7 @@ def test_a_replay_is_no_reuse_and_runs_are_apart(checked):
         ("step\n1\n2\n", [], "which of 'step'"),
         ("prompt_fingerprint,token_fingerprint\na,b\n", [], "with --column"),
         ("update,batch\n0,a\n", ["--column", "hash"], "no column 'hash' among 'update', 'batch'"),
+        ('""\na\n', ["--column", ""], "no column ''"),
         ("a\nb\n", ["--column", "3"], "no column '3'"),
         ("update,batch\n0.5,a\n", [], "line 2: the update should be a whole number"),
         ("batch,age\na,old\n", [], "line 2: the value 'old' is not a number"),

@@ -60,6 +60,11 @@ def test_verdicts(tmp_path, case):
     assert bool(report.by_level("warn")) == bool(report.no_evidence) == (expected == "lacks")
 
 
+def test_a_clip_that_sees_only_the_drift_within_a_batch_is_a_warning(tmp_path):
+    report = check_log(write(tmp_path / "log", log_text(config(mini_batch=4), metrics(clip=0.02))))
+    assert report.ok and "does not correct" in report.by_level("warn")[0].title
+
+
 def test_a_rounded_zero_is_said_to_be_one(tmp_path):
     text = log_text(config(mini_batch=4), metrics(clip=0.0004), show="{:.3f}".format)
     assert "under 0.0005" in check_log(write(tmp_path / "log", text)).by_level("fail")[0].detail
