@@ -13,7 +13,7 @@ from rollbook.schemas.errors import did_you_mean
 from rollbook.schemas.settings import matches
 
 # What shows that a loss is weighted by the sampler's probabilities: ours, verl's, TRL's and slime's.
-_WEIGHT_METRICS = ("importance_weight*", "*rollout_is_mean", "sampling/importance_sampling_ratio/*")
+_WEIGHT_METRICS = ("importance_weight*", "rollout_corr/rollout_is_mean", "sampling/importance_sampling_ratio/*")
 _WEIGHT_SETTINGS = ("importance_weights", "rollout_is", "vllm_importance_sampling_correction", "use_tis")
 
 
