@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from rollbook import __version__
-from rollbook.cli.audit_runs import audited
+from rollbook.cli.audit_runs import MEMORY_LIMIT, audited
 from rollbook.cli.audit_verdict import summary
 from rollbook.cli.common import config_of
 from rollbook.cli.export import destination
@@ -21,7 +21,7 @@ def report(arguments: Namespace) -> None:
 
     config, output = config_of(arguments), arguments.output or Path("report.html")
     with destination(output) as file:
-        ledger = current_ledger(config)
+        ledger = current_ledger(config, MEMORY_LIMIT)
         audit = audited(arguments, ledger)
         uses = None if arguments.allow_repeats else arguments.uses
         file.write(page(audit, ledger, partial(materials, config, ledger), uses, __version__).encode())

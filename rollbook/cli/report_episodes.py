@@ -30,14 +30,16 @@ _PROOF = 20  # characters of a recorded message that a tokeniser must spell, whe
 
 _UNREACHABLE = "The log could not be reached, so this is the ledger's text, without tokens. The ledger may be behind."
 _GONE = "The log no longer has this episode, so this is the ledger's text, without tokens."
-_NO_TOKENIZER = "The run's tokeniser could not be had. Here is the recorded text, and then the tokens as ids."
+_NO_TOKENIZER = "No tokeniser at hand is known to be this episode's. Here is its recorded text, then its token ids."
 _MATCHED = "This episode names no tokeniser. It is decoded with the project's, which spells its recorded messages."
 
+# Finding the offsets first spares reading every step's text.
+_OFFSETS = "SELECT DISTINCT log_offset FROM stored.steps WHERE episode_id IN ({ids})"
 _STEPS = """
 SELECT episode_id, attempt, kind, text, messages_json AS messages, tool, arguments_json AS arguments,
     sampled_tokens, trace
-FROM stored.steps WHERE episode_id IN ({}) QUALIFY row_number() OVER (PARTITION BY episode_id, attempt, step) = 1
-ORDER BY step"""
+FROM stored.steps WHERE log_offset IN ({offsets}) AND episode_id IN ({ids})
+QUALIFY row_number() OVER (PARTITION BY episode_id, attempt, step ORDER BY log_offset) = 1 ORDER BY step"""
 
 Blocks = list[tuple[str, str]]
 
@@ -81,7 +83,9 @@ async def _callbacks(config: Config, rows: Sequence[Row]) -> list[Callback | Non
 def _recorded(ledger: Ledger, rows: Sequence[Row]) -> dict[str, Blocks]:
     attempts = {row["episode_id"]: row["attempt"] for row in rows}
     blocks: dict[str, Blocks] = {episode: [] for episode in attempts}
-    for step in ledger.rows(_STEPS.format(", ".join("?" * len(attempts))), list(attempts)):
+    ids = ", ".join("?" * len(attempts))
+    offsets = ", ".join(str(row["log_offset"]) for row in ledger.rows(_OFFSETS.format(ids=ids), [*attempts]))
+    for step in ledger.rows(_STEPS.format(offsets=offsets, ids=ids), [*attempts]) if offsets else ():
         if step["attempt"] == attempts[step["episode_id"]]:
             blocks[step["episode_id"]] += step_blocks(step)
     return blocks

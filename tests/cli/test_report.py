@@ -183,6 +183,14 @@ def test_time_is_split_between_the_model_each_tool_and_the_rest(project):
     assert sum(float(row[2]) for row in table.values()) == pytest.approx(whole, rel=0.01)
 
 
+def test_a_very_small_run_is_shown_whole(project, gym):
+    gym.says = lambda task, sample: 1
+    project.cli("run", project.tasks(rows(7)), "--run", "run")
+    assert sorted(re.search("#(.+)#", trace)[1] for trace in traces_in(report(project, "run"))) == [
+        row["id"] for row in rows(7)
+    ]
+
+
 def test_each_trace_of_a_rewritten_history_is_shown(project):
     agent = """
 class Agent:
@@ -203,7 +211,7 @@ def test_a_tokeniser_that_is_not_the_runs_decodes_nothing(project, fault):
     tiny_tokenizer.save(file.parent, markup=["<think>"]) if fault == "another" else file.write_text("{")
     file.unlink() if fault == "missing" else None
     page = report(project, "run")
-    assert "tokeniser could not be had" in words_of(page) and "Marta" in text_of(section(page, "transcripts"))
+    assert "No tokeniser at hand" in words_of(page) and "Marta" in text_of(section(page, "transcripts"))
     ids = [int(text_of(span)) for span in having(page, "id")]
     assert ids == [*tiny_tokenizer.encode("Marta"), tiny_tokenizer.END]
 

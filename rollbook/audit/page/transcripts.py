@@ -16,17 +16,18 @@ from rollbook.schemas.events import Trace
 Row = dict[str, Any]
 
 _MOST_EPISODES = 120
+_SHOWN_WHOLE = 8  # a run of so few episodes is not sampled
 _MOST_TRACES = 6
 _MOST_BLOCKS = 40
 _ROOM, _ROOM_FOR_ONE = 4_000_000, 400_000  # bytes
 _BYTES_PER_TOKEN = 60  # a first guess
 _OPEN_RUNS = 3
 
-_KINDS = ("best early", "worst early", "best late", "worst late", "first quarantined")
+_KINDS = ("best early", "worst early", "best late", "worst late", "first quarantined", "another")
 _KEPT_FIRST = (2, 4, 3, 0, 1)  # where there are too many
 
 # Of equal rewards, the best is the one furthest from the run's middle, and the worst is another sample of its task.
-_CHOSEN = """
+_CHOSEN = f"""
 WITH judged AS (
     SELECT run, episode_id, accepted, reward, task_index, sample FROM stored.judged WHERE run IN (SELECT unnest($1))
 ), middles AS (
@@ -40,8 +41,8 @@ SELECT run, [
     arg_max(episode_id, (reward IS NOT NULL, reward, outward, -sample)) FILTER (accepted AND late),
     arg_max(episode_id, (reward IS NOT NULL, -reward, outward, sample)) FILTER (accepted AND late),
     arg_min(episode_id, (task_index, sample)) FILTER (NOT accepted)
-] AS episodes
-FROM halved GROUP BY run"""
+] AS episodes, if(count(*) <= {_SHOWN_WHOLE}, arg_min(episode_id, (task_index, sample), {_SHOWN_WHOLE}), []) AS whole
+FROM halved GROUP BY run ORDER BY run"""
 _DESCRIBED = "FROM stored.judged WHERE episode_id IN ({})"
 
 
@@ -79,11 +80,14 @@ def transcripts(ledger: Ledger, runs: Sequence[str], fetch: Fetch, room: int) ->
 
 def _chosen(ledger: Ledger, runs: Sequence[str]) -> list[Row]:
     """Those that matter most come first."""
-    ids = {row["run"]: row["episodes"] for row in ledger.rows(_CHOSEN, [list(runs)])}
+    found = ledger.rows(_CHOSEN, [list(runs)])
+    ids = {row["run"]: row["episodes"] for row in found}
     kinds: dict[tuple[str, str], list[int]] = {}
     for kind, run in product(_KEPT_FIRST, runs):
         if run in ids and ids[run][kind] is not None:
             kinds.setdefault((run, ids[run][kind]), []).append(kind)
+    for key in ((row["run"], id_) for row in found for id_ in row["whole"]):
+        kinds.setdefault(key, [len(_KINDS) - 1])
     rows = ledger.rows(_DESCRIBED.format(", ".join("?" * len(kinds))), [id_ for _, id_ in kinds]) if kinds else []
     described = {(row["run"], row["episode_id"]): row for row in rows}
     return [described[key] | {"kinds": sorted(each)} for key, each in kinds.items()]

@@ -95,7 +95,7 @@ async def test_the_page_stays_under_10_mb_with_too_much_of_everything_and_says_s
     for admission in (
         *("250 more are left out", "5 further runs", "60 further trainer groups", "Binned: a point", "Binned by 1,000"),
         *("10 differing settings", "1 further value", "rarer codes left out", "Other tools", "Sampled: 120 of 360"),
-        *("180 are left out for size", " traces left out", " messages left out", "tokens left out", "… cut"),
+        *("240 are left out for size", " traces left out", " messages left out", "tokens left out", "… cut"),
     ):
         assert admission in html
 
