@@ -61,7 +61,7 @@ def check_arms(
         if key not in declared and key not in by_name:
             _judge_undeclared(report, table, key)
     if not report.by_level("fail") and not report.by_level("warn") and len(table.flat) > 1:
-        title = f"{len(table.flat)} runs in {counted(len(cells), 'arm')} differ only as declared"
+        title = f"the settings of {len(table.flat)} runs in {counted(len(cells), 'arm')} differ only as declared"
         report.add(2, "info", title, table.by_arm(filter(table.differs, sorted(declared))))
     if by_name := [key for key in by_name if key not in declared]:
         title = f"{counted(len(by_name), 'setting')} left out, for differing only by the run's own name"

@@ -112,12 +112,16 @@ def _judge_reuse(report: Report, rows: list[Row], max_uses: int | None) -> None:
     for row in rows:
         if row.batch in worst:
             worst[row.batch].append(row.update)
-    spans = [f"Updates {_spans(served)} all trained on one batch ({batch:.40})." for batch, served in worst.items()]
+    spans = [f"Updates {_spans(served)} all trained on {_named(batch)}." for batch, served in worst.items()]
     title = f"{excess} of {len(rows)} updates reuse an earlier batch"
     title += f" past the {max_uses} uses that the design allows" if max_uses > 1 else ""
     batch, served = next(iter(worst.items()))
     evidence = {"batch": batch, "uses": len(served), "first_update": served[0], "last_update": served[-1]}
     report.add(3, "fail", title, f"{trained}. " + "\n".join(spans), STUCK_BATCH, **evidence)
+
+
+def _named(batch: str) -> str:
+    return batch[:40] if batch.startswith("batch ") else f"one batch ({batch:.40})"
 
 
 def _spans(updates: list[int]) -> str:
@@ -131,7 +135,8 @@ def _judge_ages(report: Report, rows: list[Row], design: AgeDesign | None) -> No
     report.stats |= {"age_min": youngest, "age_max": oldest}
     if design is None:
         if ages:
-            report.add(3, "info", f"data age runs from {youngest} to {oldest}")
+            extent = f"is {oldest}" if youngest == oldest else f"runs from {youngest} to {oldest}"
+            report.add(3, "info", f"data age {extent}")
         return
     expected = series("expected_age", _expected(design, ages))
     judged = [update for update in ages if update in expected]

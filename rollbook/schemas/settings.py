@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence, Set
 from fnmatch import fnmatchcase
 from typing import Any
@@ -25,8 +26,8 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 def flatten(cfg: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     """`{"a": {"b": 1}}` gives `{"a.b": 1}`. A list is one value, and an empty mapping none."""
     flat: dict[str, Any] = {}
-    for name, value in cfg.items():
-        key = f"{prefix}.{name}" if prefix else str(name)
+    for name, value in _unwrapped(cfg).items():
+        key = f"{prefix.removesuffix('.')}.{name}" if prefix else str(name)
         flat |= flatten(value, key) if isinstance(value, Mapping) else {key: value}
     return flat
 
@@ -54,7 +55,19 @@ def settings_json(settings: object) -> str:
     return text
 
 
+def _unwrapped(value: Any) -> Any:
+    """Hydra's configurations raise where a value is `???` or refers to nothing."""
+    omegaconf = sys.modules.get("omegaconf")
+    if omegaconf is None or not omegaconf.OmegaConf.is_config(value):
+        return value
+    try:
+        return omegaconf.OmegaConf.to_container(value, resolve=True)
+    except omegaconf.errors.OmegaConfBaseException:
+        return omegaconf.OmegaConf.to_container(value)
+
+
 def _recorded(key: str, value: object) -> object:
+    value = _unwrapped(value)
     if isinstance(value, Mapping):
         return {str(name): _recorded(f"{key}.{name}", item) for name, item in value.items()}
     if hasattr(value, "__dataclass_fields__") and hasattr(value, "__dict__"):

@@ -13,6 +13,7 @@ import rollbook
 from rollbook.cli.ledger_access import current_ledger
 from rollbook.consumers.ledger import segments
 from rollbook.infra.log.base import FORMAT_VERSION
+from tests.support.ledgers import every_row
 from tests.support.logged_runs import approve
 
 
@@ -47,16 +48,17 @@ def test_its_views_and_exports_read_as_they_did(project, log_version):
     assert log_format(project) == log_version
 
 
-def test_a_ledger_from_before_there_were_epochs_is_rebuilt_with_the_same_rows(project):
-    def read():
-        ledger = current_ledger(project.config)
-        return {view: ledger.rows(f"FROM {view} ORDER BY ALL") for view in views}
-
-    views = unpack(project, 4)["views"]
-    opened = read()
-    assert {row["epoch"] for rows in opened.values() for row in rows if "epoch" in row} == {0}
+@pytest.mark.parametrize("log_version", [1, 2, 3, 4, 5, 6])
+def test_its_ledger_has_the_rows_of_a_rebuilt_one(project, log_version):
+    unpack(project, log_version)
+    opened = every_row(current_ledger(project.config).query)
     shutil.rmtree(project.config.home / "ledger")
-    assert read() == opened
+    assert every_row(current_ledger(project.config).query) == opened
+
+
+def test_a_ledger_from_before_there_were_epochs_has_only_the_first(project):
+    views = unpack(project, 4)["views"]
+    assert {row["epoch"] for view in views for row in project.sql(f"FROM {view}") if "epoch" in row} == {0}
 
 
 def test_a_run_that_was_left_open_before_there_were_routes_gets_only_what_it_lacks(project, monkeypatch):

@@ -68,7 +68,7 @@ def _differ(comparison: Comparison, claim: Claim) -> _Answers:
         yield NO_EVIDENCE, "there is only one arm"
         return
     recorded = {key for settings in comparison.settings.values() for key in settings}
-    named = keys_in(claim)
+    named = [*map(comparison.full_key, keys_in(claim))]
     for entry in (absent := [entry for entry in named if not any(matches(key, [entry]) for key in recorded)]):
         yield NO_EVIDENCE, f"not every run recorded {entry}{did_you_mean(entry, recorded)}"
     vary, ignored = [entry for entry in named if entry not in absent], [*comparison.ignored, *SEED_KEYS]
@@ -139,7 +139,7 @@ def _stable(comparison: Comparison, claim: Claim) -> _Answers:
 
 
 def _setting(comparison: Comparison, claim: Claim) -> _Answers:
-    key, text = claim.parts["key"].strip("`"), claim.parts["value"].strip("`")
+    key, text = comparison.full_key(claim.parts["key"].strip("`")), claim.parts["value"].strip("`")
     for run in _runs(comparison, claim):
         if key not in run.settings:
             yield NO_EVIDENCE, f"{run.name} recorded no {key}{did_you_mean(key, run.settings)}"

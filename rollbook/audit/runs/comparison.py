@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
@@ -43,8 +44,13 @@ def chosen_runs(design: Design, openings: dict[str, Opening]) -> dict[str, str |
 
 class Comparison:
     def __init__(self, design: Design, runs: list[Run], declared: dict[str, str | None]) -> None:
-        self.design = design
         self.runs = runs
+        self.design = design = replace(
+            design,
+            vary=[*map(self.full_key, design.vary)],
+            replicate=[*map(self.full_key, design.replicate)],
+            ignore=[*design.ignore, *map(self.full_key, design.ignore)],
+        )
         self.ignored = [*DEFAULT_IGNORE, *(f"trainer.{each}" for each in DEFAULT_IGNORE), *design.ignore]
         self.unrecorded = {
             part: lacking
@@ -56,6 +62,15 @@ class Comparison:
         self.arms = list(dict.fromkeys(self.arm_of.values()))
         if design.baseline is not None:
             self.checked_arm(design.baseline, "--baseline")
+
+    def full_key(self, entry: str) -> str:
+        """`lr` is `trainer.lr`, or else the one recorded key that ends so, unless it means something as it is."""
+        keys = {key for run in self.runs for key in run.settings}
+        for candidate in (entry, f"trainer.{entry}"):
+            if any(matches(key, [candidate]) for key in keys):
+                return candidate
+        endings = [key for key in keys if key.endswith(f".{entry}")]
+        return endings[0] if len(endings) == 1 else entry
 
     def checked_arm(self, name: str, place: str) -> str:
         if name not in self.arms:

@@ -92,6 +92,7 @@ def test_differences_fail_once_a_design_is_declared(project, gym):
     assert undeclared() == {"sampling.temperature": "warn", "trainer.lr": "warn"}
     assert undeclared("--vary", "trainer.lr", status=1) == {"sampling.temperature": "fail"}
     assert undeclared("--vary", "trainer.lr", "--ignore", "sampling") == {}
+    assert undeclared("--vary", "lr", "--ignore", "temperature") == {}
     assert undeclared("--vary", "trainer", "--vary", "sampling", "--vary", "samples", status=1) == {"samples": "fail"}
 
 

@@ -8,6 +8,7 @@ from tests.support.experiments import audit, sample, train
 
 ANSWERS = {
     "the arms differ only in trainer.weighted and trainer.lr": "holds",
+    "the arms differ only in weighted and lr": "holds",
     "The arms differ only in `trainer.weighted`.": "fails",
     "the arms differ only in trainer, samples": "fails",
     "the arms differ only in trainer and optimiser": "no evidence",
@@ -28,6 +29,7 @@ ANSWERS = {
     "tis is stable up to update 9": "no evidence",
     "trainer.lr is 2e-6 in tis": "holds",
     "trainer.lr is 2e-6": "fails",
+    "lr is 1e-6 in grpo": "holds",
     "trainer.weighted is true in tis": "holds",
     "trainer.weighted is 1 in tis": "fails",
     "data_seed is null": "fails",
