@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rollbook.audit.arguments import label, mapping, series, tolerance
 from rollbook.audit.findings import Report, UnusableEvidence
 
 FEWEST_UPDATES = 8
@@ -27,8 +28,8 @@ class Range(NamedTuple):
 
 def range_of(curve: Curve, drop: float = 0.25) -> Range | None:
     """None for a curve that is too short to tell. Higher values are better."""
-    points = sorted(curve.items() if isinstance(curve, Mapping) else enumerate(curve))
-    updates, values = [int(update) for update, _ in points], np.array([value for _, value in points], dtype=float)
+    points = sorted((int(update), value) for update, value in series("curve", curve).items())
+    updates, values = [update for update, _ in points], np.array([value for _, value in points], dtype=float)
     end, cause = len(values), ""
     if not (is_finite := np.isfinite(values)).all():
         end = int(is_finite.argmin())
@@ -70,11 +71,13 @@ def stable_range(
 
     By default each run is an arm, and is compared at the last update that any run of its setting has.
     """
-    if not drop >= 0:
-        raise UnusableEvidence(f"drop is a share of the best reward, 0 or more, not {drop!r}")
+    curves, drop = mapping("curves", curves, "runs to their rewards"), tolerance("drop", drop)
+    baseline = None if baseline is None else str(baseline)
+    if not isinstance(at := None if compared_at is None else label(compared_at), int | None):
+        raise UnusableEvidence(f"compared_at should be an update's number, not {compared_at!r:.60}")
     report = Report(subject="check 5: the range in which each arm is stable", stats={"runs": {}, "arms": {}})
     cells: dict[tuple[str, str], dict[str, Range]] = defaultdict(dict)
-    arms = {run: _label(arm_of, run, run) for run in curves}
+    arms = {run: _label(arm_of, run, str(run)) for run in curves}
     if baseline is not None and baseline not in arms.values():
         raise UnusableEvidence(f"the baseline {baseline!r} is none of the arms: {', '.join(sorted({*arms.values()}))}")
     for run, curve in curves.items():
@@ -83,13 +86,13 @@ def stable_range(
         except (TypeError, ValueError):
             raise UnusableEvidence(f"the curve of {run!r} must be numbers by update, not {curve!r:.60}") from None
         if found is None:
-            report.lacks(5, f"{run} has a reward for {len(curve)} updates, and a collapse shows from {FEWEST_UPDATES}")
+            report.lacks(5, f"{run} has a reward for fewer than the {FEWEST_UPDATES} updates that show a collapse")
         else:
             cells[arms[run], _label(setting_of, run, "")][run] = found
             report.stats["runs"][run] = found._asdict()
     for (arm, setting), ranges in cells.items():
         rivals = [each for (_, theirs), cell in cells.items() if theirs == setting for each in cell.values()]
-        compared = max(each.last for each in rivals) if compared_at is None else compared_at
+        compared = max(each.last for each in rivals) if at is None else at
         _judge(report, arm, setting, ranges, compared, arm == baseline)
     return report if curves else report.lacks(5, "no run has a curve")
 
@@ -97,9 +100,11 @@ def stable_range(
 def _label(labels: Labels | None, run: str, default: str) -> str:
     if labels is None:
         return default
-    if isinstance(labels, Mapping) and run not in labels:
+    if callable(labels):
+        return str(labels(run))
+    if run not in (by_run := mapping("arm_of and setting_of", labels, "runs to names")):
         raise UnusableEvidence(f"run {run!r} has no arm or setting")
-    return str(labels[run] if isinstance(labels, Mapping) else labels(run))
+    return str(by_run[run])
 
 
 def _judge(report: Report, arm: str, setting: str, ranges: dict[str, Range], compared: int, is_baseline: bool) -> None:

@@ -1,4 +1,7 @@
+import json
+
 import numpy as np
+import pandas as pd
 import pytest
 
 from rollbook.audit import UnusableEvidence
@@ -66,8 +69,22 @@ def test_a_baseline_that_stops_early_is_flagged_and_a_short_curve_is_no_evidence
         ({"curves": {"a": STEADY}, "baseline": "b"}, "none of the arms"),
         ({"curves": {"a": STEADY}, "arm_of": {}}, "has no arm"),
         ({"curves": {"a": STEADY}, "drop": -1}, "0 or more"),
+        ({"curves": {"a": STEADY}, "drop": "x"}, "drop should be a number"),
+        ({"curves": {"a": STEADY}, "compared_at": "end"}, "compared_at should be"),
+        ({"curves": [STEADY]}, "curves should map"),
     ],
 )
 def test_bad_arguments_are_named(arguments, cause):
     with pytest.raises(UnusableEvidence, match=cause):
         stable_range(**arguments)
+
+
+def test_a_curve_keeps_its_updates_in_json_and_in_a_data_frame():
+    curve = {10 * update: reward for update, reward in enumerate(FALLS)}
+    for curves in (json.loads(json.dumps({"a": curve})), pd.DataFrame({"a": curve})):
+        report = stable_range(curves, baseline="a")
+        assert report.stats["arms"] == {"a": {"": 240}} and report.findings[0].evidence["compared_at"] == 390
+
+
+def test_an_update_without_a_reward_is_no_divergence():
+    assert range_of([None, *STEADY]) == (40, 40, "")
