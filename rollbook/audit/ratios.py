@@ -38,6 +38,8 @@ def ratio_report(
     for name, values in logps.items():
         if broken := int((~np.isfinite(values)).sum()):
             report.add(1, "fail", f"{name} is not finite on {broken} of {counted(len(finite), 'trained token')}")
+        elif values.any() and (values >= 0).all():  # between probabilities, a lag looks far smaller
+            report.add(1, "warn", f"{name} has no value below 0", "Give logprobs, not probabilities or losses.")
     if not len(finite):
         report.add(1, "warn", "no token is trained on")
     if not finite.any():
@@ -119,9 +121,10 @@ def scan_clip_vs_kl(clip_fraction: Any, kl: Any, kl_tol: float = 0.05, is_weight
     """For two logged series, by update. `kl` is the sampler's from the learner, not the penalty's from a reference."""
     kl_tol = tolerance("kl_tol", kl_tol)
     clips, kls = series("clip_fraction", clip_fraction), series("kl", kl)
+    kls = {update: abs(value) for update, value in kls.items()}  # a mean log ratio is logged with either sign
     common = sorted(clips.keys() & kls.keys(), key=label_order)
     # An infinite KL is an overflow, and so a lag.
-    updates = [update for update in common if 0 <= clips[update] < math.inf and kls[update] > -math.inf]
+    updates = [update for update in common if 0 <= clips[update] < math.inf and not math.isnan(kls[update])]
     report = Report(subject=_SUBJECT, stats={"updates": len(updates)})
     if not common:
         report.add(1, "warn", "no update has both a clip fraction and a sampler KL")
@@ -141,6 +144,10 @@ def scan_clip_vs_kl(clip_fraction: Any, kl: Any, kl_tol: float = 0.05, is_weight
     figures = f"The sampler's KL reaches {max_kl:.3g} nats a token, against a tolerance of {kl_tol:g}"
     figures += f", and the clip fraction {max_clip:.3g}."
     if not lagging:
+        if not is_weighted and (unseen := [update for update in kls if update not in clips and kls[update] > kl_tol]):
+            title = f"the sampler lags on {counted(len(unseen), 'update')} without a clip fraction"
+            report.add(1, "warn", title, f"They are {some(unseen)}.")
+            report.lacks(1, "no lagging update has a clip fraction")
         report.add(1, "info", f"the sampler stays close to the learner on {counted(len(updates), 'update')}", figures)
         return report
 

@@ -130,3 +130,19 @@ def test_series_may_be_lists_or_come_from_json():
 def test_updates_that_cannot_be_judged_are_not_a_pass(clip, kl):
     report = pth.scan_clip_vs_kl(clip, kl)
     assert verdicts(report) == WARNED and report.no_evidence
+
+
+def test_a_lag_where_no_clip_fraction_was_logged_is_not_a_pass():
+    report = pth.scan_clip_vs_kl([0] * 20, DRIFT)
+    assert verdicts(report) == WARNED and report.no_evidence and "lags on 34 updates without" in str(report)
+    assert verdicts(pth.scan_clip_vs_kl([0] * 20, DRIFT, is_weighted=True)) == QUIET
+
+
+def test_a_log_ratio_of_the_other_sign_is_a_lag_too():
+    assert verdicts(pth.scan_clip_vs_kl([0] * 100, [-kl for kl in DRIFT.values()])) == IDLE
+
+
+def test_probabilities_in_place_of_logprobs_are_not_a_pass():
+    report = pth.ratio_report(np.exp(LEARNER), np.exp(LAGGING), logp_old=np.exp(LEARNER))
+    assert verdicts(report) == WARNED * 3 and "not probabilities" in str(report)
+    assert verdicts(pth.ratio_report([0.0], [0.0])) == QUIET
