@@ -2,8 +2,11 @@
 
 import json
 import re
+from argparse import Namespace
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
+from dataclasses import is_dataclass
 from pathlib import PurePath
+from types import SimpleNamespace
 from typing import Any
 
 from rollbook.audit.arguments import mapping
@@ -14,6 +17,7 @@ from rollbook.schemas.settings import HIDDEN, flatten, is_secret, settings_json
 
 _NOT_SET = object()
 _NAME_KEYS = ("experiment_name", "run_name", "exp_name")
+_OUTPUT = re.compile(r"(^|[._])(save|out|output|log|logging|logger|ckpt|checkpoint|dump|trace|result)s?([._]|$)")
 
 
 class ArmSettings:
@@ -73,16 +77,25 @@ class ArmSettings:
             if not name or not isinstance(text := settings.get(key), str | PurePath):
                 return False
             patterns.add(tuple(re.split(rf"(?<![^\W_]){re.escape(str(name))}(?![^\W_])", str(text))))
-        if patterns == {("", "")}:  # the name and no more: runs may be called after the very thing that differs
-            return len(self.values(self.flat, key)) > len(self.arms)
-        return len(patterns) == 1
+        # Arms may be called after the very thing that differs, such as the model or the data set in a path.
+        is_by_run = len(self.values(self.flat, key)) > len(self.arms)
+        return len(patterns) == 1 and (is_by_run or (patterns != {("", "")} and _OUTPUT.search(key) is not None))
 
 
 def _flat(run: str, config: object) -> dict[str, Any]:
     settings = config if isinstance(config, Mapping) else getattr(config, "__dict__", None)
     if not isinstance(settings, Mapping):
         raise UnusableEvidence(f"{run}: a configuration should be keys with values, not a {type(config).__name__}")
-    return flatten(settings)
+    flat = {}
+    for key, value in flatten(settings).items():
+        is_section = (
+            isinstance(value, Namespace | SimpleNamespace) or hasattr(value, "model_dump") or is_dataclass(value)
+        )
+        if is_section and not isinstance(value, type) and hasattr(value, "__dict__"):
+            flat |= flatten(_flat(run, value), key)
+        else:
+            flat[key] = value
+    return flat
 
 
 def _comparable(value: Any) -> Hashable:

@@ -1,6 +1,7 @@
 import argparse
 import math
-from types import MappingProxyType
+from dataclasses import make_dataclass
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -141,6 +142,24 @@ def test_a_section_that_one_arm_leaves_null_is_one_difference():
 def test_a_run_that_is_called_after_a_setting_does_not_hide_it():
     runs = {arm: {"trainer.experiment_name": arm, "estimator": arm} for arm in ("grpo", "gae")}
     assert problems(check(runs, ())) == [("fail", "estimator", None)]
+
+
+@pytest.mark.parametrize(
+    ("key", "form", "is_hidden"),
+    [("model.path", "Qwen/{}", False), ("data.files", "data/{}/train.parquet", False), ("save_path", "/p/{}", True)],
+)
+def test_an_arm_that_is_called_after_its_model_or_data_does_not_hide_them(key, form, is_hidden):
+    runs = {arm: {"trainer.experiment_name": arm, key: form.format(arm)} for arm in ("small", "large")}
+    assert problems(check(runs, ())) == [("fail", key, None)] * (not is_hidden)
+
+
+@pytest.mark.parametrize("section", [argparse.Namespace, SimpleNamespace, make_dataclass("Data", ["seed"])])
+def test_a_section_may_be_an_object(section):
+    def runs(*seeds):
+        return {f"a-{run}": argparse.Namespace(data=section(seed=seed)) for run, seed in enumerate(seeds)}
+
+    assert problems(check(runs(1, 2), ())) == []
+    assert problems(check(runs(1, 1), ())) == [(pth.LOST_SEED, "data.seed", "a")]
 
 
 def test_arms_that_pair_in_part_warn_and_those_that_cannot_fail():
