@@ -1,7 +1,9 @@
 """Check 4: whether a loss is its written equation, in value and in gradient. Only calling it needs torch."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -54,7 +56,7 @@ def check_loss(
     atol: float = 1e-9,
     name: str = "loss",
 ) -> Report:
-    """Calls both with `**inputs`, on copies, and compares their values and their gradients by each of `wrt`."""
+    """Calls both with copies of `inputs`, and compares their values and their gradients by each of `wrt`."""
     inputs, wrt = mapping("inputs", inputs, "names to tensors"), names(wrt)
     rtol, atol = tolerance("rtol", rtol), tolerance("atol", atol)
     value, gradients = _evaluate("implemented", implemented, inputs, wrt)
@@ -111,7 +113,8 @@ def _evaluate(role: str, loss: Loss, inputs: dict[str, Any], wrt: list[str]) -> 
     with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng(gpus):
         copies = {key: tensor.detach().clone() for key, tensor in tensors.items()}
         leaves = {key: copies[key].requires_grad_() for key in wrt}
-        result = loss(**inputs | copies | {key: leaf.clone() for key, leaf in leaves.items()})  # it may work in place
+        given = inputs | copies | {key: leaf.clone() for key, leaf in leaves.items()}  # it may work in place
+        result = loss(**_taken(role, loss, given))
         if not isinstance(result, int | float) and not (isinstance(result, torch.Tensor) and result.numel() == 1):
             what = f"shape {tuple(result.shape)}" if hasattr(result, "shape") else f"a {type(result).__name__}"
             raise UnusableEvidence(f"{role} should return one number as a tensor, not {what}")
@@ -119,6 +122,18 @@ def _evaluate(role: str, loss: Loss, inputs: dict[str, Any], wrt: list[str]) -> 
         if isinstance(result, torch.Tensor) and result.requires_grad and leaves:
             found = [*torch.autograd.grad(result, [*leaves.values()], materialize_grads=True)]
     return as_numpy(result).item(), {key: as_numpy(each) for key, each in zip(leaves, found, strict=True)}
+
+
+def _taken(role: str, loss: Loss, inputs: dict[str, Any]) -> dict[str, Any]:
+    """A loss need not name the inputs that it has no use for."""
+    signature = inspect.signature(getattr(loss, "forward", loss))
+    if all(each.kind is not each.VAR_KEYWORD for each in signature.parameters.values()):
+        inputs = {key: value for key, value in inputs.items() if key in signature.parameters}
+    try:
+        signature.bind(**inputs)
+    except TypeError as error:
+        raise UnusableEvidence(f"{role} cannot be called with these inputs: {error}") from None
+    return inputs
 
 
 def _precision(tensor: "torch.Tensor") -> float:
@@ -153,10 +168,17 @@ def _is_normaliser(factors: list[float], slack: float, value: float, written: fl
 
 
 def _outlasts_advantages(implemented: Loss, equation: Loss, inputs: dict[str, Any], key: str, slack: float) -> bool:
-    """An extra term that is even along a sequence looks like a factor, until the advantages shrink and it is left."""
-    advantages = [each for each in inputs if each.startswith("adv") and each != key and hasattr(inputs[each], "shape")]
-    for scale in (1e-4, -1e-4) if advantages else ():
-        shrunk = inputs | {each: inputs[each] * scale for each in advantages}
+    """An extra term that is even along a sequence looks like a factor, until the advantages shrink and it is left.
+
+    A baseline would shrink with them, so it shows only when one sequence's advantage shrinks alone.
+    """
+    advantages = [
+        each for each in inputs if each.startswith("adv") and each != key and getattr(inputs[each], "ndim", 0)
+    ]
+    for scale, is_first_alone in product((1e-4, -1e-4), (False, True)) if advantages else ():
+        shrunk = inputs | {each: inputs[each] * 1.0 for each in advantages}
+        for each in advantages:
+            shrunk[each][0 if is_first_alone else ...] *= scale
         ours, theirs = (_evaluate("loss", loss, shrunk, [key])[1][key] for loss in (implemented, equation))
         if np.isfinite([ours, theirs]).all() and theirs.any() and not _factors(ours, theirs, slack):
             return False

@@ -36,6 +36,7 @@ NORMALISERS = {
 }
 OTHERS = {
     "sign": lambda **b: -ppo(**b),
+    "baseline": lambda advantages, **b: ppo(advantages=advantages - advantages.mean(), **b),
     "no clip": partial(ppo, clip=100),
     "KL penalty": lambda **b: ppo(**b) + 0.01 * sequence_mean((b["logp"] - b["logp_ref"]) ** 2, b["mask"]),
     "detached": lambda **b: ppo(**b).detach(),
@@ -101,6 +102,15 @@ def test_the_callers_tensors_and_random_numbers_are_left_alone(mode):
     assert all(torch.equal(batch[key], BATCHES[0][key]) and not batch[key].requires_grad for key in batch)
 
 
+def test_a_loss_is_given_the_inputs_that_it_names():
+    class Module(torch.nn.Module):
+        def forward(self, logp, mask, advantages):
+            return reinforce(logp, mask, advantages)
+
+    for loss in (Module(), Module().forward):
+        assert verdicts(pth.check_loss(loss, reinforce, BATCHES[0])) == []
+
+
 def test_gradients_that_are_both_0_are_no_evidence():
     report = pth.check_loss(ppo, ppo, BATCHES[0], wrt="logp_ref")
     assert verdicts(report) == [("warn", "")] and report.no_evidence
@@ -123,6 +133,7 @@ def test_random_batches_are_uneven_logprobs(shape):
         (ppo, {"wrt": ["log_p"]}, "did you mean 'logp'"),
         (ppo, {"wrt": ["clip"]}, "not a tensor of floats"),
         (per_token, {}, r"implemented should return one number as a tensor, not shape \(4, 12\)"),
+        (lambda log_prob: log_prob.sum(), {}, "implemented cannot be called .* 'log_prob'"),
         (None, {}, "should be a function"),
         (ppo, {"rtol": float("inf")}, "rtol"),
     ],
