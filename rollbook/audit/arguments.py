@@ -57,6 +57,8 @@ def listed(name: str, values: Any) -> list[Any]:
     """Something that has an order."""
     if getattr(values, "is_nested", False):
         return [*values.unbind()]
+    if hasattr(values, "columns") and hasattr(values, "__array__"):  # a data frame iterates over its columns
+        values = np.asarray(values)
     found = values.tolist() if hasattr(values, "tolist") else values
     if isinstance(found, str | bytes | Mapping | set | frozenset) or not isinstance(found, Iterable):
         raise UnusableEvidence(f"{name} should be a list, not {type(found).__name__}")

@@ -41,6 +41,8 @@ class BatchLedger:
         """`batch` is a fingerprint, or content to take one of. Returns the fingerprint."""
         if not isinstance(place := label(update), int):
             raise UnusableEvidence(f"an update should be a whole number, not {update!r:.60}")
+        if getattr(batch, "ndim", None) == 0:  # an id from an array is the same id
+            batch = batch.item()
         if batch is None or (isinstance(batch, str | float) and (batch == "" or batch != batch)):
             raise UnusableEvidence(f"update {place} has no batch, only {batch!r}")
         fingerprint = (

@@ -79,3 +79,8 @@ def test_an_age_that_is_unknown_does_not_follow_the_design(ages):
 def test_bad_arguments_are_named(ids, options, cause):
     with pytest.raises(pth.UnusableEvidence, match=cause):
         pth.check_batch_ids(ids, **options)
+
+
+def test_an_id_is_the_same_in_an_array_and_out_of_it():
+    report = pth.check_batch_ids([5, np.int64(5), torch.tensor(5)])
+    assert report.stats["distinct_batches"] == 1 and "one batch (5)" in str(report)

@@ -3,6 +3,7 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -78,3 +79,9 @@ def test_what_has_no_content_or_no_order_is_refused():
     for ids in [[], {1, 2}, "ids", None]:
         with pytest.raises(pth.UnusableEvidence):
             pth.data_order_fingerprint(ids)
+
+
+def test_a_data_frames_order_is_that_of_its_rows():
+    frames = (pd.DataFrame({"id": ids, "source": "gsm8k"}) for ids in ([1, 2], [2, 1], [1, 2]))
+    one, other, again = map(pth.data_order_fingerprint, frames)
+    assert other != one == again
