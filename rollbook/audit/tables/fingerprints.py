@@ -49,7 +49,8 @@ def check_batch_file(path: Path, column: str | None, allow_repeats: bool) -> Rep
             report.extend(found, f"{label}: ")
         else:
             report.findings += found.findings
-            report.stats, report.no_evidence = found.stats, found.no_evidence
+            report.no_evidence += found.no_evidence
+            report.stats = found.stats
     report.subject = f"{table.name}: data for each update"
     return report
 
@@ -74,12 +75,23 @@ def _table(path: Path, column: str | None, report: Report) -> tuple[Table, int]:
     named = [(index, name) for index, name in enumerate(map(column_name, table.header)) if name]
     for pattern in _FINGERPRINTS:
         if found := [index for index, name in named if pattern.fullmatch(name)]:
-            if len(found) == 1:
+            if len(found) == 1 and not (pattern is _FINGERPRINTS[-1] and _is_a_number_beside_hashes(table, found[0])):
                 return table, found[0]
             break
     if len(named) == 1 and named[0][1] not in (*_UPDATES, *_AGES):
         return table, named[0][0]
     raise _which_column(table)
+
+
+def _is_a_number_beside_hashes(table: Table, column: int) -> bool:
+    """Then it may only count the batches, and the other column tell what was in them."""
+    columns = list(zip(*(cells for _, cells in table.rows), strict=True))
+    has_hashes = any(all(map(_is_hash, each)) and not all(map(str.isdecimal, each)) for each in columns)
+    return has_hashes and all(map(str.isdecimal, columns[column]))
+
+
+def _is_hash(cell: str) -> bool:
+    return re.fullmatch(r"(0x)?[0-9a-f]{6,}", cell, re.IGNORECASE) is not None
 
 
 def _which_column(table: Table) -> UnusableEvidence:
@@ -89,6 +101,10 @@ def _which_column(table: Table) -> UnusableEvidence:
 
 def _with_header(table: Table, number: int | None, report: Report) -> Table:
     """For a list, or for rows of an update and a fingerprint."""
+    # As one text, each `7:ab12cd` would differ from every other.
+    numbered = [(line, re.split(r"(?<=\d)[:=] ?", " ".join(cells))) for line, cells in table.rows]
+    if all(len(cells) == 2 and cells[0].isdecimal() and _is_hash(cells[1]) for _, cells in numbered):
+        table = table._replace(rows=numbered)
     width = max(len(cells) for _, cells in table.rows)
     rows = [(line, cells + [""] * (width - len(cells))) for line, cells in table.rows]
     if number is not None and number > width:
@@ -136,12 +152,18 @@ def _updates(table: Table, column: int, ids: list[str], report: Report) -> list[
         if (update := whole_number(re.sub(r"\D", "", cells[column]) if grouped else cells[column])) is None:
             raise table.error(line, f"the {table.header[column]} should be a whole number, not {cells[column]!r:.60}")
         updates.append(update)
+    if (epoch := _first_of(table, ("epoch",), column)) is not None:
+        places = [(cells[epoch], update) for (_, cells), update in zip(table.rows, updates, strict=True)]
+        if len(numbers := {place: n for n, place in enumerate(dict.fromkeys(places))}) > len({*updates}):
+            report.add(3, "info", f"the {table.header[column]} starts again in each epoch, so updates count from 0")
+            updates = [numbers[place] for place in places]
     # Going back is a restore if the same batches follow. Otherwise these may be two runs, of which one would be hidden.
     first: dict[int, str] = {}
     rows = zip(table.rows, updates, ids, strict=True)
     if lines := [line for (line, _), update, batch in rows if first.setdefault(update, batch) != batch]:
         detail = f"The first is on line {lines[0]}. An update's last row counts; for two runs, add a column `run`."
         report.add(3, "warn", f"updates come again with other batches, on {len(lines)} of the rows", detail)
+        report.lacks(3, f"the batches that line {lines[0]} and later ones replace were not checked")
     return updates
 
 

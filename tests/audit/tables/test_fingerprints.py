@@ -30,6 +30,8 @@ FORMS = {
     "tsv": ("\ufeffbatch\tupdate\n", "{id}\t{n}"),
     "excel": ("sep=;\nMy run;\n;\nupdate;fingerprint\n", '{n};"=""{id}"""'),
     "no header": ("", "{n},{id}"),
+    "numbered": ("", "{n}:{id}"),
+    "numbered, with spaces": ("", "{n}: {id}"),
     "spaces": ("", "{n} {id}"),
     "printed table": ("update  fingerprint\n------  -----------\n", "{n:<8}{id}"),
     "markdown": ("| update | batch |\n|---|---|\n", "| {n} | {id} |"),
@@ -99,9 +101,15 @@ def test_columns_by_name_and_number(checked):
 
 def test_a_replay_is_no_reuse_and_runs_are_apart(checked):
     assert counts(checked("update,batch\n0,a\n1,b\n2,c\n1,b\n2,c\n")) == [3, 3, 0]
-    assert checked("update,batch\n0,a\n1,a\n0,b\n1,c\n")["findings"][0]["level"] == "warn"
+    hidden = checked("update,batch\n0,a\n1,a\n0,b\n1,c\n")
+    assert hidden["findings"][0]["level"] == "warn" and hidden["no_evidence"]
     report = checked("run,update,batch\nx,0,a\nx,1,b\ny,0,a\ny,1,a\n", status=1)
     assert [each["title"][:2] for each in report["findings"] if each["tag"]] == ["y:"]
+
+
+def test_steps_that_start_again_in_each_epoch_are_no_replay(checked):
+    assert counts(checked("epoch,step,batch\n0,0,a\n0,1,b\n1,0,a\n1,1,b\n1,1,b\n", status=1)) == [4, 2, 2]
+    assert counts(checked("epoch,step,batch\n0,0,a\n1,1,b\n1,1,b\n")) == [2, 2, 0]
 
 
 @pytest.mark.parametrize(
@@ -118,6 +126,7 @@ def test_a_replay_is_no_reuse_and_runs_are_apart(checked):
         ("batch\nabc\n1.23E+15\n", [], "line 3: a spreadsheet has turned the fingerprint into '1.23E+15'"),
         ("step;batch\n1;1,23457E+15\n", [], "line 2: a spreadsheet"),
         ("step,loss,reward\n0,1,2\n", [], "which of 'step', 'loss', 'reward' holds the fingerprints"),
+        ("batch,prompts\n0,ab12cd\n1,ab12cd\n", [], "which of 'batch', 'prompts'"),
         ("foo,bar\nx,y\n", [], "which of 'foo', 'bar'"),
         ("step\n1\n2\n", [], "which of 'step'"),
         ("prompt_fingerprint,token_fingerprint\na,b\n", [], "with --column"),
