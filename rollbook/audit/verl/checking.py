@@ -1,5 +1,6 @@
 """Check 1 on a console log."""
 
+import math
 import re
 from collections.abc import Iterator
 from itertools import groupby
@@ -38,6 +39,8 @@ def check_read_log(log: Log, kl_tol: float) -> Report:
     trained = _usable(history.steps)
     if not trained:
         raise UnusableEvidence(f"{log.name}: no usable metrics: {_why_none(log)}")
+    if all(math.isnan(metrics.get(key, math.nan)) for metrics in trained.values() for key in (CLIP, *KLS)):
+        raise UnusableEvidence(f"{log.name}: no usable metrics: every clip fraction and sampler KL in it is NaN")
     _report_gaps(report, log)
     if history.config is not None:
         static = static_check(history.config)
@@ -128,9 +131,10 @@ def _check_steps(steps: Steps, loss: Loss, kl_tol: float, is_rounded: bool) -> R
         report.lacks(
             1, f"the clip fraction or the sampler KL is missing at {counted(len(partial), 'step')}: {some(partial)}"
         )
-    is_blind = (loss.steps_per_batch or 0) > 1 and not loss.is_bypassed and not is_weighted
+    is_blind = loss.steps_per_batch is not None and not loss.is_bypassed and not is_weighted
     if is_blind and report.stats.get("lagging_updates") and report.ok and not report.by_level("warn"):
-        detail = "It acts on the drift within a batch. Set bypass_mode or rollout_is in algorithm.rollout_correction."
+        seen = "noise, as from dropout, in a ratio of 1" if loss.has_ratio_of_one else "the drift within a batch"
+        detail = f"It acts on {seen}. Set bypass_mode or rollout_is in algorithm.rollout_correction."
         report.add(1, "warn", "the clip does not correct for the sampler's lag", detail)
     for finding in report.by_level("fail"):
         if loss.is_weighted is None and _WEIGHTS_PERHAPS_UNUSED in logged:

@@ -60,9 +60,16 @@ def test_verdicts(tmp_path, case):
     assert bool(report.by_level("warn")) == bool(report.no_evidence) == (expected == "lacks")
 
 
-def test_a_clip_that_sees_only_the_drift_within_a_batch_is_a_warning(tmp_path):
-    report = check_log(write(tmp_path / "log", log_text(config(mini_batch=4), metrics(clip=0.02))))
-    assert report.ok and "does not correct" in report.by_level("warn")[0].title
+@pytest.mark.parametrize(("mini_batch", "seen"), [(4, "the drift within a batch"), (16, "noise")])
+def test_a_clip_that_acts_and_cannot_see_the_lag_is_a_warning(tmp_path, mini_batch, seen):
+    report = check_log(write(tmp_path / "log", log_text(config(mini_batch=mini_batch), metrics(clip=0.002))))
+    [warning] = report.by_level("warn")
+    assert report.ok and "does not correct" in warning.title and seen in warning.detail
+
+
+def test_a_log_of_nothing_but_nan_is_an_error(audit, tmp_path):
+    write(tmp_path / "log", log_text(config(), metrics(clip=float("nan"), lag=float("nan"))))
+    assert "no usable metrics: every" in audit("verl", "log", status=2).err
 
 
 def test_a_rounded_zero_is_said_to_be_one(tmp_path):
