@@ -126,7 +126,10 @@ def _evaluate(role: str, loss: Loss, inputs: dict[str, Any], wrt: list[str]) -> 
 
 def _taken(role: str, loss: Loss, inputs: dict[str, Any]) -> dict[str, Any]:
     """A loss need not name the inputs that it has no use for."""
-    signature = inspect.signature(getattr(loss, "forward", loss))
+    try:
+        signature = inspect.signature(getattr(loss, "forward", loss), follow_wrapped=False)
+    except ValueError:  # it was compiled
+        return inputs
     if all(each.kind is not each.VAR_KEYWORD for each in signature.parameters.values()):
         inputs = {key: value for key, value in inputs.items() if key in signature.parameters}
     try:

@@ -1,4 +1,4 @@
-from functools import partial
+from functools import partial, wraps
 
 import pytest
 import torch
@@ -107,7 +107,11 @@ def test_a_loss_is_given_the_inputs_that_it_names():
         def forward(self, logp, mask, advantages):
             return reinforce(logp, mask, advantages)
 
-    for loss in (Module(), Module().forward):
+    @wraps(reinforce)
+    def adapted(logp, mask, advantages):
+        return reinforce(logp, mask, advantages)
+
+    for loss in (Module(), Module().forward, adapted):
         assert verdicts(pth.check_loss(loss, reinforce, BATCHES[0])) == []
 
 
