@@ -60,8 +60,7 @@ def _add_trainers(report: Report, run: Run, design: Design) -> None:
     if not run.trainers:
         for check in (1, 3):
             report.lacks(check, f"{run.name}: no trainer has committed an update")
-    for group, updates in run.trainers.items():
-        prefix = f"{run.name}: " if len(run.trainers) == 1 else f"{run.name}, group {group}: "
-        for found in (check_clip(run, updates, design), check_data(run, group, design)):
+    for group in run.trainers:
+        for found in (check_clip(run, group, design), check_data(run, group, design)):
             stats[group] |= found.stats
-            report.extend(Report(found.findings, no_evidence=found.no_evidence), prefix)
+            report.extend(Report(found.findings, no_evidence=found.no_evidence), f"{run.label(group)}: ")

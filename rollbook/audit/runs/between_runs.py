@@ -1,13 +1,13 @@
 """Check 2 on the ledger: settings, seeds and data orders."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 from rollbook.audit.arms import check_arms
 from rollbook.audit.findings import Report
 from rollbook.audit.orders import check_data_orders
-from rollbook.audit.phrases import some
+from rollbook.audit.phrases import counted, some
 from rollbook.audit.runs.comparison import SEED_KEYS, Comparison
-from rollbook.audit.runs.evidence import Run
 from rollbook.schemas.settings import matches
 
 DATA_ORDER = "data_order"  # for `ignore`, where runs share one on purpose
@@ -15,10 +15,7 @@ _FEW_TASKS = 5  # two shuffles of so few may agree by chance
 
 
 def check_settings(comparison: Comparison) -> Report:
-    design, report = comparison.design, Report()
-    for run in comparison.runs:
-        if changed := [key for key in _changed_by_restarts(run) if not matches(key, comparison.ignored)]:
-            report.add(2, "warn", f"{run.name}: its trainer was restarted with another {some(changed)}", keys=changed)
+    design, report = comparison.design, check_restarts(comparison)
     if len(comparison.runs) < 2:
         return report.lacks(2, "it takes two runs to compare settings and data orders")
     for gap in comparison.gaps():
@@ -30,11 +27,19 @@ def check_settings(comparison: Comparison) -> Report:
             replace(each, level="warn") if each.evidence.get("undeclared") else each for each in found.findings
         ]
     _check_seeds(report, comparison)
+    if by_name := [key for key in comparison.only_names if not matches(key, ignored)]:
+        title = f"{counted(len(by_name), 'setting')} left out, for differing only by the run's own name"
+        found.add(2, "info", title, f"{some(by_name)}.", keys=by_name)
     return report.extend(found)
 
 
-def _changed_by_restarts(run: Run) -> list[str]:
-    return sorted({key for earlier in run.restarts for key in earlier if earlier[key] != run.settings.get(key)})
+def check_restarts(comparison: Comparison) -> Report:
+    report = Report()
+    for run in comparison.runs:
+        changed = {key for one, other in pairwise(run.stages) for key in one | other if one.get(key) != other.get(key)}
+        if keys := sorted(key for key in changed if not matches(key, comparison.ignored)):
+            report.add(2, "warn", f"{run.name}: its trainer was restarted with another {some(keys)}", keys=keys)
+    return report
 
 
 def _check_seeds(report: Report, comparison: Comparison) -> None:
@@ -60,5 +65,8 @@ def check_orders(comparison: Comparison) -> Report:
     if lacking := [run.name for run in comparison.runs if not run.order]:
         report.lacks(2, f"there is no order of training tasks in {some(lacking)}")
     if len(orders) > 1:
-        report.extend(check_data_orders(orders, {name: comparison.seed_of[name] for name in orders}))
+        # A name stands in for a seed only among replicates.
+        alone = {name for name in orders if len(comparison.in_arm(comparison.arm_of[name])) == 1}
+        seeds = {name: seed for name, seed in comparison.seed_of.items() if seed != name or name not in alone}
+        report.extend(check_data_orders(orders, seeds))
     return report

@@ -93,6 +93,7 @@ def _claim(text: str, place: str) -> Claim:
         raise InputError(f"{place}: a claim may have {_LONGEST_CLAIM} characters")
     for kind, pattern in _PATTERNS.items():
         if found := pattern.fullmatch(sentence):
-            return Claim(sentence, place, kind, {name: part for name, part in found.groupdict().items() if part})
+            parts = {name: part.strip("`") for name, part in found.groupdict().items() if part}
+            return Claim(sentence, place, kind, parts)
     forms = "".join(f"\n  {form}" for form in FORMS.values())
     raise InputError(f"{place}: {sentence!r} is in none of the forms of a claim, which are:{forms}")

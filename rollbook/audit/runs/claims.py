@@ -9,12 +9,11 @@ import yaml
 from rollbook.audit.arms import check_arms
 from rollbook.audit.findings import Report
 from rollbook.audit.phrases import some
-from rollbook.audit.runs.between_runs import check_orders
+from rollbook.audit.runs.between_runs import check_orders, check_restarts
 from rollbook.audit.runs.claim_file import Claim
 from rollbook.audit.runs.comparison import SEED_KEYS, Comparison
 from rollbook.audit.runs.evidence import Run
 from rollbook.audit.runs.outcomes import paired_arms, reward_curve
-from rollbook.audit.runs.updates import Updates
 from rollbook.audit.runs.within_runs import check_age, check_clip, check_data
 from rollbook.audit.stability import range_of
 from rollbook.schemas.errors import did_you_mean
@@ -55,12 +54,12 @@ def _answers_in(report: Report, prefix: str = "") -> _Answers:
     yield from ((NO_EVIDENCE, prefix + reason) for _, reason in report.no_evidence)
 
 
-def _of_each_trainer(comparison: Comparison, claim: Claim, check: Callable[[Run, str, Updates], Report]) -> _Answers:
+def _of_each_trainer(comparison: Comparison, claim: Claim, check: Callable[[Run, str], Report]) -> _Answers:
     for run in _runs(comparison, claim):
         if not run.trainers:
             yield NO_EVIDENCE, f"{run.name} has no update"
-        for group, updates in run.trainers.items():
-            yield from _answers_in(check(run, group, updates), f"{run.name}: ")
+        for group in run.trainers:
+            yield from _answers_in(check(run, group), f"{run.label(group)}: ")
 
 
 def _differ(comparison: Comparison, claim: Claim) -> _Answers:
@@ -75,6 +74,9 @@ def _differ(comparison: Comparison, claim: Claim) -> _Answers:
     for finding in check_arms(comparison.settings, comparison.arm_of, vary, (), ignored).findings:
         yield HOLDS if finding.level == "info" else FAILS, finding.title
     yield from ((FAILS, each.title) for each in check_orders(comparison).findings if "seed" in each.evidence)
+    yield from _answers_in(check_restarts(comparison))
+    if by_name := [key for key in comparison.only_names if not matches(key, ignored)]:
+        yield HOLDS, f"but the run's own name is in {some(by_name)}"
     # A part that no run has is as alike as can be told. One that only some have is not.
     if any(len(lacking) < len(comparison.runs) for lacking in comparison.unrecorded.values()):
         yield from ((NO_EVIDENCE, gap) for gap in comparison.gaps())
@@ -83,11 +85,11 @@ def _differ(comparison: Comparison, claim: Claim) -> _Answers:
 
 
 def _age(comparison: Comparison, claim: Claim) -> _Answers:
-    return _of_each_trainer(comparison, claim, lambda _, __, updates: check_age(updates, int(claim.parts["n"])))
+    return _of_each_trainer(comparison, claim, lambda run, group: check_age(run.trainers[group], int(claim.parts["n"])))
 
 
 def _once(comparison: Comparison, claim: Claim) -> _Answers:
-    def check(run: Run, group: str, _: Updates) -> Report:
+    def check(run: Run, group: str) -> Report:
         found = check_data(replace(run, bounds={}), group, replace(comparison.design, uses=1, max_age=None))
         return Report([each for each in found.findings if each.level != "info"] or found.findings[:1])
 
@@ -95,7 +97,7 @@ def _once(comparison: Comparison, claim: Claim) -> _Answers:
 
 
 def _corrected(comparison: Comparison, claim: Claim) -> _Answers:
-    return _of_each_trainer(comparison, claim, lambda run, _, updates: check_clip(run, updates, comparison.design))
+    return _of_each_trainer(comparison, claim, lambda run, group: check_clip(run, group, comparison.design))
 
 
 def _orders(comparison: Comparison, _: Claim) -> _Answers:
@@ -139,12 +141,16 @@ def _stable(comparison: Comparison, claim: Claim) -> _Answers:
 
 
 def _setting(comparison: Comparison, claim: Claim) -> _Answers:
-    key, text = comparison.full_key(claim.parts["key"].strip("`")), claim.parts["value"].strip("`")
+    key, text = comparison.full_key(claim.parts["key"]), claim.parts["value"]
     for run in _runs(comparison, claim):
         if key not in run.settings:
             yield NO_EVIDENCE, f"{run.name} recorded no {key}{did_you_mean(key, run.settings)}"
+        elif not _spells(text, value := run.settings[key]):
+            yield FAILS, f"{run.name} has {value!r:.80}"
+        elif earlier := [stage[key] for stage in run.stages if key in stage and not _spells(text, stage[key])]:
+            yield FAILS, f"{run.name} had {earlier[0]!r:.80} before a restart"
         else:
-            yield HOLDS if _spells(text, run.settings[key]) else FAILS, f"{run.name} has {run.settings[key]!r:.80}"
+            yield HOLDS, f"{run.name} has {value!r:.80}"
 
 
 def _spells(text: str, value: object) -> bool:

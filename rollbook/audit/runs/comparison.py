@@ -21,6 +21,7 @@ _OPTIONAL_PARTS = {
     ("subscription",): "update",
     ("trainer",): "trainer's settings, which `subscribe(settings=...)` takes",
 }
+_NAMING_KEY = re.compile(r".*\.(run|exp|experiment|job|policy|)[-_]?(name|id|tag|label|)", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.*?)(?:[-_./ ]+(?:seed|s)?|seed)[-_=]?(\d{1,6})", re.IGNORECASE)
 
 
@@ -57,6 +58,7 @@ class Comparison:
             for part in _OPTIONAL_PARTS
             if (lacking := [run.name for run in runs if not any(matches(key, part) for key in run.settings)])
         }
+        self.only_names = sorted(filter(self._is_only_a_name, {key for run in runs for key in run.settings}))
         self.settings = self._comparable()
         self.arm_of = self._arms(declared)
         self.arms = list(dict.fromkeys(self.arm_of.values()))
@@ -88,14 +90,18 @@ class Comparison:
         """Without the parts that some run lacks, and the trainer's text that differs only by its run's name."""
         partial = [key for part in self.unrecorded for key in part]
         keys = {key for run in self.runs for key in run.settings}
-        left_out = {key for key in keys if matches(key, partial) or self._is_only_a_name(key)}
+        left_out = {key for key in keys if matches(key, partial) or key in self.only_names}
         return {run.name: {k: v for k, v in run.settings.items() if k not in left_out} for run in self.runs}
 
     def _is_only_a_name(self, key: str) -> bool:
         if not key.startswith("trainer.") or matches(key, [*self.design.vary, *self.design.replicate]):
             return False
-        texts = {run.name: str(run.settings.get(key)) for run in self.runs}
-        rests = {text.replace(name, "") if name in text else None for name, text in texts.items()}
+        texts = {run.name: run.settings.get(key) for run in self.runs}
+        rests = {
+            text.replace(name, "") if isinstance(text, str) and name in text else None for name, text in texts.items()
+        }
+        if rests == {""}:  # `grpo` and `tis` may be called after the very thing that differs
+            return bool(_NAMING_KEY.fullmatch(key)) or all(map(_NUMBERED.fullmatch, texts))
         return len(rests) == 1 and None not in rests
 
     def _arms(self, declared: dict[str, str | None]) -> dict[str, str]:

@@ -56,10 +56,12 @@ class Run:
     settings: dict[str, Any]
     trainers: dict[str, Updates]
     bounds: dict[str, int | None] = field(default_factory=dict)  # on staleness, by trainer group
-    restarts: list[dict[str, Any]] = field(default_factory=list)  # its trainer's earlier settings
+    trained_with: dict[str, dict[int, dict[str, Any]]] = field(default_factory=dict)  # by trainer group and revision
     first_tasks: list[str] = field(default_factory=list)  # as many as the shortest run has
     mean_reward: Score | None = None
     evaluation: Score | None = None
+    evaluated_version: int = 0
+    last_version: int = 0  # of its policy
 
     @property
     def order(self) -> str | None:
@@ -69,6 +71,14 @@ class Run:
     def updates(self) -> Updates | None:
         """Of the trainer group that committed first, which stands for the run in a comparison."""
         return next(iter(self.trainers.values()), None)
+
+    def label(self, group: str) -> str:
+        return self.name if len(self.trainers) == 1 else f"{self.name}, group {group}"
+
+    @property
+    def stages(self) -> list[dict[str, Any]]:
+        """The settings that its first group's updates were made with, in order. A restart may have changed them."""
+        return [*self.trained_with.get(next(iter(self.trainers), ""), {}).values()]
 
 
 def read_openings(ledger: Ledger) -> dict[str, Opening]:
@@ -99,13 +109,16 @@ def _add_trainers(ledger: Ledger, runs: dict[str, Run]) -> None:
         if group == next(iter(run.trainers), None):
             run.settings["max_staleness"] = row.pop("max_staleness")
             run.settings |= flatten(row, "subscription")
-    given = defaultdict(list)
+    latest = {}
     for row in ledger.rows("FROM trainer_settings WHERE list_contains(?, run) ORDER BY revision", [[*runs]]):
-        if row["trainer_group"] == next(iter(runs[row["run"]].trainers), row["trainer_group"]):
-            given[row["run"]].append(flatten(object_in(row["settings"]) or {}, "trainer"))
-    for name, (*earlier, latest) in given.items():
-        runs[name].restarts = earlier
-        runs[name].settings |= latest
+        run, group = runs[row["run"]], row["trainer_group"]
+        settings = flatten(object_in(row["settings"]) or {}, "trainer")
+        if group in run.trainers and row["revision"] in run.trainers[group].revision:
+            run.trained_with.setdefault(group, {})[row["revision"]] = settings
+        if group == next(iter(run.trainers), group):
+            latest[run.name] = settings
+    for name, settings in latest.items():  # a launch that has made no update says nothing of those before it
+        runs[name].settings |= (runs[name].stages or [settings])[-1]
 
 
 def _add_tasks(ledger: Ledger, runs: dict[str, Run], openings: dict[str, Opening]) -> None:
@@ -126,12 +139,14 @@ def _add_scores(ledger: Ledger, runs: dict[str, Run], openings: dict[str, Openin
     rewards = defaultdict(list)
     for row in ledger.rows(_REWARDS, [[*runs, *(each for names in evaluations.values() for each in names)]]):
         rewards[row["run"]].append(row)
+    current = {row["policy"]: row["version"] for row in ledger.rows("FROM policies WHERE state = 'current'")}
     for name, run in runs.items():
         apart = [row for each in evaluations[name] for row in rewards[each]]
         held_out = apart or [row for row in rewards[name] if row["split"] == "eval"]
         last = max((row["version"] for row in held_out), default=0)
         first = last if apart else last - last // 10  # among its training tasks, one version gets only a few
         run.evaluation = _mean([row for row in held_out if row["version"] >= first], f" from version {first} on")
+        run.evaluated_version, run.last_version = last, current.get(openings[name].policy, 0) if run.trainers else last
         run.mean_reward = _mean(rewards[name])
 
 

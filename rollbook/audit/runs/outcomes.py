@@ -80,7 +80,19 @@ def _paired(comparison: Comparison, runs: list[Run], a: str, b: str, metric: str
     if lengths and min(lengths.values()) < 0.9 * max(lengths.values()):
         detail = some(f"{name} has {length}" for name, length in lengths.items())
         report.add(6, "warn", "the runs are compared after different numbers of updates", f"{detail}.")
+    if metric == "eval":
+        _check_evaluated(report, [run for run in runs if run.evaluation and run.last_version])
     return report
+
+
+def _check_evaluated(report: Report, runs: list[Run]) -> None:
+    """An evaluation that crashed, or is still to come, leaves an earlier one as the last."""
+    shares = [run.evaluated_version / run.last_version for run in runs]
+    is_uneven = len({run.evaluated_version for run in runs}) > 1 and max(shares) - min(shares) > 0.1
+    if is_uneven or 0 in shares:
+        title = "at different stages of their training" if is_uneven else "before their training"
+        detail = some(f"{run.name} at version {run.evaluated_version} of {run.last_version}" for run in runs)
+        report.add(6, "warn", f"the runs were last evaluated {title}", f"{detail}.")
 
 
 def check_pairs(comparison: Comparison) -> Report:

@@ -1,7 +1,7 @@
 """What the ledger knows of each trainer's updates, as columns."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,8 +23,11 @@ SELECT run, trainer_group, "update", batch,
     min(update_index) OVER (PARTITION BY run, trainer_group, fingerprint, epochs) AS first_use,
     age::DOUBLE AS age, staleness::DOUBLE AS staleness, reward, sampled_tokens,
     {_FIRST_METRIC} AS clip_fraction, {_FIRST_METRIC} AS sampler_kl,
-    coalesce(NOT isfinite({_FIRST_METRIC}), false) AS diverged, update_index
-FROM update_summaries WHERE list_contains(?, run) ORDER BY run, trainer_group, update_index
+    coalesce(NOT isfinite({_FIRST_METRIC}), false) AS diverged, coalesce(revision, 0) AS revision, update_index
+FROM update_summaries ASOF LEFT JOIN (
+    SELECT run, trainer_group, "at", max(revision) AS revision FROM trainer_settings GROUP BY ALL
+) USING (run, trainer_group, "at")
+WHERE list_contains(?, run) ORDER BY run, trainer_group, update_index
 """
 _METRICS = """
 SELECT run, trainer_group, entry.key AS name, arg_max(entry.value, log_offset) AS last,
@@ -62,6 +65,7 @@ class Updates:
     broken_metrics: set[str]  # with a value that was not finite
     replayed: int  # updates that restores undid
     counting_on: list[int]  # updates that went back in the data, but not in their numbers
+    revision: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))  # of the trainer's settings
 
     @property
     def numbers(self) -> NDArray[np.int64]:

@@ -1,5 +1,7 @@
 """Checks 1 and 3 on one trainer's updates."""
 
+from typing import Any
+
 import numpy as np
 
 from rollbook.audit.batches import check_batch_ids
@@ -15,19 +17,26 @@ from rollbook.schemas.settings import matches
 # What shows that a loss is weighted by the sampler's probabilities: ours, verl's, TRL's and slime's.
 _WEIGHT_METRICS = ("importance_weight*", "rollout_corr/rollout_is_mean", "sampling/importance_sampling_ratio/*")
 _WEIGHT_SETTINGS = ("importance_weights", "rollout_is", "vllm_importance_sampling_correction", "use_tis")
+_OFF = ("none", "null", "false", "no", "off", "0")  # as text, from a command line or the environment
 
 
-def check_clip(run: Run, updates: Updates, design: Design) -> Report:
-    is_weighted = any(matches(name, _WEIGHT_METRICS) for name in updates.metrics) or any(
-        key.rpartition(".")[2] in _WEIGHT_SETTINGS and value for key, value in run.settings.items()
-    )
+def _sets_weights(settings: dict[str, Any]) -> bool:
+    values = (value for key, value in settings.items() if key.rpartition(".")[2] in _WEIGHT_SETTINGS)
+    return any(value and str(value).lower() not in _OFF for value in values)
+
+
+def check_clip(run: Run, group: str, design: Design) -> Report:
+    updates, given = run.trainers[group], run.trained_with.get(group, {})
+    weighted = np.isin(updates.revision, [revision for revision in given if _sets_weights(given[revision])])
+    is_weighted = bool(weighted.all()) or any(matches(name, _WEIGHT_METRICS) for name in updates.metrics)
+    judged = ~weighted | is_weighted  # weights that a restart turned on do nothing for the updates before it
     columns = list(zip(metric_names(design), (updates.clip_fraction, updates.sampler_kl), strict=True))
     missing = [names[0] for names, _ in columns if updates.metrics.keys().isdisjoint(names)]
     if not missing:
         clips, kls = (
             {
                 number: value
-                for number, value in zip(updates.numbers.tolist(), column.tolist(), strict=True)
+                for number, value in zip(updates.numbers[judged].tolist(), column[judged].tolist(), strict=True)
                 if value == value or not updates.broken_metrics.isdisjoint(names)  # NaN: left out, or committed so
             }
             for names, column in columns
@@ -36,7 +45,7 @@ def check_clip(run: Run, updates: Updates, design: Design) -> Report:
     named = " or ".join(f"{name!r}{did_you_mean(name, updates.metrics, 0.8)}" for name in missing)
     advice = ". If `kl` is the sampler's from the learner, give --kl-metric kl" * ("kl" in updates.metrics)
     report = Report().lacks(1, f"no commit has the metric {named}{advice if missing[-1] == 'sampler_kl' else ''}")
-    under_lag = updates.clip_fraction[(updates.age > 0) & ~np.isnan(updates.clip_fraction)]
+    under_lag = updates.clip_fraction[judged & (updates.age > 0) & ~np.isnan(updates.clip_fraction)]
     if len(under_lag) > 1 and not under_lag.any() and not is_weighted:
         title = f"the clip never acts, on data up to {counted(int(np.nanmax(updates.age)), 'update')} old"
         report.add(1, "warn", title, "Whether that matters depends on the sampler's KL from the learner.")

@@ -6,7 +6,7 @@ import json
 import pytest
 
 import rollbook
-from tests.support.experiments import audit, lacking, raised, sample, train
+from tests.support.experiments import answers, audit, lacking, raised, sample, train
 from tests.support.training import rows
 
 LOST = ("fail", 2, "Lost Seed")
@@ -105,10 +105,11 @@ def test_settings_that_only_one_run_recorded_are_missing_evidence(project, gym):
 
 
 def test_a_trainers_settings_are_recorded_once_for_each_change_and_without_secrets(either, gym):
-    sample(either, "run", tasks=2)
+    sample(either, "run", tasks=3)
     private = {"hf_token": "hunter2", "log": {"api_key": "hunter2", "url": "https://me:hunter2@host/x"}}
     for rate in (1, 1, 2):
-        train(either, "run", settings={"lr": rate, "eos_token": "<e>", "most": float("inf"), "f": object(), **private})
+        settings = {"lr": rate, "eos_token": "<e>", "most": float("inf"), "f": object(), **private}
+        train(either, "run", settings=settings, updates=1)
     first, second = (json.loads(row["settings"]) for row in either.sql("FROM trainer_settings ORDER BY revision"))
     assert second == first | {"lr": 2} and first == {
         "lr": 1, "eos_token": "<e>", "most": "inf", "f": "<object object>", "hf_token": "(hidden)",
@@ -116,6 +117,67 @@ def test_a_trainers_settings_are_recorded_once_for_each_change_and_without_secre
     }  # fmt: skip
     [warning] = [each for each in audit(either, "run")["findings"] if each["level"] == "warn"]
     assert "restarted with another trainer.lr" in warning["title"]
+
+
+def test_only_settings_that_made_an_update_count(project, gym):
+    sample(project, "run", tasks=3)
+    for rate, updates in [(9, 0), (1, 3), (7, 0)]:
+        train(project, "run", settings={"lr": rate}, updates=updates)
+    assert raised(audit(project, "run")) == [] and answers(project, ["lr is 1"], "run") == ["holds"]
+
+
+@pytest.mark.parametrize(("first", "its_rate"), [({"lr": 5, "method": "a"}, "fails"), ({"method": "a"}, "holds")])
+def test_a_claim_covers_the_updates_before_a_restart(project, gym, first, its_rate):
+    for run in "ab":
+        sample(project, run, tasks=3)
+    train(project, "a", settings=first, updates=2)
+    for run in "ab":
+        train(project, run, settings={"lr": 1, "method": run})
+    claims = ["lr is 1 in `a`", "lr is 1 in b", "the arms differ only in method"]
+    assert answers(project, claims, "a", "b") == [its_rate, "holds", "no evidence"]
+    assert answers(project, claims[2:], "a", "b", "--ignore", "lr") == ["holds"]
+
+
+def test_a_setting_that_runs_are_called_after_is_still_a_difference(project, gym):
+    for run in ("grpo", "tis"):
+        sample(project, run, tasks=2)
+        train(project, run, settings={"algorithm": run, "run": run, "folder": f"out/{run}", "lr": len(run)})
+    findings = audit(project, "grpo", "tis", "--vary", "lr", status=1)["findings"]
+    assert [each["evidence"]["key"] for each in findings if each["level"] != "info"] == ["trainer.algorithm"]
+    assert ["trainer.folder", "trainer.run"] in [each["evidence"].get("keys") for each in findings]
+    claims = ["the arms differ only in lr", "the arms differ only in lr and algorithm"]
+    assert answers(project, claims, "grpo", "tis") == ["fails", "holds"]
+    assert answers(project, claims[:1], "grpo", "tis") == ["fails"]
+
+
+def test_the_name_of_a_run_that_has_no_replicate_is_not_a_seed(project):
+    with rollbook.connect(project.file) as book:
+        for run, tasks in [("tis-1", rows(9)), ("tis-2", rows(9)[::-1]), ("baseline", rows(9))]:
+            book.submit(tasks, run=run)
+    assert raised(audit(project, "*")) == [("warn", 2, "")]
+
+
+@pytest.mark.parametrize(
+    ("evaluated", "warning"),
+    [((2, 2), None), ((1, 1), None), ((2, 1), "at different stages"), ((0, 0), "before their training")],
+)
+def test_an_evaluation_that_is_not_of_the_end_of_training_proves_nothing(project, gym, evaluated, warning):
+    project.serve()
+    with rollbook.connect(project.file) as book:
+        for run, last, reward in zip("ab", evaluated, (1, 0), strict=True):
+            gym.says = lambda *_, reward=reward: reward
+            book.submit(rows(2), run=run, max_staleness=0)
+            batches = book.subscribe(run, timeout=90)
+            for version in range(3):
+                if version == last:
+                    book.collect(rows(1), run=f"{run}-eval", policy=run, timeout=90)
+                if version < 2:
+                    batches.commit(next(batches))
+                    book.publish_policy(run, version + 1)
+            project.cli("sampling", "release", run)
+    titles = [each["title"] for each in audit(project, "a", "b")["findings"] if each["level"] != "info"]
+    assert [warning in title for title in titles] == [True] * bool(warning)
+    assert answers(project, ["a beats b on every seed"], "a", "b") == ["no evidence" if warning else "holds"]
 
 
 @pytest.mark.parametrize(("settings", "cause"), [("lr=1", "names with values"), ({"a": "x" * 2**20}, "bytes as JSON")])

@@ -128,12 +128,23 @@ def test_the_clip_is_judged_by_what_each_trainer_logged(project, gym):
     assert audit(project, "run", "--kl-tol", 1)["tags"] == []
 
 
-@pytest.mark.parametrize(("weights", "expected"), [("token", []), (None, [IDLE])])
+@pytest.mark.parametrize(("weights", "expected"), [("token", []), (None, [IDLE]), ("none", [IDLE])])
 def test_a_trainers_settings_can_show_its_importance_weights(project, gym, weights, expected):
     sample(project, "run", tasks=3)
     settings = {"algorithm": {"rollout_is": weights}}
     train(project, "run", lambda _: {"clip_fraction": 0, "sampler_kl": 0.5}, settings=settings)
     assert raised(audit(project, "run", status=len(expected))) == expected
+
+
+def test_importance_weights_count_only_for_the_updates_that_had_them(project, gym):
+    sample(project, "run", tasks=4)
+    launches = [("tis", True, 4, 0.5), ("grpo", False, 4, 0.5)]
+    launches += [("late", False, 2, 0.5), ("late", True, 2, 0.5), ("in time", False, 2, 0), ("in time", True, 2, 0.5)]
+    for group, is_on, updates, kl in launches:
+        metrics, settings = {"clip_fraction": 0, "sampler_kl": kl}, {"importance_weights": is_on}
+        train(project, "run", lambda _, metrics=metrics: metrics, updates, group=group, settings=settings)
+    idle = [each["title"].partition(":")[0] for each in audit(project, "run", status=1)["findings"] if each["tag"]]
+    assert idle == ["run, group grpo", "run, group late"]
 
 
 def test_a_loss_that_diverges_ends_the_stable_range(project, gym):
