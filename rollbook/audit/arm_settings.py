@@ -86,7 +86,7 @@ def _flat(run: str, config: object) -> dict[str, Any]:
     settings = config if isinstance(config, Mapping) else getattr(config, "__dict__", None)
     if not isinstance(settings, Mapping):
         raise UnusableEvidence(f"{run}: a configuration should be keys with values, not a {type(config).__name__}")
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in flatten(settings).items():
         is_section = (
             isinstance(value, Namespace | SimpleNamespace) or hasattr(value, "model_dump") or is_dataclass(value)

@@ -176,7 +176,7 @@ def _outlasts_advantages(implemented: Loss, equation: Loss, inputs: dict[str, An
     A baseline would shrink with them, so it shows only when one sequence's advantage shrinks alone.
     """
     advantages = [
-        each for each in inputs if each.startswith("adv") and each != key and getattr(inputs[each], "ndim", 0)
+        each for each in inputs if each.startswith("adv") and each != key and getattr(inputs[each], "shape", None)
     ]
     for scale, is_first_alone in product((1e-4, -1e-4), (False, True)) if advantages else ():
         shrunk = inputs | {each: inputs[each] * 1.0 for each in advantages}
