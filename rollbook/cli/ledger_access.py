@@ -8,7 +8,7 @@ from rollbook.cli.common import run_async
 from rollbook.consumers.ledger.manifest import Manifest, ledger_folder
 from rollbook.consumers.ledger.reader import MEMORY_LIMIT, Ledger
 from rollbook.consumers.ledger.writer import catch_up
-from rollbook.infra.log.base import Log
+from rollbook.infra.log.base import Log, Offsets
 from rollbook.infra.log.events import callback_in
 from rollbook.infra.log.opening import open_log
 from rollbook.schemas.config import Config
@@ -21,23 +21,24 @@ logger = logging.getLogger(__name__)
 _BEHIND = "The ledger may be behind: %s"
 
 
-async def catch_up_or_warn(log: Log, config: Config) -> None:
+async def catch_up_or_warn(log: Log, config: Config) -> Offsets:
     try:
-        await catch_up(log, ledger_folder(config))
+        return await catch_up(log, ledger_folder(config))
     except LogError as error:
         logger.warning(_BEHIND, error)
+        return {}
 
 
 def current_ledger(config: Config, memory_limit: str = MEMORY_LIMIT) -> Ledger:
     """Without the log, the ledger still answers for what it has, with a warning."""
     folder = ledger_folder(config)
 
-    async def refresh() -> None:
+    async def refresh() -> Offsets:
         async with open_log(config) as log:
-            await catch_up_or_warn(log, config)
+            return await catch_up_or_warn(log, config)
 
     try:
-        run_async(refresh())
+        return Ledger(folder, memory_limit, run_async(refresh()))
     except LogError as error:
         if not Manifest.read(folder).segments:
             raise

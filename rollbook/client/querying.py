@@ -7,11 +7,13 @@ from contextlib import AsyncExitStack
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
+
 from rollbook.client.background import Background
 from rollbook.consumers.ledger.manifest import Manifest, ledger_folder
 from rollbook.consumers.ledger.reader import Ledger, Parameters, Relation
 from rollbook.consumers.ledger.writer import catch_up
-from rollbook.infra.log.base import Log
+from rollbook.infra.log.base import Log, Offsets
 from rollbook.infra.log.opening import open_log
 from rollbook.infra.tasks import mark_seen
 from rollbook.schemas.config import Config
@@ -39,7 +41,7 @@ class Querier:
 
     async def answer(self, query: str, parameters: Parameters | None, form: str) -> Any:
         _check(query, parameters, form)
-        work = self._answer(query, () if parameters is None else parameters, _FORMATS[form])
+        work = self._answer(query, () if parameters is None else _plain(parameters), _FORMATS[form])
         asking = asyncio.wrap_future(self._background.start(work))
         self._asking.add(asking)
         asking.add_done_callback(self._asking.discard)
@@ -63,26 +65,42 @@ class Querier:
 
     async def _answer(self, query: str, parameters: Parameters, read: Read) -> Any:
         async with self._turn:
-            await self._catch_up()
-            running = asyncio.create_task(asyncio.to_thread(self._ledger.fetch, query, parameters, read))
-            running.add_done_callback(mark_seen)
-            try:
-                return await asyncio.shield(running)
-            finally:
-                while not running.done():  # cancelled, as by Ctrl-C in a notebook
-                    self._ledger.interrupt()
-                    await asyncio.wait([running], timeout=0.05)
-                self._ledger.release()
+            while True:
+                ends = await self._catch_up()
+                result = await self._fetch(query, parameters, read)
+                if self._ledger.reaches(ends):
+                    return result
 
-    async def _catch_up(self) -> None:
+    async def _fetch(self, query: str, parameters: Parameters, read: Read) -> Any:
+        running = asyncio.create_task(asyncio.to_thread(self._ledger.fetch, query, parameters, read))
+        running.add_done_callback(mark_seen)
+        try:
+            return await asyncio.shield(running)
+        finally:
+            while not running.done():  # cancelled, as by Ctrl-C in a notebook
+                self._ledger.interrupt()
+                await asyncio.wait([running], timeout=0.05)
+            self._ledger.release()
+
+    async def _catch_up(self) -> Offsets:
         """Without the log, the ledger still answers for what it has, with a warning."""
         try:
             self._log = self._log or await self._open.enter_async_context(open_log(self._config))
-            await catch_up(self._log, self._folder)
+            return await catch_up(self._log, self._folder)
         except LogError as error:
             if not Manifest.read(self._folder).segments:
                 raise
             logger.warning("The ledger may be behind: %s", error)
+            return {}
+
+
+def _plain(value: Any) -> Any:
+    """A number from a data frame is numpy's, which DuckDB does not take."""
+    if isinstance(value, Mapping):
+        return {name: _plain(item) for name, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
+    return value.item() if isinstance(value, np.integer | np.floating | np.bool_) else value
 
 
 def _check(query: object, parameters: object, form: object) -> None:

@@ -3,11 +3,14 @@
 import csv
 import io
 import json
+import shutil
 import sys
 
 import duckdb
 import pytest
 
+from rollbook.consumers.ledger.manifest import ledger_folder
+from rollbook.consumers.ledger.reader import Ledger
 from tests.support.project import finish
 
 WRITES = [
@@ -74,6 +77,18 @@ def test_every_way_of_reading_is_let_through(project, monkeypatch):
         "SELECT 7 WHERE 'COPY_QUERY_NODE' <> 'enable_logging()'",
     ]:
         assert project.value(query) == 7, query
+
+
+def test_a_ledger_that_is_deleted_under_the_command_is_named_and_not_taken_for_empty(project, monkeypatch):
+    def stream_once_deleted(*arguments):
+        monkeypatch.undo()
+        shutil.rmtree(ledger_folder(project.config))
+        return Ledger.stream(*arguments)
+
+    project.cli("submit", project.tasks([{"prompt": "?"}]), "--run", "run")
+    monkeypatch.setattr(Ledger, "stream", stream_once_deleted)
+    assert "was deleted while it was being read" in project.cli("sql", "FROM runs", status=2).err
+    assert project.value("SELECT count(*) FROM runs") == 1
 
 
 def test_csv_is_exact_and_tells_null_from_empty(project):

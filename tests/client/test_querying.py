@@ -111,7 +111,7 @@ async def test_the_connection_works_on_while_the_ledger_catches_up(project, monk
     async def catch_up_without_yielding(log, folder):
         entered.set()
         assert go_on.wait(60)
-        await add(log, folder)
+        return await add(log, folder)
 
     monkeypatch.setattr(querying, "catch_up", catch_up_without_yielding)
     async with rollbook.connect_async(project.file) as book:
@@ -155,3 +155,23 @@ def test_without_the_log_it_warns_and_answers_from_what_it_has(project, monkeypa
         monkeypatch.setattr(querying, "catch_up", unreachable)
         assert value(book, "SELECT list(run) FROM runs") == ["seen"]
     assert "may be behind: the broker is away" in caplog.text
+
+
+def test_numbers_from_a_data_frame_can_be_parameters(project):
+    with rollbook.connect(project.file) as book:
+        frame = book.sql("SELECT 7 n, 0.5::FLOAT x", format="pandas")
+        n, x = frame.n[0], frame.x[0]
+        assert book.sql("SELECT ? + ? AS n", [n, x]).to_pylist() == [{"n": 7.5}]
+        assert book.sql("SELECT 7 IN $all AND $is AS n", {"all": [n], "is": n > 0}).to_pylist() == [{"n": True}]
+
+
+def test_a_ledger_that_is_deleted_under_a_query_gives_no_empty_answer(project, monkeypatch):
+    def fetch_once_deleted(*arguments):
+        monkeypatch.undo()
+        shutil.rmtree(ledger_folder(project.config))
+        return Ledger.fetch(*arguments)
+
+    with rollbook.connect(project.file) as book:
+        book.submit(rows(3), run="run")
+        monkeypatch.setattr(Ledger, "fetch", fetch_once_deleted)
+        assert len(book.sql("FROM tasks")) == 3

@@ -2,6 +2,7 @@
 
 import os
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
@@ -75,6 +76,10 @@ class Manifest(_Versioned):
     @property
     def offsets(self) -> dict[Partition, int]:
         return {Partition(topic, number): offset for topic, number, offset in self.read_up_to}
+
+    def reaches(self, ends: Mapping[Partition, int]) -> bool:
+        offsets = self.offsets
+        return all(offsets.get(partition, 0) >= end for partition, end in ends.items())
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -17,6 +17,7 @@ from rollbook.consumers.ledger.manifest import Manifest
 from rollbook.consumers.ledger.read_only import check_read_only
 from rollbook.consumers.ledger.retired import SPILL_PREFIX, Reading
 from rollbook.consumers.ledger.tables import TABLES
+from rollbook.infra.log.base import Offsets
 from rollbook.schemas.errors import InputError
 
 T = TypeVar("T")
@@ -66,11 +67,13 @@ class Ledger:
     """The ledger as it stood when it was first queried. Its segments are kept until it is released or dropped.
 
     Past `memory_limit`, such as "2GB" or "50%" of the machine's, DuckDB spills to a folder of this reader's own.
+    `ends` is how far it was caught up. To find it shorter is an error, since its answers would lack rows.
     """
 
-    def __init__(self, folder: Path, memory_limit: str = MEMORY_LIMIT) -> None:
+    def __init__(self, folder: Path, memory_limit: str = MEMORY_LIMIT, ends: Offsets | None = None) -> None:
         self._folder = folder.absolute()
         self._memory_limit = memory_limit
+        self._ends = ends or {}
         spills = self._folder if os.access(folder, os.W_OK) else Path(tempfile.gettempdir())
         self._spill = spills / f"{SPILL_PREFIX}{uuid.uuid4().hex}"
         self._manifest = Manifest()
@@ -104,6 +107,10 @@ class Ledger:
 
     def sorted_chunks(self, sql: str, parameters: Parameters, size: int) -> Iterator[list[dict[str, Any]]]:
         return (batch.to_pylist() for batch in self.stream(sql, parameters, size))
+
+    def reaches(self, ends: Offsets) -> bool:
+        """Whether the last query saw the log that far. It has not if the ledger was deleted under it."""
+        return self._manifest.reaches(ends)
 
     def release(self) -> None:
         """Let go of the segments. The next query sees the ledger as it stands then."""
@@ -151,6 +158,8 @@ class Ledger:
         while self._reading is None or self._db is None:
             reading = Reading(self._folder)
             self._manifest = Manifest.read(self._folder)
+            if not self.reaches(self._ends):
+                raise InputError(f"{self._folder} was deleted while it was being read. Run the command again")
             if not self._is_outdated(thorough=False):
                 self._db, self._reading = self._over_segments(), reading
         return self._db

@@ -35,13 +35,14 @@ async def keep_ledger(log: Log, folder: Path) -> None:
         await asyncio.sleep(0.25)
 
 
-async def catch_up(log: Log, folder: Path) -> None:
-    """Return once the ledger has all that the log has now, whether a server writes it or this call must."""
+async def catch_up(log: Log, folder: Path) -> Offsets:
+    """Return the log's present ends once the ledger has them, whether a server writes it or this call must."""
     ends = await log.ends(log.partitions(*TOPICS))
     await _reach(log, folder, ends)
     letter_ends = await log.ends(log.partitions(Topic.DEAD_LETTERS))
     if not reached(ends, letter_ends):  # some of those records may have been unreadable
         await _reach(log, folder, ends | letter_ends)
+    return ends
 
 
 async def _reach(log: Log, folder: Path, ends: Offsets) -> None:
@@ -55,7 +56,7 @@ async def _reach(log: Log, folder: Path, ends: Offsets) -> None:
             moved_at = time.monotonic()
         elif time.monotonic() - moved_at > STALL_SECONDS:
             raise LogError(f"{folder}: the process that writes this ledger is not moving; is it suspended?")
-        if manifest.log == log.identity and reached(dict.fromkeys(ends, 0) | manifest.offsets, ends):
+        if manifest.log == log.identity and manifest.reaches(ends):
             return
         await asyncio.sleep(0.05)
 
