@@ -39,7 +39,8 @@ FROM (
 """
 _REWINDS = """
 SELECT run, trainer_group, count(*) FILTER (superseded) AS replayed,
-    list("update" ORDER BY log_offset) FILTER (rewound AND "update" > before) AS counting_on
+    list("update" ORDER BY log_offset) FILTER (rewound AND "update" > before) AS counting_on,
+    list(batch) FILTER (rewound) AS restored_to
 FROM (
     SELECT *, lag("update") OVER (PARTITION BY run, trainer_group ORDER BY log_offset) AS before FROM stored.receipts
     WHERE list_contains(?, run)
@@ -65,6 +66,7 @@ class Updates:
     broken_metrics: set[str]  # with a value that was not finite
     replayed: int  # updates that restores undid
     counting_on: list[int]  # updates that went back in the data, but not in their numbers
+    restored_to: list[int] = field(default_factory=list)  # the first batch after each restore
     revision: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))  # of the trainer's settings
 
     @property
@@ -102,5 +104,6 @@ def read_updates(ledger: Ledger, runs: list[str], design: Design) -> dict[str, d
             broken_metrics={each["name"] for each in metrics[trainer] if each["is_broken"]},
             replayed=row["replayed"],
             counting_on=row["counting_on"] or [],
+            restored_to=row["restored_to"] or [],
         )
     return found

@@ -1,5 +1,6 @@
 """Checks 1 and 3 on one trainer's updates."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from rollbook.schemas.settings import matches
 _WEIGHT_METRICS = ("importance_weight*", "rollout_corr/rollout_is_mean", "sampling/importance_sampling_ratio/*")
 _WEIGHT_SETTINGS = ("importance_weights", "rollout_is", "vllm_importance_sampling_correction", "use_tis")
 _OFF = ("none", "null", "false", "no", "off", "0")  # as text, from a command line or the environment
+_RESTORES_IN_A_LOOP = 5  # to one checkpoint
 
 
 def _sets_weights(settings: dict[str, Any]) -> bool:
@@ -66,6 +68,10 @@ def check_data(run: Run, group: str, design: Design) -> Report:
     if updates.counting_on:
         title = f"the data went back to a checkpoint at update {some(updates.counting_on)}, and the count went on"
         report.add(3, "warn", title, "Unless the weights went back too, those batches were trained on twice.")
+    for batch, times in Counter(updates.restored_to).most_common(1):
+        if times >= _RESTORES_IN_A_LOOP:
+            title = f"the data went back to batch {batch} after each of {times} restores"
+            report.add(3, "warn", title, "A loop that loads one state again and again is stuck, unless it is crashing.")
     if design.max_age is not None:
         return report.extend(check_age(updates, design.max_age))
     is_new = updates.first_use == np.arange(len(updates.first_use))  # a second pass is older by design

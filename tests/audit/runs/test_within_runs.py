@@ -68,6 +68,18 @@ def test_a_replay_after_a_restore_is_no_repeat(project, gym, caplog, counts_on, 
     assert report["stats"]["runs"]["run"]["trainers"]["trainer"]["updates"] == 5
 
 
+@pytest.mark.parametrize(("restores", "expected"), [(4, []), (5, [("warn", 3, "")])])
+def test_a_loop_that_keeps_loading_one_state_does_not_pass_for_replays(project, gym, restores, expected):
+    sample(project, "run", tasks=2)
+    with rollbook.connect(project.file) as book:
+        batches = book.subscribe("run")
+        start = batches.state_dict()
+        for _ in range(restores + 1):
+            batches.load_state_dict(start)
+            batches.commit(next(batches))
+    assert raised(audit(project, "run")) == expected
+
+
 def test_the_same_tokens_are_a_repeat_unless_they_are_a_declared_epoch(project, caplog):
     tasks = [{"prompt": script(answer)} for answer in "ab"]
     project.cli("run", project.tasks(tasks), "--run", "declared", "--epochs", 2)
