@@ -98,12 +98,15 @@ def _judge_varied(
 
 def _judge_undeclared(report: Report, table: ArmSettings, key: str) -> None:
     values = {arm: table.values(runs, key) for arm, runs in table.arms.items()}
-    if any(one.isdisjoint(other) for one, other in combinations(values.values(), 2)):
-        title = f"{key} differs between arms, and was not declared"
-        report.add(2, "fail", title, table.by_arm([key]), key=key, undeclared=True)
+    mixed = {
+        arm: some(f"{run} has {table.shown([run], key)}" for run in runs) + "."
+        for arm, runs in table.arms.items()
+        if len(values[arm]) > 1
+    }
+    if any(one != other for one, other in combinations(values.values(), 2)):
+        title, detail = f"{key} differs between arms, and was not declared", [table.by_arm([key]), *mixed.values()]
+        report.add(2, "fail", title, "\n".join(detail), key=key, undeclared=True)
         return
-    for arm, runs in table.arms.items():
-        if len(values[arm]) > 1:
-            detail = some(f"{run} has {table.shown([run], key)}" for run in runs)
-            title = f"{key} differs within {arm}, and was not declared"
-            report.add(2, "warn", title, f"{detail}.", key=key, arm=arm, undeclared=True)
+    for arm, runs_values in mixed.items():
+        title = f"{key} differs within {arm}, and was not declared"
+        report.add(2, "warn", title, runs_values, key=key, arm=arm, undeclared=True)

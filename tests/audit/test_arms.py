@@ -130,8 +130,13 @@ def test_what_counts_as_an_undeclared_difference(one, other, differ):
     assert check(changed("extra", [one, one, other, other]), ignore=[*pth.DEFAULT_IGNORE, "ext*"]).ok
 
 
-def test_an_undeclared_difference_within_an_arm_warns():
-    assert problems(check(changed("optim.lr", [1, 1, 1, 2]))) == [("warn", "optim.lr", "tis")]
+def test_one_run_with_an_undeclared_difference_fails_and_is_named():
+    [finding] = check(changed("optim.lr", [1, 1, 1, 2])).by_level("fail")
+    assert finding.evidence["key"] == "optim.lr" and "tis-44 has 2" in finding.detail
+
+
+def test_an_undeclared_difference_that_every_arm_has_within_it_warns():
+    assert problems(check(changed("optim.lr", [1, 2, 1, 2]))) == [("warn", "optim.lr", arm) for arm in ("grpo", "tis")]
 
 
 def test_a_section_that_one_arm_leaves_null_is_one_difference():
