@@ -60,8 +60,7 @@ class Sample(NamedTuple):
 
 async def draw_sample(config: Config, run: str, size: int, seed: int, version: int | None, any_weights: bool) -> Sample:
     async with open_log(config) as log:
-        await catch_up(log, ledger_folder(config))
-        ledger = Ledger(ledger_folder(config))
+        ledger = Ledger(ledger_folder(config), ends=await catch_up(log, ledger_folder(config)))
         runs = {row["run"]: row for row in ledger.rows("SELECT run, policy, config FROM runs")}
         if run not in runs:
             raise no_such_run(run, runs)

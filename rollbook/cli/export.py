@@ -89,8 +89,7 @@ def export(arguments: Namespace) -> None:
 
 async def _export(config: Config, run: str, quarantined_too: bool, output: Path, form: str) -> int:
     async with open_log(config) as log:
-        await catch_up(log, ledger_folder(config))
-        ledger = Ledger(ledger_folder(config))
+        ledger = Ledger(ledger_folder(config), ends=await catch_up(log, ledger_folder(config)))
         runs = [row["run"] for row in ledger.rows("SELECT run FROM stored.first_openings")]
         if run not in runs:
             raise no_such_run(run, runs)

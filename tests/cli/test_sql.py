@@ -20,6 +20,8 @@ WRITES = [
     "WITH copied AS (COPY runs TO 'written.csv') FROM range(1) UNION ALL FROM range(1)",
     "WITH gone AS (DELETE FROM stored.seals) SELECT 1",
     "FROM query('WITH copied AS (COPY runs TO ''written.csv'') FROM copied')",
+    "FROM query('WITH copied AS (CO' || 'PY runs TO ''written.csv'') FROM copied')",
+    "FROM query($$FROM query('FROM force_checkpoint()')$$)",
     "FROM json_execute_serialized_sql(json_serialize_sql('WITH c AS (COPY runs TO ''written.csv'') FROM c'))",
     "SELECT 1; COPY runs TO 'written.csv'",
     "COPY runs TO 'written.csv'; SELECT 1",
@@ -74,6 +76,7 @@ def test_every_way_of_reading_is_let_through(project, monkeypatch):
         "WITH RECURSIVE up AS (SELECT 1 n UNION ALL SELECT n + 1 FROM up WHERE n < 7) SELECT max(n) FROM up",
         "PIVOT (SELECT 'a' k, 7 v) ON k IN ('a') USING max(v)",
         "SELECT value::INTEGER FROM json_each('[7]'), unnest([1]), range(1)",
+        "FROM query('SELECT 7')",
         "SELECT 7 WHERE 'COPY_QUERY_NODE' <> 'enable_logging()'",
     ]:
         assert project.value(query) == 7, query
