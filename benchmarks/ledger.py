@@ -2,7 +2,7 @@
 
 python -m benchmarks.ledger
 
-A million episodes take about ten minutes to make, and 7 GB of disk.
+A million episodes take about ten minutes to make, and up to 7 GB of disk.
 """
 
 import argparse
