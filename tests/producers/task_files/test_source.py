@@ -118,7 +118,7 @@ def test_a_row_that_never_ends_is_reported_at_the_limit(monkeypatch, start):
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b"\n \n", b"\xef\xbb\xbf", b"\xff\xfe", b"[]", b"prompt\n", gzip.compress(b"")]
+    "content", [b"", b"\n \n", b"\xef\xbb\xbf", b"\xff\xfe", b"[]", b"prompt\n", gzip.compress(b"", mtime=0)]
 )
 def test_a_file_may_hold_no_rows(read, content):
     assert read(content) == []
