@@ -2,11 +2,8 @@
 
 import json
 import re
-from argparse import Namespace
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
-from dataclasses import is_dataclass
 from pathlib import PurePath
-from types import SimpleNamespace
 from typing import Any
 
 from rollbook.audit.arguments import mapping
@@ -86,16 +83,7 @@ def _flat(run: str, config: object) -> dict[str, Any]:
     settings = config if isinstance(config, Mapping) else getattr(config, "__dict__", None)
     if not isinstance(settings, Mapping):
         raise UnusableEvidence(f"{run}: a configuration should be keys with values, not a {type(config).__name__}")
-    flat: dict[str, Any] = {}
-    for key, value in flatten(settings).items():
-        is_section = (
-            isinstance(value, Namespace | SimpleNamespace) or hasattr(value, "model_dump") or is_dataclass(value)
-        )
-        if is_section and not isinstance(value, type) and hasattr(value, "__dict__"):
-            flat |= flatten(_flat(run, value), key)
-        else:
-            flat[key] = value
-    return flat
+    return flatten(settings)
 
 
 def _comparable(value: Any) -> Hashable:

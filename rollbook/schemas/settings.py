@@ -4,8 +4,11 @@ import json
 import math
 import re
 import sys
+from argparse import Namespace
 from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import fields, is_dataclass
 from fnmatch import fnmatchcase
+from types import SimpleNamespace
 from typing import Any
 
 from rollbook.schemas.errors import InputError
@@ -28,7 +31,7 @@ def flatten(cfg: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in _unwrapped(cfg).items():
         key = f"{prefix.removesuffix('.')}.{name}" if prefix else str(name)
-        flat |= flatten(value, key) if isinstance(value, Mapping) else {key: value}
+        flat |= flatten(section, key) if isinstance(section := _unwrapped(value), Mapping) else {key: value}
     return flat
 
 
@@ -56,7 +59,20 @@ def settings_json(settings: object) -> str:
 
 
 def _unwrapped(value: Any) -> Any:
-    """Hydra's configurations raise where a value is `???` or refers to nothing."""
+    """A section of settings as a mapping, whichever class holds it. As one text, it would show its secrets."""
+    if isinstance(value, type):
+        return value
+    if is_dataclass(value) and not hasattr(value, "__dict__"):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return value._asdict()
+    if isinstance(value, Namespace | SimpleNamespace) or is_dataclass(value) or hasattr(value, "model_dump"):
+        return getattr(value, "__dict__", value)
+    return _without_hydra(value)
+
+
+def _without_hydra(value: Any) -> Any:
+    """Its configurations raise where a value is `???` or refers to nothing."""
     omegaconf = sys.modules.get("omegaconf")
     if omegaconf is None or not omegaconf.OmegaConf.is_config(value):
         return value
@@ -70,8 +86,6 @@ def _recorded(key: str, value: object) -> object:
     value = _unwrapped(value)
     if isinstance(value, Mapping):
         return {str(name): _recorded(f"{key}.{name}", item) for name, item in value.items()}
-    if hasattr(value, "__dataclass_fields__") and hasattr(value, "__dict__"):
-        return _recorded(key, vars(value))
     if isinstance(value, Sequence | Set) and not isinstance(value, str | bytes):
         return [_recorded(key, item) for item in (sorted(value, key=repr) if isinstance(value, Set) else value)]
     if isinstance(value, float) and not math.isfinite(value):

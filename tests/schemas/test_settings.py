@@ -2,11 +2,16 @@ import json
 import os
 import subprocess
 import sys
+from argparse import Namespace
+from collections import namedtuple
+from dataclasses import make_dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
+import pydantic
 import pytest
 
-from rollbook.schemas.settings import flatten
+from rollbook.schemas.settings import flatten, settings_json
 from tests.support.needs import unavailable
 
 WITH_HYDRA = """
@@ -17,6 +22,24 @@ from rollbook.schemas.settings import flatten, settings_json
 config = OmegaConf.create(json.loads(sys.argv[1]))
 print(json.dumps([flatten(config), flatten(json.loads(settings_json(config)))]))
 """
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        dict,
+        Namespace,
+        SimpleNamespace,
+        namedtuple("Hub", ["repo", "hf_token"]),
+        make_dataclass("Hub", ["repo", "hf_token"]),
+        make_dataclass("Hub", ["repo", "hf_token"], slots=True),
+        pydantic.create_model("Hub", repo=str, hf_token=str),
+    ],
+)
+def test_a_section_has_its_own_keys_and_hides_its_secrets_whichever_class_holds_it(section):
+    hub, recorded = section(repo="mine", hf_token="hunter2"), {"repo": "mine", "hf_token": "(hidden)"}
+    assert json.loads(settings_json({"hub": hub, "more": [hub]})) == {"hub": recorded, "more": [recorded]}
+    assert flatten({"hub": hub}) == {"hub.repo": "mine", "hub.hf_token": "hunter2"}
 
 
 @pytest.mark.parametrize("prefix", ["x", "x."])
