@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from rollbook.audit.orders import data_order_fingerprint
@@ -63,7 +64,7 @@ class Run:
     evaluated_version: int = 0
     last_version: int = 0  # of its policy
 
-    @property
+    @cached_property
     def order(self) -> str | None:
         return data_order_fingerprint(self.first_tasks) if self.first_tasks else None
 
