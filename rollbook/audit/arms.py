@@ -63,10 +63,14 @@ def check_arms(
     if not report.by_level("fail") and not report.by_level("warn") and len(table.flat) > 1:
         title = f"the settings of {len(table.flat)} runs in {counted(len(cells), 'arm')} differ only as declared"
         report.add(2, "info", title, table.by_arm(filter(table.differs, sorted(declared))))
-    if by_name := [key for key in by_name if key not in declared]:
-        title = f"{counted(len(by_name), 'setting')} left out, for differing only by the run's own name"
-        report.add(2, "info", title, f"{some(by_name)}.", keys=by_name)
+    note_left_out_by_name(report, [key for key in by_name if key not in declared])
     return report
+
+
+def note_left_out_by_name(report: Report, keys: list[str]) -> None:
+    if keys:
+        title = f"{counted(len(keys), 'setting')} left out, for differing only by the run's own name"
+        report.add(2, "info", title, f"{some(keys)}.", keys=keys)
 
 
 def _judge_varied(

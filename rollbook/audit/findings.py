@@ -128,3 +128,11 @@ class Report:
         shown = set(levels)
         chosen = [finding for finding in self.findings if finding.level in shown]
         return sorted(chosen, key=lambda finding: (LEVELS.index(finding.level), finding.check))
+
+
+def add_part(whole: Report, part: Report, label: str | None) -> None:
+    """Under its label. A sole part has none, and its stats are the whole's own."""
+    if label is None:
+        whole.extend(replace(part, stats={})).stats.update(part.stats)
+    else:
+        whole.extend(part, f"{label}: ")

@@ -24,7 +24,7 @@ def audited(arguments: Namespace, ledger: Ledger) -> Audit:
     design = Design(
         arms=file.arms | arm_patterns(arguments.arm),
         vary=arguments.vary or [key for claim in file.claims for key in keys_in(claim)],
-        uses=None if arguments.allow_repeats else arguments.uses,
+        uses=arguments.uses,
         **{name: getattr(arguments, name) for name in as_given},
     )
     return audit_runs(ledger, design, file.claims)

@@ -31,7 +31,7 @@ def add_design(command: ArgumentParser) -> None:
     command.add_argument("--max-age", type=int, metavar="N", help="the oldest data, in updates, that the design allows")
     repeats = command.add_mutually_exclusive_group()
     repeats.add_argument("--uses", type=int, default=1, metavar="N", help="how many updates a batch may serve")
-    repeats.add_argument("--allow-repeats", action="store_true", help="any number may")
+    repeats.add_argument("--allow-repeats", action="store_const", const=None, dest="uses", help="any number may")
     command.add_argument("--claims", type=Path, metavar="FILE", help="YAML with claims to answer")
 
 

@@ -23,8 +23,7 @@ def report(arguments: Namespace) -> None:
     with destination(output) as file:
         ledger = current_ledger(config, MEMORY_LIMIT)
         audit = audited(arguments, ledger)
-        uses = None if arguments.allow_repeats else arguments.uses
-        file.write(page(audit, ledger, partial(materials, config, ledger), uses, __version__).encode())
+        file.write(page(audit, ledger, partial(materials, config, ledger), arguments.uses, __version__).encode())
     if str(output) != "-":
         tags = f" Found: {', '.join(audit.report.tags)}." if audit.report.tags else ""
         print(f"Wrote {printable(str(output))}: {summary(audit.report)}{tags}")

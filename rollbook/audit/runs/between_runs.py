@@ -3,10 +3,10 @@
 from dataclasses import replace
 from itertools import pairwise
 
-from rollbook.audit.arms import check_arms
+from rollbook.audit.arms import check_arms, note_left_out_by_name
 from rollbook.audit.findings import Report
 from rollbook.audit.orders import check_data_orders
-from rollbook.audit.phrases import counted, some
+from rollbook.audit.phrases import some
 from rollbook.audit.runs.comparison import SEED_KEYS, Comparison
 from rollbook.schemas.settings import matches
 
@@ -27,9 +27,7 @@ def check_settings(comparison: Comparison) -> Report:
             replace(each, level="warn") if each.evidence.get("undeclared") else each for each in found.findings
         ]
     _check_seeds(report, comparison)
-    if by_name := [key for key in comparison.only_names if not matches(key, ignored)]:
-        title = f"{counted(len(by_name), 'setting')} left out, for differing only by the run's own name"
-        found.add(2, "info", title, f"{some(by_name)}.", keys=by_name)
+    note_left_out_by_name(found, [key for key in comparison.only_names if not matches(key, ignored)])
     return report.extend(found)
 
 

@@ -46,6 +46,7 @@ def chosen_runs(design: Design, openings: dict[str, Opening]) -> dict[str, str |
 class Comparison:
     def __init__(self, design: Design, runs: list[Run], declared: dict[str, str | None]) -> None:
         self.runs = runs
+        self._keys = {key for run in runs for key in run.settings}
         self.design = design = replace(
             design,
             vary=[*map(self.full_key, design.vary)],
@@ -58,7 +59,7 @@ class Comparison:
             for part in _OPTIONAL_PARTS
             if (lacking := [run.name for run in runs if not any(matches(key, part) for key in run.settings)])
         }
-        self.only_names = sorted(filter(self._is_only_a_name, {key for run in runs for key in run.settings}))
+        self.only_names = sorted(filter(self._is_only_a_name, self._keys))
         self.settings = self._comparable()
         self.arm_of = self._arms(declared)
         self.arms = list(dict.fromkeys(self.arm_of.values()))
@@ -67,11 +68,10 @@ class Comparison:
 
     def full_key(self, entry: str) -> str:
         """`lr` is `trainer.lr`, or else the one recorded key that ends so, unless it means something as it is."""
-        keys = {key for run in self.runs for key in run.settings}
         for candidate in (entry, f"trainer.{entry}"):
-            if any(matches(key, [candidate]) for key in keys):
+            if any(matches(key, [candidate]) for key in self._keys):
                 return candidate
-        endings = [key for key in keys if key.endswith(f".{entry}")]
+        endings = [key for key in self._keys if key.endswith(f".{entry}")]
         return endings[0] if len(endings) == 1 else entry
 
     def checked_arm(self, name: str, place: str) -> str:
@@ -89,8 +89,7 @@ class Comparison:
     def _comparable(self) -> dict[str, dict[str, Any]]:
         """Without the parts that some run lacks, and the trainer's text that differs only by its run's name."""
         partial = [key for part in self.unrecorded for key in part]
-        keys = {key for run in self.runs for key in run.settings}
-        left_out = {key for key in keys if matches(key, partial) or key in self.only_names}
+        left_out = {key for key in self._keys if matches(key, partial) or key in self.only_names}
         return {run.name: {k: v for k, v in run.settings.items() if k not in left_out} for run in self.runs}
 
     def _is_only_a_name(self, key: str) -> bool:
@@ -135,7 +134,7 @@ class Comparison:
     @cached_property
     def seed_of(self) -> dict[str, str]:
         """What tells a run from its replicates, and pairs it with a run of another arm."""
-        keys = sorted({key for run in self.runs for key in run.settings}, key=lambda key: (key != "seed", key))
+        keys = sorted(self._keys, key=lambda key: (key != "seed", key))
         if declared := [key for key in keys if matches(key, self.design.replicate)]:
             return self._labels(declared)
         numbers = {name: str(int(found[2])) for name in self.arm_of if (found := _NUMBERED.fullmatch(name))}

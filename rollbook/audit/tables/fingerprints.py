@@ -5,7 +5,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from rollbook.audit.batches import check_batch_ids
-from rollbook.audit.findings import Report, UnusableEvidence
+from rollbook.audit.findings import Report, UnusableEvidence, add_part
 from rollbook.audit.tables.numbers import read_numbers, whole_number
 from rollbook.audit.tables.table import Row, Table, read_table
 from rollbook.schemas.delimited import column_name
@@ -45,12 +45,7 @@ def check_batch_file(path: Path, column: str | None, allow_repeats: bool) -> Rep
         ids = [_fingerprint(part, line, cells[index]) for line, cells in rows]
         updates = None if update is None else _updates(part, update, ids, report)
         found = check_batch_ids(ids, updates, None if age is None else _ages(part, age), not allow_repeats)
-        if len(series) > 1:
-            report.extend(found, f"{label}: ")
-        else:
-            report.findings += found.findings
-            report.no_evidence += found.no_evidence
-            report.stats = found.stats
+        add_part(report, found, label if len(series) > 1 else None)
     report.subject = f"{table.name}: data for each update"
     return report
 

@@ -3,16 +3,16 @@
 import io
 import json
 import re
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from rollbook.audit.findings import UnusableEvidence
 from rollbook.audit.phrases import some
+from rollbook.audit.sources import name_of, opened
 from rollbook.schemas import delimited
 from rollbook.schemas.delimited import column_name
 from rollbook.schemas.errors import InputError
@@ -50,7 +50,7 @@ class Table(NamedTuple):
 
 def read_table(path: Path, is_known: Callable[[str], object]) -> Table:
     """The header is the first row with most names that are known. Every row is made as wide as it."""
-    name = "standard input" if str(path) == "-" else str(path)
+    name = name_of(path)
     try:
         text = decode_text(_bytes(path, name), name).replace("\ufeff", "")  # files joined with `cat` keep their marks
         if "\0" in text:
@@ -70,7 +70,7 @@ def read_table(path: Path, is_known: Callable[[str], object]) -> Table:
 
 def _bytes(path: Path, name: str) -> bytes:
     try:
-        with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
+        with opened(path) as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{name}: cannot be read: {error.strerror}") from None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from rollbook.audit.arguments import tolerance
-from rollbook.audit.findings import Report, UnusableEvidence
+from rollbook.audit.findings import Report, UnusableEvidence, add_part
 from rollbook.audit.phrases import counted, some
 from rollbook.audit.ratios import scan_clip_vs_kl
 from rollbook.audit.verl.history import Steps
@@ -49,10 +49,7 @@ def check_read_log(log: Log, kl_tol: float) -> Report:
     stretches = list(_stretches(log))
     for loss, steps in stretches:
         found = _check_steps(steps, loss, kl_tol, history.is_rounded)
-        if len(stretches) > 1:
-            report.extend(found, f"steps {min(steps)} to {max(steps)}: ")
-        else:
-            report.extend(Report(found.findings, no_evidence=found.no_evidence)).stats.update(found.stats)
+        add_part(report, found, f"steps {min(steps)} to {max(steps)}" if len(stretches) > 1 else None)
     report.stats |= {"steps": len(trained), "first_step": min(trained), "last_step": max(trained)}
     return report
 

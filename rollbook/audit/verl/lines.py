@@ -4,14 +4,13 @@ import gzip
 import io
 import json
 import re
-import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from rollbook.audit.findings import UnusableEvidence
+from rollbook.audit.sources import name_of, opened
 
 MAX_LINE = 2**20  # characters; the rest of a longer line is passed over
 
@@ -56,14 +55,10 @@ class Piece(NamedTuple):
     may_be_quoted: bool  # tag and all, by the process whose words come before it
 
 
-def name_of(path: Path) -> str:
-    return "standard input" if str(path) == "-" else str(path)
-
-
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Each with its line end. A carriage return ends one too, and does not count as a line."""
     try:
-        with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
+        with opened(path) as file:
             text = _as_text(file, name_of(path))
             number, is_overlong = 1, False
             while line := text.readline(MAX_LINE):

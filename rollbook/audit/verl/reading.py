@@ -6,8 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rollbook.audit.findings import UnusableEvidence
+from rollbook.audit.sources import name_of
 from rollbook.audit.verl.history import Config, History, Steps
-from rollbook.audit.verl.lines import Piece, Process, name_of, numbered_lines, pieces
+from rollbook.audit.verl.lines import Piece, Process, numbered_lines, pieces
 from rollbook.audit.verl.printed_config import PrintedConfig
 from rollbook.audit.verl.step_lines import StepLine
 

@@ -69,10 +69,10 @@ class Segments:
     def has_subscriptions(self) -> bool:
         return self._manifest.has_subscriptions
 
-    def add_subscriptions(self, table: pa.Table) -> None:
+    def add_subscriptions(self, tables: Mapping[str, pa.Table]) -> None:
         """All that lie before the offsets."""
         self._manifest.has_subscriptions = True
-        self.add({"subscriptions": table} if table.num_rows else {}, self.offsets)
+        self.add(tables, self.offsets)
 
     def add(self, tables: Mapping[str, pa.Table], offsets: Offsets) -> None:
         for name, table in tables.items():
