@@ -1,17 +1,12 @@
+from functools import partial
+
 import pytest
 
-from rollbook.cli.main import main
+from tests.support.commands import run_command
 
 
 @pytest.fixture
 def audit(tmp_path, monkeypatch, capfd):
     """Runs `rollbook audit` in a folder that has no project, and gives what it printed."""
     monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, status=0):
-        returned = main(["audit", *map(str, arguments)])
-        printed = capfd.readouterr()
-        assert returned == status, printed
-        return printed
-
-    return run
+    return partial(run_command, capfd, "audit")

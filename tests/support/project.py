@@ -10,8 +10,8 @@ import uuid
 import psutil
 import yaml
 
-from rollbook.cli.main import main
 from rollbook.schemas.config_file import load_config
+from tests.support.commands import run_command
 
 PAGES = ["The ferry captain is Marta.", "Fog closed the harbour.", "The ferry captain is now Oscar."]
 
@@ -57,10 +57,7 @@ class Project:
     def cli(self, *arguments, status=0):
         """Runs a command in this process, and gives what it printed."""
         self._capture.readouterr()
-        returned = main([*map(str, arguments), "--config", str(self.file)])
-        printed = self._capture.readouterr()
-        assert returned == status, printed.err
-        return printed
+        return run_command(self._capture, *arguments, "--config", self.file, status=status)
 
     def sql(self, query):
         return json.loads(self.cli("sql", query, "--json").out)

@@ -1,20 +1,15 @@
+from functools import partial
+
 import pytest
 
-from rollbook.cli.main import main
+from tests.support.commands import run_command
 
 
 @pytest.fixture
 def cli(tmp_path, monkeypatch, capsys):
     """Runs `rollbook corpus ...` in a folder without a configuration, and gives what it printed."""
     monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, status=0):
-        returned = main(["corpus", *map(str, arguments)])
-        printed = capsys.readouterr()
-        assert returned == status, printed
-        return printed
-
-    return run
+    return partial(run_command, capsys, "corpus")
 
 
 @pytest.fixture

@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from rollbook.cli.main import main
 from rollbook.retrieval.git import transport
 from rollbook.retrieval.git.source import GitHost
+from tests.support.commands import run_command
 from tests.support.project import PAGES, write_case
 
 
@@ -31,10 +31,7 @@ def corpus(tmp_path):
 def push(capfd):
     def run(*arguments, status=0):
         capfd.readouterr()
-        returned = main(["corpus", "push", *map(str, arguments)])
-        printed = capfd.readouterr()
-        assert returned == status, printed.err
-        return printed
+        return run_command(capfd, "corpus", "push", *arguments, status=status)
 
     return run
 
