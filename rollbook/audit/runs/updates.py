@@ -16,6 +16,8 @@ CLIP_METRICS = (
 )  # fmt: skip
 KL_METRICS = ("sampler_kl", "kl_sampler_to_old", "rollout_corr/k3_kl", "rollout_corr/kl")
 _LOSS_METRICS = ("loss", "actor/pg_loss", "train/loss")
+# What shows that a loss is weighted by the sampler's probabilities: ours, verl's and TRL's.
+_WEIGHT_METRICS = r"importance_weight.*|rollout_corr/rollout_is_mean|sampling/importance_sampling_ratio/.*"
 
 _FIRST_METRIC = "list_filter(list_transform(?::VARCHAR[], lambda name: metrics[name]), lambda value: value NOT NULL)[1]"
 _COLUMNS = f"""
@@ -23,7 +25,8 @@ SELECT run, trainer_group, "update", batch,
     min(update_index) OVER (PARTITION BY run, trainer_group, fingerprint, epochs) AS first_use,
     age::DOUBLE AS age, staleness::DOUBLE AS staleness, reward, sampled_tokens,
     {_FIRST_METRIC} AS clip_fraction, {_FIRST_METRIC} AS sampler_kl,
-    coalesce(NOT isfinite({_FIRST_METRIC}), false) AS diverged, coalesce(revision, 0) AS revision, update_index
+    coalesce(NOT isfinite({_FIRST_METRIC}), false) AS diverged, coalesce(revision, 0) AS revision, update_index,
+    len(list_filter(map_keys(metrics), lambda name: regexp_full_match(name, ?))) > 0 AS logs_weights
 FROM update_summaries ASOF LEFT JOIN (
     SELECT run, trainer_group, "at", max(revision) AS revision FROM trainer_settings GROUP BY ALL
 ) USING (run, trainer_group, "at")
@@ -68,6 +71,7 @@ class Updates:
     counting_on: list[int]  # updates that went back in the data, but not in their numbers
     restored_to: list[int] = field(default_factory=list)  # the first batch after each restore
     revision: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))  # of the trainer's settings
+    logs_weights: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, np.bool_))
 
     @property
     def numbers(self) -> NDArray[np.int64]:
@@ -88,7 +92,7 @@ def read_updates(ledger: Ledger, runs: list[str], design: Design) -> dict[str, d
     rewinds, metrics = ledger.rows(_REWINDS, [runs]), defaultdict(list)
     for row in ledger.rows(_METRICS, [runs]):
         metrics[row["run"], row["trainer_group"]].append(row)
-    table = ledger.query(_COLUMNS, [*metric_names(design), [*_LOSS_METRICS], runs])
+    table = ledger.query(_COLUMNS, [*metric_names(design), [*_LOSS_METRICS], _WEIGHT_METRICS, runs])
     columns = {name: table[name].to_numpy() for name in table.column_names[2:]}
     starts = np.flatnonzero(columns.pop("update_index") == 0).tolist()
     spans = {

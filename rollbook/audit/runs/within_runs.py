@@ -13,10 +13,8 @@ from rollbook.audit.runs.design import Design
 from rollbook.audit.runs.evidence import Run
 from rollbook.audit.runs.updates import Updates, metric_names
 from rollbook.schemas.errors import did_you_mean
-from rollbook.schemas.settings import matches
 
 # What shows that a loss is weighted by the sampler's probabilities: ours, verl's, TRL's and slime's.
-_WEIGHT_METRICS = ("importance_weight*", "rollout_corr/rollout_is_mean", "sampling/importance_sampling_ratio/*")
 _WEIGHT_SETTINGS = ("importance_weights", "rollout_is", "vllm_importance_sampling_correction", "use_tis")
 _OFF = ("none", "null", "false", "no", "off", "0")  # as text, from a command line or the environment
 _RESTORES_IN_A_LOOP = 5  # to one checkpoint
@@ -29,8 +27,10 @@ def _sets_weights(settings: dict[str, Any]) -> bool:
 
 def check_clip(run: Run, group: str, design: Design) -> Report:
     updates, given = run.trainers[group], run.trained_with.get(group, {})
-    weighted = np.isin(updates.revision, [revision for revision in given if _sets_weights(given[revision])])
-    is_weighted = bool(weighted.all()) or any(matches(name, _WEIGHT_METRICS) for name in updates.metrics)
+    declared = [revision for revision in given if _sets_weights(given[revision])]
+    logged = updates.revision[updates.logs_weights]  # perhaps only now and then
+    weighted = np.isin(updates.revision, declared) | np.isin(updates.revision, logged)
+    is_weighted = bool(weighted.all())
     judged = ~weighted | is_weighted  # weights that a restart turned on do nothing for the updates before it
     columns = list(zip(metric_names(design), (updates.clip_fraction, updates.sampler_kl), strict=True))
     missing = [names[0] for names, _ in columns if updates.metrics.keys().isdisjoint(names)]

@@ -159,6 +159,18 @@ def test_importance_weights_count_only_for_the_updates_that_had_them(project, gy
     assert idle == ["run, group grpo", "run, group late"]
 
 
+def test_a_logged_importance_weight_counts_only_for_updates_with_the_same_settings(project, gym):
+    sample(project, "run", tasks=4)
+    lagging = {"clip_fraction": 0, "sampler_kl": 0.5}
+    weighted = lagging | {"importance_weight": 0.9}
+    train(project, "run", lambda update: weighted if update == 2 else lagging, group="seldom")
+    for group, launches in {"on": (lagging, weighted), "off": (weighted, lagging)}.items():
+        for launch, metrics in enumerate(launches):
+            train(project, "run", lambda _, metrics=metrics: metrics, 2, group=group, settings={"loss": launch})
+    idle = [each["title"].partition(":")[0] for each in audit(project, "run", status=1)["findings"] if each["tag"]]
+    assert idle == ["run, group on", "run, group off"]
+
+
 def test_a_loss_that_diverges_ends_the_stable_range(project, gym):
     sample(project, "run", tasks=4)
     train(project, "run", lambda update: {"loss": 1 if update < 2 else float("nan")})
