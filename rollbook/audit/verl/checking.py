@@ -22,6 +22,7 @@ _WEIGHTS_PERHAPS_UNUSED = "mismatch/rollout_is_mean"  # verl 0.6.0 logs them eit
 _WANTED = frozenset({CLIP, *KLS, _WEIGHTS, _WEIGHTS_PERHAPS_UNUSED})
 _NOISE = 5e-4  # in the clip fraction of a ratio of 1, from computing the same logprobs twice
 _SWITCH_ON = f"set {LOG_PROBS}=True, with verl 0.6.1 or newer"
+_SEPARATE = "if it is one, give its lines a file of their own"
 
 
 def read_log(path: AnyPath) -> Log:
@@ -42,6 +43,7 @@ def check_read_log(log: Log, kl_tol: float) -> Report:
     if all(math.isnan(metrics.get(key, math.nan)) for metrics in trained.values() for key in (CLIP, *KLS)):
         raise UnusableEvidence(f"{log.name}: no usable metrics: every clip fraction and sampler KL in it is NaN")
     _report_gaps(report, log)
+    _report_passed_over(report, list(_usable(log.passed_over)))
     if history.config is not None:
         static = static_check(history.config)
         report.findings += static.findings
@@ -68,6 +70,8 @@ def _stretches(log: Log) -> Iterator[tuple[Loss, Steps]]:
 def _why_none(log: Log) -> str:
     if log.is_empty:
         return "the file is empty"
+    if steps := _usable(log.passed_over):
+        return f"they are only in step {some(list(steps))} of a process that is not named like a trainer; {_SEPARATE}"
     if steps := log.history.steps:
         lacking = f"none of its {counted(len(steps), 'step')} has {CLIP} or {KLS[0]}"
         return f"{lacking}; give the log of an RL run that reached its first update, and {_SWITCH_ON}"
@@ -101,6 +105,15 @@ def _report_gaps(report: Report, log: Log) -> None:
             report.lacks(1, f"the run before line {line} was not checked")
         else:
             report.add(1, "info", f"the run resumes at step {step} on line {line}, which replaces {earlier}")
+
+
+def _report_passed_over(report: Report, steps: list[int]) -> None:
+    """One may well be a model's words. Several are more likely a second trainer's."""
+    if steps:
+        title = f"a process that is not named like a trainer prints step {some(steps)}, which is passed over"
+        report.add(1, "warn" if len(steps) > 1 else "info", title, f"{_SEPARATE.capitalize()}.")
+    if len(steps) > 1:
+        report.lacks(1, f"{counted(len(steps), 'step')} of another process could not be judged")
 
 
 def _check_steps(steps: Steps, loss: Loss, kl_tol: float, is_rounded: bool) -> Report:

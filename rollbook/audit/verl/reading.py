@@ -51,6 +51,11 @@ class Log:
             self._others.launches[-1].config, self.history = self.history.config, self._others
         self.history.finish()
 
+    @property
+    def passed_over(self) -> Steps:
+        """What processes that are not named like a trainer printed in the form of a step."""
+        return {} if self.history is self._others else self._others.steps
+
     def _may_matter(self, number: int, line: str) -> bool:
         """Most of a large log is workers' output, which need not be taken apart."""
         if "step:" in line or "{'" in line or line.endswith(("{\n", "{\r\n")):

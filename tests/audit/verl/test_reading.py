@@ -144,6 +144,17 @@ def test_a_cut_number_is_never_read(saved, show, after):
             assert "cut mid-line" in check_log(path).by_level("warn")[0].title
 
 
+def test_steps_of_another_process_are_not_passed_over_in_silence(saved):
+    theirs = log_text(None, metrics(range(9, 12)), tag=WORKER)
+    report = check_log(saved(log_text(CONFIG, metrics(lag=0.0)) + theirs))
+    [warning] = report.by_level("warn")
+    assert "step 9, 10" in warning.title and report.no_evidence
+    with pytest.raises(UnusableEvidence, match="only in step 9, 10"):
+        check_log(saved(log_text(CONFIG, {0: {"val/score": 0.5}}) + theirs))
+    alone = check_log(saved(log_text(CONFIG, {}) + theirs))
+    assert alone.tags == ["Idle Clip"] and not alone.by_level("warn")
+
+
 def test_a_missing_last_line_feed_is_no_warning(saved):
     report = check_log(saved(TEXT.rstrip()))
     assert not report.by_level("warn") and "has no line end" in str(report)
