@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -104,13 +105,15 @@ def _check_device(device: str) -> None:
 def _load(source: str, device: str) -> Any:
     from sentence_transformers import SentenceTransformer
 
+    load = partial(SentenceTransformer, source, device=device, trust_remote_code=False)
     try:
-        return SentenceTransformer(source, device=device, trust_remote_code=False, local_files_only=True)
+        # transformers' search for an adapter has to be told separately.
+        return load(local_files_only=True, model_kwargs={"adapter_kwargs": {"local_files_only": True}})
     except (OSError, ValueError, TypeError):  # it is not in the cache, or only in part
         if Path(source).is_dir():
             raise
     _reach_hub(source)
-    return SentenceTransformer(source, device=device, trust_remote_code=False)
+    return load()
 
 
 def _reach_hub(name: str) -> None:

@@ -70,6 +70,7 @@ def test_the_starter_projects_questions_find_the_current_answer(library):
 
 
 def test_a_cached_model_loads_without_the_network_and_a_folder_gives_the_same(library, tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)  # one request, which may fail
     attempts = []
     monkeypatch.setattr(socket, "getaddrinfo", lambda *address, **_: attempts.append(address) or [])
     model._load.__wrapped__(library.index(snapshot_of([])).method.partition(":")[2], "cpu").save(

@@ -74,7 +74,8 @@ def read_model(source: str, dtype: torch.dtype, shape: PreTrainedConfig | None =
         **({} if shape is None else {"config": shape, "use_safetensors": True}),
     )
     try:
-        model, report = read(local_files_only=True)  # a cached model needs no network
+        # A cached model needs no network. The search for an adapter has to be told so separately.
+        model, report = read(local_files_only=True, adapter_kwargs={"local_files_only": True})
     except OSError:
         if Path(source).exists():
             raise
