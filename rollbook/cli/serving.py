@@ -57,7 +57,7 @@ async def serving(
                 engine.require_approved_mode()
         starters = {
             "scheduler": lambda: schedule(log, config, router),
-            "engine": lambda: work(log, engine, config.concurrency, config.home),
+            "engine": lambda: work(log, engine, config),
             "validator": lambda: validate(log, judge),
             "batcher": lambda: batch(log),
             "ledger": lambda: keep_ledger(log, ledger_folder(config)),

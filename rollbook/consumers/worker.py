@@ -8,7 +8,6 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Hashable
-from pathlib import Path
 
 from rollbook.consumers.ownership import share
 from rollbook.consumers.policies.control import ENGINE_GROUP
@@ -21,6 +20,7 @@ from rollbook.engine.engine import Engine
 from rollbook.infra.log.base import Entry, Log, Progress, Writer
 from rollbook.infra.log.events import event_or_none, scan_events
 from rollbook.infra.tasks import GroupCommit, alongside, task_group
+from rollbook.schemas.config import Config
 from rollbook.schemas.events import Attempt, Callback, Event, Release, RunHeld
 from rollbook.schemas.identity import episode_id
 from rollbook.schemas.topics import Partition, Topic
@@ -31,10 +31,10 @@ GROUP = ENGINE_GROUP
 _FIRST_RECHECK_SECONDS, _LONGEST_RECHECK_SECONDS = 1.0, 30.0
 
 
-async def work(log: Log, engine: Engine, concurrency: int, home: Path) -> None:
-    slots = FairSlots(concurrency)
+async def work(log: Log, engine: Engine, config: Config) -> None:
+    slots = FairSlots(config.concurrency)
     steps, texts = StepWriter(log), TextKeeper(log)
-    steward = Steward(log, home, engine.backend)
+    steward = Steward(log, config, engine.backend)
     async with alongside(steps.run(), texts.run(), steward.run()):
         await share(
             log,

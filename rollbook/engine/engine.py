@@ -10,7 +10,6 @@ from functools import lru_cache
 
 from rollbook.engine.agents.base import Agent, Ending
 from rollbook.engine.agents.choosing import checked_renderer, open_agents
-from rollbook.engine.artifacts import Artifacts
 from rollbook.engine.conversation import Message, as_chat
 from rollbook.engine.evidence import KeepTexts, evidence_of
 from rollbook.engine.expected import Expected
@@ -185,7 +184,7 @@ class Engine:
                 reply=ending.answer,
                 answer=json.loads(task.answer_json or "null"),
                 metadata=json.loads(task.metadata_json),
-                artifacts=Artifacts(self._config.home, so_far.artifacts),
+                artifacts=self._stage.artifacts(so_far.artifacts),
                 messages=[as_chat(message) for message in gateway.conversation],
                 prompt=prompt,
             )

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from rollbook.engine.artifacts import keep_artifacts
+from rollbook.engine.artifacts import Artifacts, keep_artifacts
 from rollbook.engine.cases import CaseChanged, Cases
 from rollbook.engine.sandbox.base import Furnishing, Room, Sandbox
 from rollbook.engine.sandbox.opening import configured_sandbox
@@ -86,6 +86,9 @@ class Stage:
             return await in_thread(keep_artifacts, room.files, self.config.home, attempt, limit)
         except OSError as error:
             raise SandboxError(f"the artifacts cannot be kept: {error}") from None
+
+    def artifacts(self, records: list[Artifact]) -> Artifacts:
+        return Artifacts(self.config.home, records)
 
     async def prepare_search(self) -> None:
         agents = self.config.agents.values()

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
 
+from rollbook.schemas.errors import did_you_mean
 from rollbook.schemas.identity import short_hash
 from rollbook.schemas.reward_config import Reward, needs_sandbox, needs_service, parts_of, recorded_reward
 from rollbook.schemas.section import Count, Seconds, Section, known_or_code, names_code
@@ -21,12 +22,14 @@ _CLASS = "module:Class"
 _KINDS_WITH = {
     "tools": ("builtin", "pi", _CLASS),
     "search_hits": ("builtin", _CLASS),
+    "unsafe_to_repeat": ("builtin", _CLASS),
     "options": ("pi", "mini-swe-agent", _CLASS),
     "command": ("command",),
     "program": ("pi", "mini-swe-agent"),
     "mounts": PROGRAM_KINDS,
     "environment": PROGRAM_KINDS,
 }
+_OF_THE_WORKER = ("on_interruption", "unsafe_to_repeat")  # they may change while a run is under way
 _MAX_WORD_BYTES = 120_000  # Linux takes 128 KiB for an argument or a variable
 
 
@@ -82,6 +85,8 @@ class AgentConfig(Section):
     max_turns: Count = 8
     search_hits: Count = 5
     timeout: Seconds = 3600.0
+    on_interruption: Literal["resume", "resume_if_same", "restart", "fail"] = "resume"
+    unsafe_to_repeat: list[Word] = Field(default_factory=list)
     reward: Reward | None = "contains"
     service: Annotated[str, Field(min_length=1)] | None = None
     mcp: bool = False
@@ -123,6 +128,11 @@ class AgentConfig(Section):
             raise ValueError(f"an agent of kind {self.kind} can use a `service` only for `reward: verify`")
         if sum(part.kind == "verify" for part in parts_of(self.reward)) > 1:
             raise ValueError("the reward may have `verify` only once, since a service may forget a verified episode")
+        for name in self.unsafe_to_repeat:
+            if self.service is None and name not in (*self.tools, *self.tool_names):
+                raise ValueError(
+                    f"`unsafe_to_repeat`: it has no tool {name!r:.60}{did_you_mean(name, self.tool_names)}"
+                )
         return self
 
     @property
@@ -148,7 +158,7 @@ class AgentConfig(Section):
 
     def recorded(self) -> dict[str, object]:
         """What a run keeps of it: no path, address or secret. Of what may hold one, a hash shows any change."""
-        record = self.model_dump(mode="json", exclude={"reward", "program", "mounts"})
+        record = self.model_dump(mode="json", exclude={"reward", "program", "mounts", *_OF_THE_WORKER})
         if self.service is None:  # as before there were services
             del record["service"]
         for key in ("options", "environment"):

@@ -19,6 +19,7 @@ from pydantic_core import InitErrorDetails
 from rollbook.schemas.agent_config import AgentConfig as AgentConfig
 from rollbook.schemas.errors import did_you_mean
 from rollbook.schemas.gate_config import GateConfig as GateConfig
+from rollbook.schemas.kafka_config import KafkaConfig as KafkaConfig
 from rollbook.schemas.model_config import ModelConfig as ModelConfig
 from rollbook.schemas.model_config import Sampling as Sampling
 from rollbook.schemas.receiver_config import ReceiverConfig
@@ -33,21 +34,6 @@ def checked_image(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._:/@-]{0,999}", name) or ":/" in name:
         raise ValueError(f"should be an image's name, such as python:3.12-slim, not {name!r:.60}")
     return name
-
-
-class KafkaConfig(Section):
-    bootstrap: str = "127.0.0.1:9092"
-    prefix: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9._-]{1,200}$")] = "rollbook"
-
-    @field_validator("bootstrap")
-    @classmethod
-    def _hosts_with_ports(cls, bootstrap: str) -> str:
-        addresses = [address.strip() for address in bootstrap.split(",")]
-        for address in addresses:
-            host, _, port = address.rpartition(":")
-            if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 65536:
-                raise ValueError(f"expected HOST:PORT, or several with commas between them, not {address!r}")
-        return ",".join(addresses)
 
 
 class SandboxConfig(Section):
@@ -81,6 +67,7 @@ class Config(Section):
     pins: Path | None = None
     search: SearchConfig = SearchConfig()
     concurrency: Count = 64
+    drain_seconds: Seconds = 20.0
     partitions: Annotated[Count, Field(le=1024)] = 4
     model: ModelConfig | None = None
     sampling: Sampling = Sampling()

@@ -194,8 +194,21 @@ class Attempt(RunEvent):
     """A worker is about to execute an episode. Attempts count from 1, also across crashes."""
 
     topic = Topic.ATTEMPTS
+    format_version = 2
     episode_id: str
     attempt: int
+    worker: str | None = None  # its name in the engine's group
+    steps_from: int | None = None  # none of its steps lies before this offset. Without it, they are not resumed
+    resumes: bool = False  # whether the steps of the attempt before it stand
+    alone: bool = False  # nothing else runs in its worker, so that a death can be laid to it
+    rollbacks: int = 0  # how often its policy had gone back
+
+
+class TraceEvidence(Struct):
+    """Hashes of what the agent sent, before the gateway or the template added to it."""
+
+    system_prompts: list[str]
+    tools: str
 
 
 class ModelCall(Struct):
@@ -217,6 +230,9 @@ class ModelCall(Struct):
     forked_from: int | None = None
     shared_tokens: int = 0
     asked_json: str | None = None  # the sampling settings that the agent sent
+    number: int | None = None  # among its episode's calls, in the order in which they began. Its seed comes from this
+    overlapped: bool = False  # whether another of them was in flight beside it
+    shown: TraceEvidence | None = None  # None if it is the same as for the turn that it follows
 
 
 class ToolCall(Struct):
@@ -224,19 +240,22 @@ class ToolCall(Struct):
     arguments_json: str
     output: str
     failed: bool
+    call_id: str | None = None  # the same in every attempt
 
 
 class Step(RunEvent):
     """One call, to the model or to a tool. A model call holds only the tokens that are new since the one before."""
 
     topic = Topic.STEPS
-    format_version = 2
+    format_version = 3
     episode_id: str
     attempt: int
     step: int
     seconds: float
     model: ModelCall | None
     tool: ToolCall | None
+    replayed: bool = False  # it is an earlier attempt's
+    changed: bool = False  # the tool's output or the agent's question was another this time. The recorded one stands
 
 
 class PinnedText(RunEvent):
@@ -315,17 +334,12 @@ class Outcome(Struct):
     source: Source = "rollbook"
     session_id: str | None = None  # Polar's
     epoch: int = 0
+    replayed_calls: int = 0  # to the model, taken from earlier attempts
+    changed_steps: int = 0
 
     @property
     def task_key(self) -> TaskKey:
         return self.task_id, self.epoch
-
-
-class TraceEvidence(Struct):
-    """Hashes of what the agent sent, before the gateway or the template added to it."""
-
-    system_prompts: list[str]
-    tools: str
 
 
 class Evidence(Struct):
@@ -347,7 +361,7 @@ class Callback(RunEvent):
     """A finished episode, whole, with the evidence that the gates need."""
 
     topic = Topic.CALLBACKS
-    format_version = 5
+    format_version = 6
     outcome: Outcome
     traces: list[Trace]
     workspace: Workspace | None
@@ -362,7 +376,7 @@ class Verdict(RunEvent):
     """An episode is accepted if it has no findings, and quarantined otherwise. Its highest revision counts."""
 
     topic = Topic.VERDICTS
-    format_version = 5
+    format_version = 6
     outcome: Outcome
     callback: Pointer
     findings: list[str]

@@ -57,10 +57,10 @@ def test_records_of_every_release_read_whole(record):
 def test_a_later_version_reads_old_records_only_if_its_new_field_has_a_default(has_default, tmp_path, monkeypatch):
     old = Attempt(run="run", episode_id="e", attempt=2)
     old_record, old_schema = codec.encode(old), avro_schema(Attempt)
-    namespace = {"__annotations__": {"host": str}, "__module__": __name__, "format_version": 2}
+    namespace = {"__annotations__": {"host": str}, "__module__": __name__, "format_version": 3}
     later = type("Attempt", (Attempt,), namespace | ({"host": "unknown"} if has_default else {}))
-    (tmp_path / "Attempt.v1.avsc").write_text(json.dumps(old_schema))
-    (tmp_path / "Attempt.v2.avsc").write_text(json.dumps(avro_schema(later)))
+    (tmp_path / "Attempt.v2.avsc").write_text(json.dumps(old_schema))
+    (tmp_path / "Attempt.v3.avsc").write_text(json.dumps(avro_schema(later)))
     monkeypatch.setattr(codec, "SCHEMA_FOLDER", tmp_path)
     monkeypatch.setattr(codec, "EVENTS", (later,))
     monkeypatch.setattr(codec, "_released", codec._released.__wrapped__)

@@ -61,6 +61,7 @@ TABLES = {
         context_tokens=INTEGER, sampled_tokens=INTEGER, finish_reason=TEXT, policy_version=INTEGER,
         tool=TEXT, arguments_json=TEXT, failed=BOOLEAN,
         last_policy_version=INTEGER, trace=INTEGER, forked_from=INTEGER, shared_tokens=INTEGER, asked_json=TEXT,
+        replayed=BOOLEAN, changed=BOOLEAN,
     ),
     "verdicts": _table(
         task_id=TEXT, episode_id=TEXT, sample=INTEGER, agent=TEXT, case_id=TEXT, timestep=INTEGER, split=TEXT,
@@ -70,7 +71,7 @@ TABLES = {
         search=TEXT, policy=TEXT, policy_version=INTEGER, last_policy_version=INTEGER,
         reward_parts=pa.map_(TEXT, REAL), logprob_mode=TEXT, traces=INTEGER, agent_settings_json=TEXT,
         sampling_json=TEXT, grader_output=TEXT, pins_hash=TEXT, revision=INTEGER, source=TEXT, session_id=TEXT,
-        skipped=pa.list_(TEXT), epoch=INTEGER,
+        skipped=pa.list_(TEXT), epoch=INTEGER, replayed_calls=INTEGER, changed_steps=INTEGER,
     ),
     "texts": _table(pin=TEXT, value=TEXT, text=TEXT),
     "artifacts": _table(

@@ -83,15 +83,17 @@ SELECT run, task_id, episode_id, sample, agent, case_id, timestep, split, accept
     ) AS sampling,
     try_cast(agent_settings_json AS JSON) AS agent_settings, traces AS trace_count, grader_output,
     pins_hash, pins_hash IS NOT NULL AS pinned, coalesce(revision, 0) AS revision,
-    coalesce(source, 'rollbook') AS source, session_id, coalesce(epoch, 0) AS epoch
+    coalesce(source, 'rollbook') AS source, session_id, coalesce(epoch, 0) AS epoch,
+    coalesce(replayed_calls, 0) AS replayed_calls, coalesce(changed_steps, 0) AS changed_steps
 FROM stored.verdicts
 QUALIFY row_number() OVER (
     PARTITION BY run, episode_id ORDER BY coalesce(revision, 0) DESC, log_partition, log_offset
 ) = 1;
 
 CREATE VIEW episodes AS
-SELECT e.*, t.asked_agent, t.routed_by, coalesce(t.answer_json, 'null') AS answer_json,
-    coalesce(t.metadata_json, '{}') AS metadata_json
+SELECT e.* EXCLUDE (replayed_calls, changed_steps), t.asked_agent, t.routed_by,
+    coalesce(t.answer_json, 'null') AS answer_json, coalesce(t.metadata_json, '{}') AS metadata_json,
+    e.replayed_calls, e.changed_steps
 FROM stored.judged e LEFT JOIN stored.routed_tasks t USING (run, task_id, epoch);
 
 CREATE VIEW artifacts AS
@@ -113,6 +115,7 @@ SELECT s.run, s.episode_id, s.attempt, s.step, s.kind, s.text, try_cast(s.messag
     coalesce(s.last_policy_version, s.policy_version) AS last_policy_version,
     if(s.kind = 'model', coalesce(s.trace, 0), NULL) AS trace, s.forked_from,
     if(s.kind = 'model', coalesce(s.shared_tokens, 0), NULL) AS shared_tokens, try_cast(s.asked_json AS JSON) AS asked,
+    coalesce(s.replayed, false) AS replayed, coalesce(s.changed, false) AS changed,
     s.attempt <> coalesce(e.attempt, max(s.attempt) OVER (PARTITION BY s.run, s.episode_id)) AS abandoned
 FROM stored.steps s LEFT JOIN stored.judged e ON e.run = s.run AND e.episode_id = s.episode_id
 QUALIFY row_number() OVER (PARTITION BY s.run, s.episode_id, s.attempt, s.step ORDER BY s.log_offset) = 1;

@@ -64,6 +64,7 @@ class PolicyState:
         self.owners: dict[int, str] = {}
         self.workers: list[str] = []  # longest serving first
         self.final_counts: dict[str, int] = {}  # of episodes, for unfinished runs that have been released whole
+        self.rollbacks = Counter[str]()  # by policy: how often a version has taken the place of its own or later ones
         self._idle: set[str] = set()
         self._adapters_coexist = True
         self._lineages: dict[str, list[PolicyPublished]] = {}
@@ -256,6 +257,7 @@ class PolicyState:
     def _put_in_service(self, change: Change) -> None:
         if isinstance(new := change.asked, PolicyPublished):
             earlier = self._lineages.get(new.policy, [])
+            self.rollbacks[new.policy] += bool(earlier and earlier[-1].version >= new.version)
             while earlier and earlier[-1].version >= new.version:
                 earlier.pop()
             earlier.append(new)

@@ -7,7 +7,6 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from rollbook.consumers.policies.control import Control
@@ -17,6 +16,7 @@ from rollbook.engine.backends.base import Synced, Weights
 from rollbook.engine.policies import PolicyBackend
 from rollbook.infra.log.base import Entry, Log, Writer
 from rollbook.infra.tasks import alongside
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import Fenced, ModelError
 from rollbook.schemas.policy_events import PolicyPublished, PolicyWanted, Stage, WorkerAnswered, WorkerJoined
 
@@ -34,9 +34,9 @@ class _Failure(NamedTuple):
 
 
 class Steward:
-    def __init__(self, log: Log, home: Path, backend: PolicyBackend) -> None:
+    def __init__(self, log: Log, config: Config, backend: PolicyBackend) -> None:
         self._log = log
-        self._home = home
+        self._home = config.home
         self._backend = backend
         self._name = secrets.token_hex(8)
         self._control = Control(log, self._react)
@@ -70,6 +70,9 @@ class Steward:
 
     def may_sample(self, policy: str) -> bool:
         return self._is_steady(policy) and self._has(policy)
+
+    def rollbacks(self, policy: str) -> int:
+        return self._state.rollbacks[policy]
 
     def is_paused(self) -> bool:
         return self._state.pause is not None

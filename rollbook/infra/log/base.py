@@ -12,7 +12,7 @@ from rollbook.schemas.topics import Partition, Position
 Offsets = Mapping[Partition, int]
 
 # Raised with any event's version. It tells a newer release's records from garbage, so that older processes stop.
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 
 
 class Entry(NamedTuple):
@@ -123,11 +123,15 @@ class Log(ABC):
         """What the group has committed. Kafka forgets an idle group, so absence does not prove that it did nothing."""
 
     @abstractmethod
-    def join(self, group: str, topic: str) -> AbstractAsyncContextManager[Membership]:
+    def join(self, group: str, topic: str, name: str = "") -> AbstractAsyncContextManager[Membership]:
         """Share a topic's partitions with the group's other live members. Shares can overlap briefly; claims cannot."""
 
     @abstractmethod
-    async def has_members(self, group: str) -> bool: ...
+    async def members(self, group: str) -> set[str]:
+        """The names under which its live members have joined. A name is letters and digits."""
+
+    async def has_members(self, group: str) -> bool:
+        return bool(await self.members(group))
 
     @abstractmethod
     async def close(self) -> None: ...

@@ -93,12 +93,12 @@ class EmbeddedLog(Log):
         return {partition: committed[partition] for partition in partitions if partition in committed}
 
     @asynccontextmanager
-    async def join(self, group: str, topic: str) -> AsyncIterator[Membership]:
-        with file_members.joined(self._folder / "members" / group, self.partition_counts[topic]) as membership:
+    async def join(self, group: str, topic: str, name: str = "") -> AsyncIterator[Membership]:
+        with file_members.joined(self._folder / "members" / group, self.partition_counts[topic], name) as membership:
             yield membership
 
-    async def has_members(self, group: str) -> bool:
-        return bool(file_members.live_members(self._folder / "members" / group))
+    async def members(self, group: str) -> set[str]:
+        return set(map(file_members.name_of, file_members.live_members(self._folder / "members" / group)))
 
     async def close(self) -> None:
         if self._watcher is not None:

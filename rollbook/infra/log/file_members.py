@@ -20,6 +20,10 @@ def live_members(folder: Path) -> list[str]:
     return sorted(path.name for path in folder.glob("*.member") if _is_live(path))
 
 
+def name_of(member: str) -> str:
+    return member.removesuffix(".member").rpartition("-")[2]
+
+
 def _is_live(path: Path) -> bool:
     with suppress(FileNotFoundError), path.open() as file:
         try:
@@ -47,9 +51,9 @@ class FileMembership:
 
 
 @contextmanager
-def joined(folder: Path, partitions: int) -> Iterator[FileMembership]:
+def joined(folder: Path, partitions: int, name: str) -> Iterator[FileMembership]:
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{time.time_ns():020}-{os.getpid()}.member"
+    path = folder / f"{time.time_ns():020}-{os.getpid()}-{name}.member"
 
     async def beat() -> None:
         while True:

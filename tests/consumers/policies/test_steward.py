@@ -34,7 +34,7 @@ async def test_it_asks_ever_less_often_and_not_at_all_without_the_files(tmp_path
         await publisher.release("a")
         await publisher.publish("b", 1, None, 60)
         await publisher.release("b", restarted=True)
-        worker, counts = steward.Steward(log, tmp_path, PolicyBackend(Backend())), []
+        worker, counts = steward.Steward(log, Config(home=tmp_path), PolicyBackend(Backend())), []
         async with alongside(worker.run()), log.claim("test") as writer, worker.owning(0, writer):
             for now in (0, 14, 15, 44, 45):  # noqa: B007
                 assert "no room" in await worker.objection("a")

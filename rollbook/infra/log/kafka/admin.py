@@ -101,9 +101,9 @@ class Admin:
 
         return await self._retried(f"read the offsets of {group}", ask)
 
-    async def has_members(self, group: str) -> bool:
-        async def ask() -> bool:
+    async def clients_in(self, group: str) -> set[str]:
+        async def ask() -> set[str]:
             [response] = await self._client.describe_consumer_groups([self._cluster.name(group)])
-            return any(described["members"] for described in response.to_object()["groups"])
+            return {member["client_id"] for each in response.to_object()["groups"] for member in each["members"]}
 
         return await self._retried(f"describe the group {group}", ask)

@@ -64,11 +64,10 @@ class Cluster:
 
     def consumer(self, *, committed_only: bool = True, **settings: Any) -> AIOKafkaConsumer:
         return AIOKafkaConsumer(
-            **self._connection,
+            **self._connection | settings,
             enable_auto_commit=False,
             auto_offset_reset="earliest",
             isolation_level="read_committed" if committed_only else "read_uncommitted",
-            **settings,
         )
 
     @asynccontextmanager

@@ -120,8 +120,9 @@ class KafkaLog(Log):
         return await self._admin.progress(group, partitions)
 
     @asynccontextmanager
-    async def join(self, group: str, topic: str) -> AsyncIterator[Membership]:
+    async def join(self, group: str, topic: str, name: str = "") -> AsyncIterator[Membership]:
         consumer = self._cluster.consumer(
+            client_id=f"rollbook-{name}",
             group_id=self._cluster.name(group),
             session_timeout_ms=_SESSION_MS,
             heartbeat_interval_ms=1000,
@@ -132,8 +133,8 @@ class KafkaLog(Log):
             consumer.subscribe([self._cluster.name(topic)], listener=membership)
             yield membership
 
-    async def has_members(self, group: str) -> bool:
-        return await self._admin.has_members(group)
+    async def members(self, group: str) -> set[str]:
+        return {client.removeprefix("rollbook-") for client in await self._admin.clients_in(group)}
 
     async def close(self) -> None:
         if self._appender is not None:
