@@ -15,9 +15,11 @@ from rollbook import __version__
 from rollbook.cli.audit_parser import add_audit_actions
 from rollbook.cli.audit_runs_parser import add_runs_audit
 from rollbook.cli.corpus_parser import add_corpus_actions, add_mcp_actions
+from rollbook.cli.monitoring_parser import add_monitoring, add_status
 from rollbook.cli.pins_parser import add_pins_actions
 from rollbook.cli.report_parser import add_report
 from rollbook.cli.submission_parser import add_submission
+from rollbook.cli.upkeep_parser import add_upkeep
 from rollbook.schemas.errors import RollbookError, needs_extra
 
 ROLES = ("scheduler", "engine", "validator", "batcher", "ledger")
@@ -68,6 +70,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     command = add("serve", "serving", "Run the consumers, or receive Polar's results")
     _add_pins(command)
+    add_monitoring(command)
     roles = f"{', '.join(ROLES)} (the default), or {RECEIVER}, which alone brings the last three with it"
     command.add_argument("roles", nargs="*", type=_role, metavar="ROLE", help=roles)
     receiver = command.add_argument_group("for the receiver, instead of the configured values")
@@ -87,6 +90,7 @@ def build_parser() -> argparse.ArgumentParser:
     command = add("run", "serving", "Submit and serve until every episode has a verdict. Run again, it resumes")
     _add_pins(command)
     add_submission(command)
+    add_monitoring(command)
 
     add("seal", "submitting", "Say that a run will get no more tasks").add_argument("run", metavar="RUN")
     add("resume", "submitting", "Let a run go on that has halted on failures").add_argument("run", metavar="RUN")
@@ -105,8 +109,7 @@ def build_parser() -> argparse.ArgumentParser:
     command.add_argument("policy", metavar="POLICY")
     command.add_argument("--restarted", action="store_true", help="the server has been restarted since its last sync")
 
-    command = add("status", "status", "Show each run's progress, and the dead letters")
-    command.add_argument("--json", action="store_true", help="print one JSON document")
+    add_status(add("status", "status", "Show each run's progress, and the dead letters"))
 
     command = add("show", "show", "Print an episode's transcript")
     command.add_argument("episode", metavar="EPISODE", help="its id or Polar's session id, or the start of one")
@@ -148,6 +151,7 @@ def build_parser() -> argparse.ArgumentParser:
     kafka = add("kafka", "kafka", "A local Apache Kafka under home").add_subparsers(required=True, metavar="ACTION")
     add("up", "kafka", "Start it", kafka).add_argument("--port", type=int, help="default: the configured one, or 9092")
     add("down", "kafka", "Stop it. Its data stays", kafka)
+    add_upkeep(add, partial(add, under=kafka))
     return parser
 
 

@@ -18,8 +18,17 @@ from rollbook.schemas.policy_events import POLICY_EVENTS
 from rollbook.schemas.receiver_events import RECEIVER_EVENTS
 from rollbook.schemas.submission_events import SUBMISSION_EVENTS
 from rollbook.schemas.training_events import TRAINING_EVENTS
+from rollbook.schemas.upkeep_events import UPKEEP_EVENTS
 
-EVENTS = (*RUN_EVENTS, *ATTEMPT_EVENTS, *POLICY_EVENTS, *RECEIVER_EVENTS, *SUBMISSION_EVENTS, *TRAINING_EVENTS)
+EVENTS = (
+    *RUN_EVENTS,
+    *ATTEMPT_EVENTS,
+    *POLICY_EVENTS,
+    *RECEIVER_EVENTS,
+    *SUBMISSION_EVENTS,
+    *TRAINING_EVENTS,
+    *UPKEEP_EVENTS,
+)
 SCHEMA_FOLDER = Path(__file__).parent / "avro"
 MAGIC = b"\xc3\x01"
 _HEADER_SIZE = 10

@@ -17,11 +17,13 @@ from pydantic import (
 from pydantic_core import InitErrorDetails
 
 from rollbook.schemas.agent_config import AgentConfig as AgentConfig
+from rollbook.schemas.blob_config import Blobs
 from rollbook.schemas.errors import did_you_mean
 from rollbook.schemas.gate_config import GateConfig as GateConfig
 from rollbook.schemas.kafka_config import KafkaConfig as KafkaConfig
 from rollbook.schemas.model_config import ModelConfig as ModelConfig
 from rollbook.schemas.model_config import Sampling as Sampling
+from rollbook.schemas.monitoring_config import MonitoringConfig
 from rollbook.schemas.receiver_config import ReceiverConfig
 from rollbook.schemas.routes import AgentMap
 from rollbook.schemas.section import Count as Count
@@ -61,6 +63,7 @@ class SearchConfig(Section):
 class Config(Section):
     home: Path = Path(".rollbook")
     kafka: KafkaConfig | None = None
+    blobs: Blobs | None = None
     corpus: Path | None = None
     git_host: str | None = None
     decisions: Path | None = None
@@ -77,10 +80,11 @@ class Config(Section):
     sandbox: SandboxConfig = SandboxConfig()
     gates: GateConfig = GateConfig()
     receiver: ReceiverConfig | None = None
+    monitoring: MonitoringConfig = MonitoringConfig()
 
     _file: Path = PrivateAttr(Path("rollbook.yaml"))
 
-    @field_validator("search", "agent_map", "services", "sandbox", "gates", "receiver", mode="before")
+    @field_validator("search", "agent_map", "services", "sandbox", "gates", "receiver", "monitoring", mode="before")
     @classmethod
     def _blank_is_default(cls, section: object) -> object:
         return {} if section is None else section

@@ -74,6 +74,12 @@ class Steward:
     def rollbacks(self, policy: str) -> int:
         return self._state.rollbacks[policy]
 
+    async def until_cancelled(self, run: str) -> None:
+        await self._control.until(lambda: self.is_cancelled(run))
+
+    def is_cancelled(self, run: str) -> bool:
+        return run in self._state.cancelled
+
     def is_paused(self) -> bool:
         return self._state.pause is not None
 

@@ -1,0 +1,3 @@
+"""The `blobs` setting."""
+
+Blobs = str

@@ -1,0 +1,7 @@
+"""The `monitoring` section."""
+
+from rollbook.schemas.section import Section
+
+
+class MonitoringConfig(Section):
+    pass
