@@ -22,7 +22,7 @@ from pydantic import BaseModel, PositiveInt, ValidationError
 from rollbook.infra.kafka_jars import find_jars, find_java, java_environment, missing_requirement
 from rollbook.schemas.errors import ConfigurationError
 
-__all__ = ["BROKER_DEFAULTS", "LocalKafka", "free_port", "missing_requirement", "takes_transactions"]
+__all__ = ["BROKER_DEFAULTS", "LOG4J", "LocalKafka", "free_port", "missing_requirement", "takes_transactions"]
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ BROKER_DEFAULTS = {
     "log.cleaner.dedupe.buffer.size": str(16 * 2**20),
 }
 
-_LOG4J = """\
+LOG4J = """\
 appender.out.type=Console
 appender.out.name=out
 appender.out.layout.type=PatternLayout
@@ -205,7 +205,7 @@ class LocalKafka:
             "log.dirs": "data",
         }
         (self.folder / "server.properties").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-        (self.folder / "log4j2.properties").write_text(_LOG4J)
+        (self.folder / "log4j2.properties").write_text(LOG4J)
 
     def _format(self, java: Path, jars: Path) -> None:
         cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
