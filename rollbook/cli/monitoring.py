@@ -1,30 +1,28 @@
 """Monitoring, as `serve` and `run` set it up. Without a port it loads nothing and does nothing."""
 
-import asyncio
-import logging
 import socket
 from argparse import Namespace
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
-from rollbook.cli.listening import listen, url_of
+from rollbook.cli.listening import listen
 from rollbook.cli.log_format import choose_log_format
 from rollbook.infra.health import Health
 from rollbook.infra.log.base import Log
-from rollbook.infra.metrics import counted_by
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError
 
-logger = logging.getLogger(__name__)
+Watch = Callable[[Log], AbstractAsyncContextManager[None]]
 
 
 class Monitor:
-    def __init__(self, health: Health) -> None:
+    def __init__(self, health: Health, watch: Watch = lambda log: nullcontext()) -> None:
         self._health = health
+        self._watch = watch
 
     def watching(self, log: Log) -> AbstractAsyncContextManager[None]:
         """Leave it before the log is closed."""
-        return nullcontext()
+        return self._watch(log)
 
     def ready(self) -> None:
         self._health.beat()
@@ -55,20 +53,8 @@ async def monitoring(config: Config, arguments: Namespace, roles: Collection[str
         yield Monitor(health)
         return
     with listener:
-        from rollbook.infra.endpoints import endpoints
-        from rollbook.infra.instruments import Instruments
+        from rollbook.cli.monitoring_service import Service
 
-        instruments = Instruments(roles)
-        with counted_by(instruments), endpoints(listener, instruments.registry, health):
-            logger.info("Metrics are at %s", url_of(listener, "/metrics"))
-            heart = asyncio.create_task(_beat(health, min(1.0, config.monitoring.stall_seconds / 4)))
-            try:
-                yield Monitor(health)
-            finally:
-                heart.cancel()
-
-
-async def _beat(health: Health, seconds: float) -> None:
-    while True:
-        health.beat()
-        await asyncio.sleep(seconds)
+        service = Service(config, roles, health)
+        async with service.running(listener):
+            yield Monitor(health, service.watching)

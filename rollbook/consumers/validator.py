@@ -8,8 +8,11 @@ import numpy as np
 from rollbook.consumers.judge import Judge, Judgement
 from rollbook.consumers.ownership import share
 from rollbook.consumers.step_evidence import with_logged_steps
+from rollbook.infra import metrics
 from rollbook.infra.log.base import Entry, Log, Progress, Record, Writer
 from rollbook.infra.log.events import callback_in, dead_letter, dead_lettered, scan_events
+from rollbook.infra.structured_logs import about, logs_are_json
+from rollbook.pins.findings import code_of
 from rollbook.pins.fingerprints import episode_fingerprint
 from rollbook.schemas.errors import PinsConfigurationError, UnreadableRecord
 from rollbook.schemas.events import Callback, Pointer, Verdict
@@ -37,21 +40,26 @@ class _Validator:
         start = progress.offset if progress else await _past_last_judged(log, callbacks)
         async with log.read({callbacks: start}) as reader:
             while True:
-                if records := await reader.poll():
-                    entries = await self._verdicts_and_dead_letters(records)
-                    await writer.commit(entries, {callbacks: Progress(reader.offsets[callbacks])})
+                records = await reader.poll()
+                if records or reader.offsets[callbacks] != start:  # past a marker too, or lag would never reach 0
+                    verdicts, letters = await self._verdicts_and_dead_letters(records)
+                    start = reader.offsets[callbacks]
+                    entries = [*letters, *(Entry.of(verdict, number) for verdict in verdicts)]
+                    await writer.commit(entries, {callbacks: Progress(start)})
+                    _report(verdicts)
 
-    async def _verdicts_and_dead_letters(self, records: list[Record]) -> list[Entry]:
-        callbacks, entries = {}, []
+    async def _verdicts_and_dead_letters(self, records: list[Record]) -> tuple[list[Verdict], list[Entry]]:
+        callbacks, verdicts, letters = {}, [], []
         for record in records:
             try:
                 callbacks[record.position] = callback_in(record)
             except UnreadableRecord as error:
-                entries.append(dead_letter(record, error))
+                letters.append(dead_letter(record, error))
         for at, callback in (await with_logged_steps(self._log, callbacks)).items():
-            judgement = await self._once_pins_are_usable(callback)
-            entries.append(Entry.of(_verdict(callback, Pointer.to(at), judgement), at.partition))
-        return entries
+            with about(run=callback.run, episode=callback.outcome.episode_id):
+                judgement = await self._once_pins_are_usable(callback)
+            verdicts.append(_verdict(callback, Pointer.to(at), judgement))
+        return verdicts, letters
 
     async def _once_pins_are_usable(self, callback: Callback) -> Judgement:
         while True:
@@ -66,6 +74,16 @@ class _Validator:
                     self._waits_for_pins = True
                     logger.warning("No verdict is written until the file is mended. %s", error)
                 await asyncio.sleep(_RECHECK_PINS_SECONDS)
+
+
+def _report(verdicts: list[Verdict]) -> None:
+    level = logging.INFO if logs_are_json() else logging.DEBUG  # a line for each episode would flood a terminal
+    for verdict in verdicts:
+        outcome, codes = verdict.outcome, [*dict.fromkeys(map(code_of, verdict.findings))]
+        metrics.verdict_written(outcome.end_reason, codes, outcome.seconds)
+        with about(run=verdict.run, episode=outcome.episode_id):
+            said = f"quarantined for {', '.join(codes)}" if codes else "accepted"
+            logger.log(level, "The episode ended as %s, and is %s", outcome.end_reason, said)
 
 
 async def _past_last_judged(log: Log, callbacks: Partition) -> int:

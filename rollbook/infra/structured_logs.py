@@ -40,7 +40,7 @@ class JsonLines(logging.Formatter):
 
 
 def log_as_json() -> None:
-    """From now on, with libraries' warnings. Only JSON has a line for each episode, which would flood a terminal."""
+    """From now on, with libraries' warnings."""
     ours, warnings = logging.getLogger("rollbook"), logging.getLogger("py.warnings")
     logging.captureWarnings(True)
     warnings.handlers = [*ours.handlers]

@@ -1,0 +1,1 @@
+"""How far the roles and trainers are behind, as read from the log. It joins no group and writes nothing."""
