@@ -1,10 +1,28 @@
 """`status`."""
 
+import asyncio
+import logging
 from argparse import Namespace
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from typing import Any
 
-from rollbook.cli.common import config_of
-from rollbook.cli.ledger_access import current_ledger
-from rollbook.cli.terminal import as_json, as_table
+from rollbook.cli.common import config_of, run_async
+from rollbook.cli.ledger_access import catch_up_or_warn
+from rollbook.cli.screen import redraw
+from rollbook.cli.terminal import as_json, as_table, printable
+from rollbook.consumers.lag.roles import RoleStandings
+from rollbook.consumers.ledger.manifest import Manifest, ledger_folder
+from rollbook.consumers.ledger.reader import Ledger
+from rollbook.consumers.ledger.writer import STALL_SECONDS, catch_up
+from rollbook.infra.log.opening import open_log
+from rollbook.infra.tasks import in_thread
+from rollbook.schemas.config import Config
+from rollbook.schemas.errors import LogError
+
+logger = logging.getLogger(__name__)
+
+Rows = list[dict[str, Any]]
 
 _SECTIONS = {
     "runs": """
@@ -49,19 +67,89 @@ _LINES_PER_SECTION = 50
 
 
 def status(arguments: Namespace) -> None:
-    ledger = current_ledger(config_of(arguments))
-    sections = {name: ledger.rows(query) for name, query in _SECTIONS.items()}
-    if arguments.json:
-        print(as_json(sections))
+    config = config_of(arguments)
+    if arguments.watch is not None:
+        with suppress(KeyboardInterrupt):
+            run_async(_watch(config, arguments.watch, arguments.json))
         return
-    blocks = []
-    for name, rows in sections.items():
+    sections = run_async(_once(config))
+    print(as_json(sections) if arguments.json else _as_text(sections))
+
+
+async def _once(config: Config) -> dict[str, Rows]:
+    """Without the log, the ledger still answers for what it has, with a warning."""
+    folder, ends, roles = ledger_folder(config), None, []
+    try:
+        async with open_log(config) as log:
+            ends = await catch_up_or_warn(log, config)
+            roles = await _rows_of(RoleStandings(log)) if ends else []
+    except LogError as error:
+        if not Manifest.read(folder).segments:
+            raise
+        logger.warning("The ledger may be behind: %s", error)
+    with closing(Ledger(folder, ends=ends)) as ledger:
+        return await _sections(ledger, roles)
+
+
+async def _watch(config: Config, seconds: float, as_lines: bool) -> None:
+    """Once it has shown anything, it sits out the log's outages."""
+    folder, has_shown = ledger_folder(config), False
+
+    async def show(roles: Rows, problem: str | None = None) -> None:
+        sections, now = await _sections(ledger, roles), datetime.now(UTC).replace(microsecond=0)
+        if as_lines:
+            print(as_json({"at": now, "log_error": problem, **sections}), flush=True)
+        else:
+            note = "" if problem is None else f"  The ledger may be behind: {printable(problem)}"
+            newest_first = sections | {"runs": sections["runs"][::-1]}  # a screen cuts off the end
+            redraw(f"{now.astimezone():%Y-%m-%d %H:%M:%S}{note}\n\n{_as_text(newest_first)}")
+        await asyncio.sleep(seconds)
+
+    with closing(Ledger(folder)) as ledger:
+        while True:
+            try:
+                async with open_log(config) as log:
+                    standings = RoleStandings(log)
+                    while True:
+                        await catch_up(log, folder)
+                        await show(await _rows_of(standings))
+                        has_shown = True
+            except LogError as error:
+                if not has_shown:
+                    raise
+                await show([], str(error))
+
+
+async def _rows_of(standings: RoleStandings) -> Rows:
+    try:
+        async with asyncio.timeout(STALL_SECONDS):
+            return await standings.rows()
+    except TimeoutError:  # what was read is kept for the next look
+        logger.warning("The roles are left out, because their lag takes too long to read")
+        return []
+
+
+async def _sections(ledger: Ledger, roles: Rows) -> dict[str, Rows]:
+    def query() -> dict[str, Rows]:
+        try:
+            return {name: ledger.rows(sql) for name, sql in _SECTIONS.items()}
+        finally:
+            ledger.release()
+
+    return {"roles": roles} | await in_thread(query)
+
+
+def _as_text(sections: dict[str, Rows]) -> str:
+    blocks = [] if sections["runs"] else ["No runs yet."]
+    busy = any(role["live"] or role["lag"] for role in sections["roles"])
+    roles = [{key: "" if cell is None else cell for key, cell in role.items()} for role in sections["roles"] if busy]
+    for name, rows in (sections | {"roles": roles}).items():
         if rows:
             shown = rows if name == "runs" else rows[:_LINES_PER_SECTION]
             more = f"\nand {len(rows) - len(shown)} more; --json has all" if len(shown) < len(rows) else ""
             table = as_table(list(rows[0]), [line for row in shown for line in _lines(row)])
             blocks.append(f"{name.replace('_', ' ').capitalize()}\n{table}{more}")
-    print("\n\n".join(blocks) or "No runs yet.")
+    return "\n\n".join(blocks)
 
 
 def _lines(row: dict[str, object]) -> list[list[object]]:
