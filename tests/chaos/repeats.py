@@ -1,0 +1,93 @@
+"""Lays each repeated model call to a fault, or calls it a breach.
+
+A call is in flight from its request until its step can be read from the log. It may be requested again only if
+
+- the model failed the earlier request on purpose, which is counted apart; or
+- it was in flight in a worker when a fault killed or expelled that worker, or kept it from the log.
+
+A fault accounts for no more repeats than it had calls in flight at one time. SIGTERM, a short pause, a worker's joining
+and the faults of other roles account for none. Whatever the faults, a call is never requested again if its step could
+be read before the next attempt began.
+"""
+
+import math
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import accumulate, pairwise
+
+from rollbook.schemas.events import Attempt, Step
+from tests.chaos.workload import seed_in
+
+
+@dataclass
+class Repeats:
+    in_flight: Counter = field(default_factory=Counter)  # by the fault's place in the plan
+    repeated: Counter = field(default_factory=Counter)
+    retries: int = 0
+    breaches: list = field(default_factory=list)
+
+
+def account(evidence, topics):
+    began = {(each.event.episode_id, each.event.attempt): each.written_at for each in topics.logged(Attempt)}
+    readable_at, settled_at, episodes = defaultdict(list), {}, {}
+    for step, position, _ in topics.logged(Step):
+        if step.model is not None:
+            seed, seen = seed_in(step.model.text), evidence.seen_at.get(position, math.inf)
+            readable_at[seed].append(seen)
+            episodes[seed] = step.episode_id
+            if seen < began.get((step.episode_id, step.attempt + 1), math.inf):
+                settled_at[seed] = min(seen, settled_at.get(seed, math.inf))
+    by_seed = defaultdict(list)
+    for request in evidence.requests:
+        by_seed[request.seed].append(request)
+
+    def lands(request, again=None):
+        steps = (seen for seen in readable_at[request.seed] if seen > request.at)
+        return min([*steps, again.at if again else math.inf])
+
+    flights = [
+        (request, lands(request, again))
+        for requests in by_seed.values()
+        for request, again in pairwise([*requests, None])
+        if not request.spoiled
+    ]
+    flights.sort(key=lambda flight: flight[0].at)
+    found = Repeats()
+    faults = {place: fault for place, fault in enumerate(evidence.faults) if fault.workers}
+    for place, fault in faults.items():
+        found.in_flight[place] = _most_in_flight(fault, flights)
+    for seed, requests in by_seed.items():
+        for earlier, again in pairwise(requests):
+            causes = [
+                place
+                for place, fault in faults.items()
+                if _caught(fault, earlier, lands(earlier, again)) and found.repeated[place] < found.in_flight[place]
+            ]
+            story = f"a call of {episodes.get(seed)} by {earlier.worker} at {_clock(earlier.at)}"
+            story += f" was made again by {again.worker} at {_clock(again.at)}"
+            if settled_at.get(seed, math.inf) < again.at:
+                found.breaches.append(f"{story}, though its step was on the log by {_clock(settled_at[seed])}")
+            elif earlier.spoiled:
+                found.retries += 1
+            elif causes:  # the narrowest is the likeliest
+                found.repeated[min(causes, key=lambda at: (len(faults[at].workers), faults[at].began))] += 1
+            else:
+                found.breaches.append(f"{story}, and no fault accounts for it")
+    return found
+
+
+def _caught(fault, request, landed):
+    return request.worker in fault.workers and request.at <= fault.ended and landed > fault.began
+
+
+def _most_in_flight(fault, flights):
+    before_its_end = flights[: bisect_left(flights, fault.ended, key=lambda flight: flight[0].at)]
+    caught = [(request.at, landed) for request, landed in before_its_end if _caught(fault, request, landed)]
+    changes = sorted([*((at, 1) for at, _ in caught), *((landed, -1) for _, landed in caught)])
+    return max(accumulate(change for _, change in changes), default=0)
+
+
+def _clock(moment):
+    return datetime.fromtimestamp(moment).strftime("%X.%f")[:-4]
