@@ -7,4 +7,5 @@ Add = Callable[[str, str, str], argparse.ArgumentParser]  # a command's name, mo
 
 
 def add_upkeep(add: Add, add_under_kafka: Add) -> None:
-    pass
+    command = add("cancel", "upkeep_cancel", "Stop a run for good. Its finished episodes are kept")
+    command.add_argument("run", metavar="RUN")

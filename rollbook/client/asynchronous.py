@@ -22,7 +22,7 @@ from rollbook.producers.checking import read_tasks
 from rollbook.producers.collecting import Collector
 from rollbook.producers.run_settings import RunSettings
 from rollbook.producers.selection import Choice
-from rollbook.producers.submit import Submitted, plan_submission, resume, seal
+from rollbook.producers.submit import Submitted, cancel, plan_submission, resume, seal
 from rollbook.producers.task_files.source import TaskSource
 from rollbook.schemas.config_file import DEFAULT_FILE, load_config, with_pins
 from rollbook.schemas.errors import InputError, needs_extra
@@ -126,6 +126,10 @@ class AsyncBook:
     async def resume(self, run: str) -> None:
         """Let a run go on that has halted on failures."""
         await resume(self._log, run)
+
+    async def cancel(self, run: str) -> None:
+        """Stop a run for good. Its running episodes end, and its finished ones are kept."""
+        await cancel(self._log, self._config, run)
 
     async def collect(
         self,

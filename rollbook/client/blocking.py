@@ -118,6 +118,9 @@ class Book:
     def resume(self, run: str) -> None:
         self._background.run(self._inner.resume(run))
 
+    def cancel(self, run: str) -> None:
+        self._background.run(self._inner.cancel(run))
+
     def collect(
         self,
         rows: TaskSource,

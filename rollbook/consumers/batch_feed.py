@@ -60,7 +60,9 @@ class BatchFeed:
             raise InputError(f"the checkpoint is at batch {index}, but the run has only {event.batches}")
         if event.failure is not None:
             raise RunHalted(halt_in_words(event.run, event.failure))
-        if not event.batches:
+        if self._obstacles.standing.is_cancelled:
+            logger.warning("Run %r was cancelled, so its data ends here, after %d batches", event.run, event.batches)
+        elif not event.batches:
             logger.warning("Run %r ended without a batch. The ledger's view `left_out` says why", event.run)
         return None
 

@@ -2,7 +2,7 @@
 
 A group is ready when all of its episodes are judged and some are to be served. Every other episode is recorded as left
 out. The last batch may be short. Until a group is in a batch, later revisions of its verdicts count, even after the
-data has ended.
+data has ended. A cancelled run's data ends with the groups that are ready, so it needs no server to end.
 """
 
 from rollbook.consumers.failures import FailureCount
@@ -126,12 +126,15 @@ class BatchPlan:
 
     def cut_settled(self) -> list[Planned]:
         """The batches that no verdict still to be read can change, for one who is behind on the log."""
-        return [] if self._bound is not None else self._cut_batches(in_task_order=True)
+        return [] if self._bound is not None else self._cut_batches(in_task_order=True, is_last=self._is_all_judged)
 
     def cut(self) -> list[Planned]:
         if self.ended:
             return []
-        events = self._cut_batches(in_task_order=self._subscription.order == "task")
+        if self.standing.is_cancelled:
+            events = self._cut_batches(in_task_order=False, is_last=True)
+            return events if self._ready else [*events, self._end(None)]
+        events = self._cut_batches(in_task_order=self._subscription.order == "task", is_last=self._is_all_judged)
         events += self._tasks_wanted()
         if self._is_all_judged and not self._ready:
             rate = self.standing.opened.max_failure_rate if self.standing.opened else 1
@@ -149,7 +152,8 @@ class BatchPlan:
         """Whether the next batch may be cut as soon as it is ready."""
         return self._bound is None or self.pace.asked_for >= self._batches
 
-    def _cut_batches(self, in_task_order: bool) -> list[Planned]:
+    def _cut_batches(self, in_task_order: bool, is_last: bool) -> list[Planned]:
+        """`is_last` if no more groups will become ready."""
         size, bound, pace, batches = self._subscription.groups_per_batch, self._bound, self.pace, list[Planned]()
         if bound is not None:
             if pace.has_gone_back or not self._is_awaited:
@@ -157,24 +161,24 @@ class BatchPlan:
             for index, result in [*self._ready.items()]:
                 if any(pace.is_stale(member.version, bound) for member in result.members):
                     self._file(index, result.dropped("stale"))
-        if len(self._ready) < size and not self._is_all_judged:
+        if len(self._ready) < size and not is_last:
             return []
         line = sorted(index for index in self._ready if not in_task_order or index < self._complete.first_missing)
         for start in range(0, len(line), size):
             taken = line[start : start + size]
-            if not self._may_take(taken):
+            if not self._may_take(taken, is_last):
                 break
             batches.append(self._batch(taken, in_task_order))
         return batches
 
-    def _may_take(self, taken: list[int]) -> bool:
+    def _may_take(self, taken: list[int], is_last: bool) -> bool:
         """A slow group is waited for rather than left to go stale, which would favour short episodes."""
-        if len(taken) < self._subscription.groups_per_batch and not self._is_all_judged:
+        if len(taken) < self._subscription.groups_per_batch and not is_last:
             return False
         if (bound := self._bound) is None:
             return True
         overtaken = (index for index in range(self._complete.first_missing, taken[-1]) if index not in self._complete)
-        return self._is_awaited and self.pace.can_wait(overtaken, bound)
+        return self._is_awaited and (is_last or self.pace.can_wait(overtaken, bound))
 
     def _batch(self, taken: list[int], in_task_order: bool) -> Planned:
         passed = sorted(index for index in self._passed_over if not in_task_order or index < taken[-1])

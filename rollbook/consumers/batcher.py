@@ -7,13 +7,15 @@ from functools import partial
 from rollbook.consumers.batch_plan import BatchPlan, Planned
 from rollbook.consumers.ownership import hold, lead
 from rollbook.consumers.policies.state import PolicyState
+from rollbook.consumers.run_standing import Reopening
 from rollbook.infra.log.base import Entry, Log, Offsets, Record, Writer, reached
 from rollbook.infra.log.events import event_or_none, scan_events
 from rollbook.infra.tasks import task_group
 from rollbook.schemas.events import DataEnded, RunEvent, RunRevalidated, TrainerSubscribed, Verdict
 from rollbook.schemas.identity import short_hash
 from rollbook.schemas.topics import Topic
-from rollbook.schemas.training_events import Halted, Resumed
+from rollbook.schemas.training_events import Halted
+from rollbook.schemas.upkeep_events import RunCancelled
 
 GROUP = "batcher"
 
@@ -37,7 +39,7 @@ async def _serve_subscriptions(log: Log) -> None:
                 if isinstance(event, TrainerSubscribed) and event.group not in has_work[event.run]:
                     has_work[event.run][event.group] = wanted = asyncio.Event()
                     tasks.create_task(_serve(log, event, wanted))
-                elif isinstance(event, RunRevalidated | Resumed):
+                elif isinstance(event, Reopening):
                     revalidations[event.run] += 1
                 else:
                     continue
@@ -124,7 +126,7 @@ class _Batcher:
         if not isinstance(event, RunEvent) or event.run != run:
             return False
         self._plan.note(event)
-        return isinstance(event, RunRevalidated | Halted)
+        return isinstance(event, RunRevalidated | Halted | RunCancelled)
 
     async def _write(self, events: list[Planned]) -> None:
         if events:

@@ -11,10 +11,11 @@ from rollbook.infra.log.events import callback_in, event_or_none
 from rollbook.infra.log.tail import Tail
 from rollbook.infra.tasks import Deadline
 from rollbook.pins.fingerprints import episode_fingerprint
-from rollbook.schemas.errors import CheckFailed, RunHalted, WaitTimeout
+from rollbook.schemas.errors import CheckFailed, RunCancelledError, RunHalted, WaitTimeout
 from rollbook.schemas.events import Verdict, offsets_on
 from rollbook.schemas.topics import Topic
 from rollbook.schemas.training_events import Collecting
+from rollbook.schemas.upkeep_events import CANCELLED
 
 _EPISODES_PER_FETCH = 256
 
@@ -63,11 +64,18 @@ class Collection:
                 if len(found) < len(places) and reached(reader.offsets, backlog):
                     await self._give_up_if_due(len(found), len(places), deadline, is_idle=len(found) == count)
         self._obstacles.wait_ended()
+        if any(verdict.outcome.end_reason == CANCELLED for verdict in found.values()):
+            raise self._cancellation()
         return [found[place] for place in places]
+
+    def _cancellation(self) -> RunCancelledError:
+        return RunCancelledError(f"run {self._run!r} was cancelled before the episodes to collect had finished")
 
     async def _give_up_if_due(self, judged: int, total: int, deadline: Deadline, is_idle: bool) -> None:
         if is_idle or deadline.has_passed:
             await self.refuse_if_halted()
+            if self._obstacles.standing.is_cancelled:
+                raise self._cancellation()
             await self._obstacles.warn(self._log)
         if deadline.has_passed:
             cause = await self._obstacles.described(self._log) or "The rest are still being sampled or judged"

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from rollbook.pins.findings import code_of, is_unsound
 from rollbook.schemas.events import Verdict
+from rollbook.schemas.upkeep_events import CANCELLED
 
 # Stretches are in task order, and what is not judged yet counts as sound. Failures often come much sooner than answers,
 # so the latest verdicts would make a few bad rows look like an outage.
@@ -28,7 +29,8 @@ class _Failure(NamedTuple):
 
 
 def _counts(verdict: Verdict) -> bool:
-    return verdict.revision == 0 and verdict.outcome.sample < verdict.outcome.samples
+    outcome = verdict.outcome
+    return verdict.revision == 0 and outcome.sample < outcome.samples and outcome.end_reason != CANCELLED
 
 
 def _failure_in(verdict: Verdict, is_paced: bool) -> _Failure | None:

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from rollbook.schemas.events import Group, LeftOut, Member, Pointer, TrainerSubscribed, Verdict
+from rollbook.schemas.upkeep_events import CANCELLED
 
 
 class _Judged(NamedTuple):
@@ -53,9 +54,8 @@ class TaskVerdicts:
             self._awaited |= set() if replacement is None else {replacement} - self._first_heard
             is_news = True
         if (earlier := self._judged.get(outcome.sample)) is None or earlier.revision < verdict.revision:
-            flaw = None if verdict.trainable else "eval" if verdict.accepted else "quarantined"
             facts = verdict.callback, verdict.fingerprint, outcome.reward, outcome.policy_version
-            self._judged[outcome.sample] = _Judged(verdict.revision, outcome.episode_id, *facts, flaw)
+            self._judged[outcome.sample] = _Judged(verdict.revision, outcome.episode_id, *facts, _flaw_in(verdict))
             is_news = True
         return is_news
 
@@ -66,6 +66,8 @@ class TaskVerdicts:
             if judged.flaw or seated.setdefault(sample % self._seats, judged) is not judged:
                 left_out.append((judged, judged.flaw or "surplus"))
         result = Sorted([seated[seat] for seat in sorted(seated)], left_out)
+        if any(judged.flaw == CANCELLED for judged in self._judged.values()):
+            return result.dropped(CANCELLED)  # what is left of it would be its shortest episodes
         if subscription.on_failure == "drop" and len(seated) < self._seats:
             return result.dropped("incomplete_group")
         if subscription.drop_zero_variance and _are_all_alike([member.reward for member in result.members]):
@@ -83,10 +85,16 @@ class TaskVerdicts:
         return [LeftOut(task_id=self.task_id, episode_id=each.episode_id, reason=why) for each, why in result.left_out]
 
 
+def _flaw_in(verdict: Verdict) -> str | None:
+    if verdict.accepted:
+        return None if verdict.trainable else "eval"
+    return CANCELLED if verdict.outcome.end_reason == CANCELLED else "quarantined"
+
+
 def replacement_for(first: Verdict, max_replacements: int) -> int | None:
     """The sample that is run in place of this one, given its first verdict."""
     sample, samples = first.outcome.sample, first.outcome.samples
-    return sample + samples if not first.accepted and sample // samples < max_replacements else None
+    return sample + samples if _flaw_in(first) == "quarantined" and sample // samples < max_replacements else None
 
 
 def _are_all_alike(rewards: list[float | None]) -> bool:

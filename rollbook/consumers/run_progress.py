@@ -8,13 +8,15 @@ from typing import NamedTuple
 from rollbook.infra.log.base import Log, Record
 from rollbook.infra.log.events import event_or_none
 from rollbook.infra.log.tail import Tail
+from rollbook.schemas.errors import RunCancelledError
 from rollbook.schemas.events import RunHeld, RunOpened, RunReleased, Verdict
 from rollbook.schemas.policy_events import SamplingPaused, SamplingResumed
 from rollbook.schemas.topics import Topic
 from rollbook.schemas.training_events import Halted, Resumed
+from rollbook.schemas.upkeep_events import CANCELLED, RunCancelled
 
 _PAUSED = "Sampling is paused. If no trainer is going to resume it, `rollbook sampling resume` does."
-_QUIET_SECONDS = 3.0  # after a halt, for the episodes in flight
+_QUIET_SECONDS = 3.0  # after a halt or a cancellation, for the episodes in flight
 
 
 class _Standing(NamedTuple):
@@ -36,6 +38,8 @@ class RunProgress:
         self._run = run
         self._tail = Tail(log, self._note, Topic.CONTROL, Topic.VERDICTS)
         self._total: int | None = None
+        self._is_cancelled = False
+        self._cut_short = 0  # episodes
         self.halt: str | None = None  # its cause
         self.judged: dict[str, _Standing] = {}
         self.quarantined: Counter[str] = Counter()  # by cause
@@ -57,16 +61,23 @@ class RunProgress:
         await self._tail.catch_up()
 
     async def until_finished(self, on_poll: Callable[[], object]) -> None:
-        """Or until it has halted."""
+        """Or until it has halted. Raises RunCancelledError, once the episodes in flight have ended."""
         last_news = time.monotonic()
         async with self._log.read(self._tail.offsets) as reader:
-            while not self.finished and (self.halt is None or time.monotonic() < last_news + _QUIET_SECONDS):
-                before = len(self.judged), self.halt
+            while not self.finished and (not self._is_stopped or time.monotonic() < last_news + _QUIET_SECONDS):
+                before = len(self.judged), self._is_stopped
                 for record in await reader.poll():
                     self._note(record)
-                if (len(self.judged), self.halt) != before:
+                if (len(self.judged), self._is_stopped) != before:
                     last_news = time.monotonic()
                 on_poll()
+        if self._is_cancelled or self._cut_short:
+            finished = len(self.judged) - self._cut_short
+            raise RunCancelledError(f"run {self._run!r} was cancelled. Its {finished} finished episodes are kept")
+
+    @property
+    def _is_stopped(self) -> bool:
+        return self._is_cancelled or self.halt is not None
 
     def _note(self, record: Record) -> None:
         is_for_all_runs = record.key is None and record.position.topic == Topic.CONTROL
@@ -77,6 +88,8 @@ class RunProgress:
                 self.notices.discard(_PAUSED)
             case Halted(cause=cause):
                 self.halt = cause
+            case RunCancelled():
+                self._is_cancelled = True
             case Resumed():
                 self.halt = None
             case RunOpened(max_staleness=int()):
@@ -99,7 +112,9 @@ class RunProgress:
                 self.quarantined[earlier.cause] -= 1
                 if not self.quarantined[earlier.cause]:
                     del self.quarantined[earlier.cause]
-        if verdict.findings:
+        if outcome.end_reason == CANCELLED:
+            self._cut_short += earlier is None
+        elif verdict.findings:
             cause = f"{outcome.end_reason}: {outcome.error}" if outcome.error else verdict.findings[0]
             self.quarantined[cause] += 1
         self.judged[outcome.episode_id] = _Standing(verdict.revision, cause, outcome.reward, verdict.pins_hash)

@@ -40,7 +40,7 @@ class RunQueue:
         self.opened = opened
         self.sealed_at: list[Pointer] | None = None
         self.released_tasks = 0
-        self.released_episodes = 0
+        self._counted_episodes = 0  # with the replacements that are due
         self._window = window
         self._standing = standing
         self._waiting = TaskLine()
@@ -58,6 +58,18 @@ class RunQueue:
     def is_empty(self) -> bool:
         """Whether nothing more will be released of the tasks that it has."""
         return not self._waiting and not (self.opened.max_replacements and self._groups)
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self._standing.is_cancelled
+
+    @property
+    def released_episodes(self) -> int:
+        return self._counted_episodes - len(self._replacements)
+
+    @property
+    def _is_stopped(self) -> bool:
+        return self.is_cancelled or self._standing.halt is not None
 
     def recall(self, release: Release) -> None:
         """Take in a release that an earlier scheduler made."""
@@ -93,7 +105,7 @@ class RunQueue:
 
     def take_due(self) -> list[Position]:
         is_busy = self._outstanding > self._window * 3 // 4  # refilling in bulk keeps reads and transactions few
-        if is_busy or self._standing.halt is not None:
+        if is_busy or self._is_stopped:
             return []
         room, due = self._window - self._outstanding, list[Position]()
         while self._waiting and room > 0 and not self._is_too_far_ahead(self.released_tasks + len(due)):
@@ -104,7 +116,7 @@ class RunQueue:
 
     def take_replacements(self) -> list[tuple[Position, int]]:
         """The place of each one's first release, and its sample."""
-        if self._standing.halt is not None:
+        if self._is_stopped:
             return []
         due, self._replacements = self._replacements, []
         return [(group.place, sample) for group, sample in due if group.place is not None]
@@ -131,13 +143,13 @@ class RunQueue:
         self._groups[key] = _Group(released=(1 << samples) - 1, unjudged=(1 << samples) - 1)
         self._outstanding += samples
         self.released_tasks += 1
-        self.released_episodes += samples
+        self._counted_episodes += samples
 
     def _count_replacement(self, group: _Group, sample: int) -> None:
         group.released |= 1 << sample
         group.unjudged |= 1 << sample
         self._outstanding += 1
-        self.released_episodes += 1
+        self._counted_episodes += 1
 
     def judged(self, verdict: Verdict) -> None:
         key, sample = _digest(verdict.outcome.task_key), verdict.outcome.sample

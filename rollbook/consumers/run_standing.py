@@ -5,6 +5,9 @@ import shlex
 from rollbook.schemas.events import Event, RunOpened, RunRevalidated, TrainerSubscribed
 from rollbook.schemas.text import without_controls
 from rollbook.schemas.training_events import Halted, Resumed
+from rollbook.schemas.upkeep_events import RunCancelled
+
+Reopening = RunRevalidated | Resumed | RunCancelled  # a cancellation gives a halted run's data another end
 
 
 class RunStanding:
@@ -13,6 +16,7 @@ class RunStanding:
         self.first_subscription: TrainerSubscribed | None = None
         self.largest_batch = 0
         self.halt: str | None = None  # its cause
+        self.is_cancelled = False
         self.reopenings = 0  # after each, data that had ended may go on
 
     def note(self, event: Event | None) -> None:
@@ -22,11 +26,13 @@ class RunStanding:
             case TrainerSubscribed():
                 self.first_subscription = self.first_subscription or event
                 self.largest_batch = max(self.largest_batch, event.groups_per_batch)
-            case Halted():
+            case Halted() if not self.is_cancelled:
                 self.halt = self.halt or event.cause
             case Resumed():
                 self.halt = None
-        self.reopenings += isinstance(event, RunRevalidated | Resumed)
+            case RunCancelled():
+                self.is_cancelled, self.halt = True, None
+        self.reopenings += isinstance(event, Reopening)
 
     def staleness_bound(self, subscription: TrainerSubscribed) -> int | None:
         """Only the first group has the run's. A second reader would otherwise pull the run ahead of its trainer."""

@@ -141,7 +141,9 @@ class _Scheduler:
 
     def _watch(self, verdict: Verdict) -> None:
         standing, watch = self._standings[verdict.run], self._watches.get(verdict.run)
-        if watch is not None and standing.halt is None and (cause := watch.add(verdict, standing.is_paced)):
+        if watch is None or standing.halt is not None or standing.is_cancelled:
+            return
+        if cause := watch.add(verdict, standing.is_paced):
             logger.warning("The %s", halt_in_words(verdict.run, cause))
             self._halts.append(Halted(run=verdict.run, cause=cause))
             standing.note(self._halts[-1])
@@ -185,6 +187,8 @@ class _Scheduler:
                 await self._open(task.run)
             if task.run in self._from_polar:
                 raise InputError(f"run {task.run!r} takes Polar's results, and no tasks")
+            if self._standings[task.run].is_cancelled:
+                return []
             if task.run in self._finished:
                 if not lies_before(record.position, self._finished[task.run]):
                     raise InputError(f"run {task.run!r} is sealed")
@@ -224,9 +228,12 @@ class _Scheduler:
         finished = [
             RunReleased(run=run, tasks=queue.released_tasks, episodes=queue.released_episodes, task_ends=pointers(read))
             for run, queue in self._queues.items()
-            if queue.is_empty
-            and queue.sealed_at is not None
-            and reached(read, offsets_on(Topic.TASKS, queue.sealed_at))
+            if queue.is_cancelled
+            or (
+                queue.is_empty
+                and queue.sealed_at is not None
+                and reached(read, offsets_on(Topic.TASKS, queue.sealed_at))
+            )
         ]
         for event in finished:
             self._apply(event)

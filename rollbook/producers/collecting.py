@@ -12,11 +12,12 @@ from rollbook.producers.run_settings import RunSettings, refuse_other_settings
 from rollbook.producers.submit import in_batches
 from rollbook.producers.task_set import TaskSet
 from rollbook.schemas.config import Config
-from rollbook.schemas.errors import InputError
+from rollbook.schemas.errors import InputError, RunCancelledError
 from rollbook.schemas.events import RunEvent, RunOpened, RunSealed, Task, offsets_on, pointers
 from rollbook.schemas.identity import checked_name, checked_number
 from rollbook.schemas.topics import Topic
 from rollbook.schemas.training_events import Collecting
+from rollbook.schemas.upkeep_events import RunCancelled
 
 
 class Call(NamedTuple):
@@ -43,7 +44,7 @@ class Collector:
         self._run = run
         self._control = Tail(log, self._note, Topic.CONTROL)
         self._opened: RunOpened | None = None
-        self._is_sealed = False
+        self._is_sealed = self._is_cancelled = False
         self._calls: dict[str, Call] = {}
 
     async def request(self, tasks: TaskSet, key: str | int | None, settings: RunSettings) -> Request:
@@ -82,7 +83,7 @@ class Collector:
             await self._log.append(entries)
         if missing:
             await self._control.catch_up()
-            self._refuse_if_sealed()
+            self._refuse_if_closed()
         return call
 
     async def _record_of(self, request: Request) -> Collecting:
@@ -102,12 +103,14 @@ class Collector:
         if not self._opened.collects:
             raise InputError(f"run {self._run!r} was not opened by `collect`. Collect into a run of another name")
         if (earlier := self._calls.get(request.call)) is None:
-            self._refuse_if_sealed()
+            self._refuse_if_closed()
         elif earlier.record.digest != request.digest:
             raise InputError(f"run {self._run!r} has had the key {request.call!r} with other rows or samples")
         refuse_other_settings(self._opened, request.given, self._config, {task.agent or "" for task in request.tasks})
 
-    def _refuse_if_sealed(self) -> None:
+    def _refuse_if_closed(self) -> None:
+        if self._is_cancelled:
+            raise RunCancelledError(f"run {self._run!r} was cancelled. Collect into a run of another name")
         if self._is_sealed:
             raise InputError(f"run {self._run!r} is sealed. Collect into a run of another name")
 
@@ -123,6 +126,8 @@ class Collector:
                 self._calls.setdefault(event.call, Call(len(self._calls), event))
             case RunSealed():
                 self._is_sealed = True
+            case RunCancelled():
+                self._is_cancelled = True
 
 
 def _checked_key(key: object) -> str:

@@ -1,4 +1,4 @@
-"""Opens a run, publishes its tasks and seals it. Done again, it publishes only what is missing."""
+"""Opens a run, publishes its tasks and seals or cancels it. Done again, it publishes only what is missing."""
 
 import asyncio
 import logging
@@ -19,12 +19,13 @@ from rollbook.producers.selection import Choice, Selection, Slot
 from rollbook.producers.task_set import TaskSet
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, no_such_run
-from rollbook.schemas.events import Event, RunEvent, RunOpened, RunSealed, Task, pointers
+from rollbook.schemas.events import Event, RunEvent, RunOpened, RunReleased, RunSealed, Task, Verdict, pointers
 from rollbook.schemas.identity import checked_name, short_hash
 from rollbook.schemas.submission_events import RowsSkipped, SkippedRow, TasksSubmitted
 from rollbook.schemas.text import without_controls
 from rollbook.schemas.topics import Topic
 from rollbook.schemas.training_events import Resumed
+from rollbook.schemas.upkeep_events import RunCancelled
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +46,9 @@ class Submitted:
 class _State(NamedTuple):
     opened: RunOpened | None
     is_sealed: bool
+    is_cancelled: bool
     submissions: set[str]
+    total: int | None  # of episodes, once they have all been released
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ class Plan:
             raise InputError(f"run {self.summary.run!r} is sealed, and cannot be opened again. Choose a new --run")
         if self.opening is not None:
             await log.append([Entry.of(self.opening)])
-            _refuse_if_closed_to_tasks((await _state(log, self.summary.run)).opened)  # another may have come first
+            _refuse_if_closed_to_tasks(await _state(log, self.summary.run))  # another may have come first
         if self.record is not None:
             for entries in in_batches(_skips(self.record, self.selection.tasks.skipped)):
                 await log.append(entries)
@@ -120,8 +123,8 @@ async def plan_submission(
     settings: RunSettings = RunSettings(),  # noqa: B008
 ) -> Plan:
     run, given = tasks.run, settings.given()
-    opened, sealed, submissions = await _state(log, run)
-    _refuse_if_closed_to_tasks(opened)
+    _refuse_if_closed_to_tasks(state := await _state(log, run))
+    opened, sealed = state.opened, state.is_sealed
     selection = Selection(tasks, choice, choice.seed_in(opened.data_seed if opened else None))
     given |= {} if selection.data_seed is None else {"data_seed": selection.data_seed}
     corpus_hash = None if opened else await asyncio.to_thread(Router(config).corpus_hash)
@@ -144,7 +147,7 @@ async def plan_submission(
         config_json=(opened or asked).config_json,
         selection=selection,
         present=present,
-        record=None if record and record.submission_id in submissions else record,
+        record=None if record and record.submission_id in state.submissions else record,
         corpus_hash=today,
     )
 
@@ -168,21 +171,49 @@ def _record_of(selection: Selection) -> TasksSubmitted:
 
 
 async def seal(log: Log, config: Config, run: str) -> None:
-    opened, sealed, _ = await _state(log, checked_name("run", run))
-    if opened is not None and opened.source == "polar":
+    state = await _state(log, checked_name("run", run))
+    if state.opened is None:
+        await _open_for_its_tasks(log, config, run)
+    elif state.opened.source == "polar":
         return await _seal_polars(log, run)
-    if opened is None:
-        if not {task.run async for task in published(log, run)}:
-            raise InputError(f"there is no run {run!r}")
-        await log.append([Entry.of(RunOpened.of(run, config, await asyncio.to_thread(Router(config).corpus_hash)))])
-    if not sealed:
+    if not state.is_sealed:
         await _append_seal(log, run)
 
 
+async def cancel(log: Log, config: Config, run: str) -> bool:
+    """False if it had finished, and stays as it is."""
+    state = await _state(log, checked_name("run", run))
+    if state.opened is None:
+        await _open_for_its_tasks(log, config, run)
+    if not state.is_cancelled and state.total is not None:
+        verdicts = scan_events(log, Verdict, log.beginning(Topic.VERDICTS), run=run)
+        if len({verdict.outcome.episode_id async for verdict in verdicts}) >= state.total:
+            return False
+    if state.opened is not None and state.opened.source == "polar":
+        async with aclosing(Desk(log, run)) as desk:
+            await desk.cancel()
+    elif not state.is_cancelled:
+        await log.append([Entry.of(RunCancelled(run=run))])
+    return True
+
+
+async def _open_for_its_tasks(log: Log, config: Config, run: str) -> None:
+    """A foreign producer's run has no opening until a scheduler has seen it."""
+    if not {task.run async for task in published(log, run)}:
+        raise no_such_run(run, await _runs(log))
+    await log.append([Entry.of(RunOpened.of(run, config, await asyncio.to_thread(Router(config).corpus_hash)))])
+
+
+async def _runs(log: Log) -> set[str]:
+    return {each.run async for each in scan_events(log, RunOpened, log.beginning(Topic.CONTROL))}
+
+
 async def resume(log: Log, run: str) -> None:
-    checked_name("run", run)
-    if run not in (runs := {each.run async for each in scan_events(log, RunOpened, log.beginning(Topic.CONTROL))}):
-        raise no_such_run(run, runs)
+    state = await _state(log, checked_name("run", run))
+    if state.opened is None:
+        raise no_such_run(run, await _runs(log))
+    if state.is_cancelled:
+        raise InputError(f"run {run!r} was cancelled, and cannot be resumed")
     await log.append([Entry.of(Resumed(run=run))])
 
 
@@ -197,7 +228,10 @@ async def _seal_polars(log: Log, run: str) -> None:
             )
 
 
-def _refuse_if_closed_to_tasks(opened: RunOpened | None) -> None:
+def _refuse_if_closed_to_tasks(state: _State) -> None:
+    opened = state.opened
+    if opened is not None and state.is_cancelled:
+        raise InputError(f"run {opened.run!r} was cancelled, and takes no more tasks. Choose a new --run")
     if opened is not None and opened.source == "polar":
         raise InputError(f"run {opened.run!r} takes Polar's results, and no tasks. Choose a new --run")
     if opened is not None and opened.collects:
@@ -214,5 +248,7 @@ async def _state(log: Log, run: str) -> _State:
     return _State(
         opened=next((event for event in events if isinstance(event, RunOpened)), None),
         is_sealed=any(isinstance(event, RunSealed) for event in events),
+        is_cancelled=any(isinstance(event, RunCancelled) for event in events),
+        total=next((event.episodes for event in events if isinstance(event, RunReleased)), None),
         submissions={event.submission_id for event in events if isinstance(event, TasksSubmitted)},
     )

@@ -59,6 +59,12 @@ class RunHalted(RollbookError):
     exit_status = 1
 
 
+class RunCancelledError(RollbookError):
+    """The run was cancelled before the episodes that were awaited had finished."""
+
+    exit_status = 1
+
+
 class PublishFailed(RollbookError):
     """A policy's new version was refused or could not be loaded. The one before it is still in service."""
 

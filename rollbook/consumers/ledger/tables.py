@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rollbook.schemas import events, policy_events, receiver_events, submission_events, training_events
+from rollbook.schemas import events, policy_events, receiver_events, submission_events, training_events, upkeep_events
 from rollbook.schemas.rows import task_fingerprint
 
 TEXT, INTEGER, REAL, BOOLEAN = pa.string(), pa.int64(), pa.float64(), pa.bool_()
@@ -37,6 +37,7 @@ TABLES = {
     ),
     "skipped_rows": _table(submission_id=TEXT, number=INTEGER, cause=TEXT),
     "seals": _table(),
+    "cancellations": _table(),
     "holds": _table(cause=TEXT),
     "halts": _table(cause=TEXT),
     "subscriptions": _table(
@@ -113,6 +114,8 @@ def rows_of(event: events.Event) -> Iterator[tuple[str, Row]]:
             yield from (("skipped_rows", submission | vars(row)) for row in event.rows)
         case events.RunSealed():
             yield "seals", fields
+        case upkeep_events.RunCancelled():
+            yield "cancellations", fields
         case events.RunReleased():
             yield "totals", fields
         case events.RunHeld():

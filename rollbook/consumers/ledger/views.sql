@@ -132,9 +132,16 @@ CREATE VIEW batch_episodes AS
 SELECT DISTINCT run, trainer_group, batch, group_index, task_id, episode_id, coalesce(epoch, 0) AS epoch
 FROM stored.batch_episodes;
 
+-- A cancelled run's data ends at once, so the batcher records no reason for what is judged later.
 CREATE VIEW left_out AS
+WITH reasons AS (
+    SELECT run, trainer_group, task_id, episode_id, reason, log_offset FROM stored.left_out
+    UNION ALL
+    SELECT run, trainer_group, task_id, episode_id, 'cancelled', -1
+    FROM stored.subscriptions SEMI JOIN stored.cancellations USING (run) JOIN stored.verdicts USING (run)
+)
 SELECT run, trainer_group, l.task_id, episode_id, arg_max(reason, log_offset) AS reason, e.epoch, e.reward
-FROM stored.left_out l ANTI JOIN stored.batch_episodes USING (run, trainer_group, episode_id)
+FROM reasons l ANTI JOIN stored.batch_episodes USING (run, trainer_group, episode_id)
 LEFT JOIN stored.judged e USING (run, episode_id) GROUP BY ALL;
 
 -- Receipts from before there was `restored` show a rewind only where it goes back by more than one batch.
@@ -229,9 +236,12 @@ FROM tasks t LEFT JOIN stored.first_openings o ON o.run = t.run
 GROUP BY t.run, o.seed, o.data_seed;
 
 CREATE VIEW runs AS
-WITH asked AS (
-    SELECT run, count(*) AS tasks, count(*) FILTER (released) AS released, sum(samples)::BIGINT AS episodes
-    FROM tasks GROUP BY run
+WITH cancelled AS (
+    SELECT DISTINCT run FROM stored.cancellations
+), asked AS (
+    SELECT run, count(*) AS tasks, count(*) FILTER (released) AS released,
+        sum(samples) FILTER (released OR cancelled.run IS NULL)::BIGINT AS episodes
+    FROM tasks LEFT JOIN cancelled USING (run) GROUP BY run
 ), judged AS (
     SELECT run, count(*) FILTER (accepted) AS accepted, count(*) FILTER (NOT accepted) AS quarantined,
         avg(reward) FILTER (accepted) AS mean_reward
@@ -241,10 +251,11 @@ WITH asked AS (
 ), replaced AS (
     SELECT run, count(DISTINCT (task_index, replacement)) AS episodes FROM stored.replacements GROUP BY run
 ), halts AS (
-    SELECT run, arg_max_null(cause, log_offset) AS cause FROM stored.halts GROUP BY run
+    SELECT run, arg_max_null(cause, log_offset) AS cause FROM stored.halts ANTI JOIN cancelled USING (run) GROUP BY run
 )
 SELECT o.run,
-    CASE WHEN coalesce(j.accepted + j.quarantined, 0) >= totals.episodes THEN 'finished'
+    CASE WHEN o.run IN (FROM cancelled) THEN 'cancelled'
+         WHEN coalesce(j.accepted + j.quarantined, 0) >= totals.episodes THEN 'finished'
          WHEN halts.cause IS NOT NULL THEN 'halted'
          WHEN o.run IN (SELECT run FROM stored.seals) THEN 'sealed' ELSE 'open' END AS state,
     coalesce(a.tasks, 0) AS tasks, coalesce(a.released, 0) AS released,

@@ -84,6 +84,8 @@ class PolicyState:
             case RunOpened(run=run) if run not in self._policy_of:
                 self._policy_of[run] = event.policy or run
                 self._unfinished.setdefault(event.policy or run, set()).update([] if event.collects else [run])
+            case Collecting(run=run) | RunReleased(run=run) if run in self.cancelled:
+                pass
             case Collecting(run=run) if run in self._policy_of and (run, event.call) not in self._calls:
                 self._calls.add((run, event.call))
                 self._collected[run] += event.episodes
@@ -93,15 +95,15 @@ class PolicyState:
                 self._asked_under[run] = self.version_for(run)
             case RunCancelled(run=run):
                 self.cancelled.add(run)
+                self._finish(run)
             case Halted(run=run):
                 self._halted.add(run)
             case Resumed(run=run):
                 self._halted.discard(run)
             case RunReleased(run=run) if run in self._policy_of:
                 self.final_counts[run] = event.episodes
-            case RunFinished(run=run) if run in self._policy_of:
-                self._unfinished[self._policy_of[run]].discard(run)
-                self.final_counts.pop(run, None)
+            case RunFinished(run=run):
+                self._finish(run)
             case PolicyPublished() | PolicyWanted():
                 self.waiting.append(event)
             case PolicySettled():
@@ -126,6 +128,11 @@ class PolicyState:
         self._advance()
         if self.synced and self.workers and self.pause is None and self._unfinished.get(self.synced.policy):
             self.synced_was_sampled = True
+
+    def _finish(self, run: str) -> None:
+        if run in self._policy_of:
+            self._unfinished[self._policy_of[run]].discard(run)
+            self.final_counts.pop(run, None)
 
     def current(self, policy: str) -> PolicyPublished | None:
         return self._lineages[policy][-1] if policy in self._lineages else None

@@ -81,6 +81,10 @@ class Desk:
             placeholders += sum(isinstance(event, Callback) for event in events)
         return placeholders
 
+    async def cancel(self) -> None:
+        await self._write(Roll.cancellation)
+        await self.seal()
+
     async def _write(self, plan: Callable[[Roll], list[Event]]) -> list[Event]:
         deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.05
         while True:

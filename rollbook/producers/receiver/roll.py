@@ -14,6 +14,7 @@ from rollbook.schemas.events import MAX_SAMPLES, DeadLetter, Event, Pointer, Run
 from rollbook.schemas.gate_config import PolarRules
 from rollbook.schemas.identity import episode_id, short_hash
 from rollbook.schemas.receiver_events import Received
+from rollbook.schemas.upkeep_events import CANCELLED, RunCancelled
 
 NOT_DELIVERED = "not_delivered"
 
@@ -49,7 +50,7 @@ class Roll:
     def __init__(self, run: str) -> None:
         self.run = run
         self.opened: RunOpened | None = None
-        self._is_sealed = self._has_ended = False
+        self._is_sealed = self._is_cancelled = self._has_ended = False
         self._tasks = 0
         self._sessions: MutableMapping[str, tuple[str, bool]] = {}  # the digest, and whether it was accepted
         self._groups: MutableMapping[str, _Group] = {}
@@ -69,6 +70,8 @@ class Roll:
                 self.opened = event
             case RunSealed():
                 self._is_sealed = True
+            case RunCancelled():
+                self._is_cancelled = True
             case RunReleased():
                 self._has_ended = True
             case Received():
@@ -122,8 +125,13 @@ class Roll:
             raise Conflict(f"run {self.run!r} is one that Rollbook samples itself. Name another run")
         if delivery.samples not in (None, self._samples):
             raise Conflict(f"run {self.run!r} has groups of {self._samples}, not {delivery.samples}. Name another run")
-        if self._is_sealed and any(arrival.session_id not in self._sessions for arrival in delivery.arrivals):
-            raise Conflict(f"run {self.run!r} is sealed. Name another run")
+        is_closed = self._is_sealed or self._is_cancelled
+        if is_closed and any(arrival.session_id not in self._sessions for arrival in delivery.arrivals):
+            raise Conflict(f"run {self.run!r} is {self._closure}. Name another run")
+
+    @property
+    def _closure(self) -> str:
+        return CANCELLED if self._is_cancelled else "sealed"
 
     def _group_for(self, polar_id: str, warnings: list[str]) -> _Group:
         uses, last = self._uses.get(polar_id, (0, ""))
@@ -163,6 +171,9 @@ class Roll:
             cause=f"session {arrival.session_id} came again with another body",
         )
 
+    def cancellation(self) -> list[Event]:
+        return [] if self._is_cancelled else [RunCancelled(run=self.run)]
+
     def toward_the_end(self) -> list[Event]:
         """The next part of sealing, small enough for a transaction. It is empty once the data has ended."""
         if self._has_ended:
@@ -178,12 +189,16 @@ class Roll:
 
     def _placeholder(self, group: _Group) -> list[Event]:
         """A failed result with no trajectory, so that the gates, `export` and `check` need no case for it."""
-        episode, error = episode_id(self.run, group.task_id, group.members), "the run was sealed before it came"
+        episode, error = (
+            episode_id(self.run, group.task_id, group.members),
+            f"the run was {self._closure} before it came",
+        )
         result = {"session_id": episode, "task_id": group.polar_task_id, "status": "ERROR", "trajectory": None}
         result |= {"error": error}
         seat = Seat(self.run, episode, group.task_id, group.task_index, group.members, self._samples)
         callback = received_callback(result, json.dumps(result), seat, PolarRules())
-        outcome = callback.outcome.model_copy(update={**group.about, "end_reason": NOT_DELIVERED, "session_id": None})
+        end_reason = CANCELLED if self._is_cancelled else NOT_DELIVERED
+        outcome = callback.outcome.model_copy(update={**group.about, "end_reason": end_reason, "session_id": None})
         nothing = {"session_id": None, "digest": "", "accepted": False, "task": None}
         return [
             Received(run=self.run, polar_task_id=group.polar_task_id, **_next_place(group), **nothing),
