@@ -9,7 +9,8 @@ from rollbook.consumers.ledger.manifest import ledger_folder
 from rollbook.consumers.ledger.reader import Ledger
 from rollbook.consumers.ledger.writer import catch_up
 from rollbook.consumers.policies.history import PolicyHistory
-from rollbook.consumers.policies.store import WeightStore
+from rollbook.consumers.policies.remote_store import weight_store
+from rollbook.infra.blobs import blob_store
 from rollbook.infra.log.events import callback_in, event_or_none
 from rollbook.infra.log.opening import open_log
 from rollbook.pins import tokens
@@ -68,7 +69,8 @@ async def draw_sample(config: Config, run: str, size: int, seed: int, version: i
         history = PolicyHistory(policy)
         async for record in log.scan(log.beginning(Topic.CONTROL)):
             history.apply(event_or_none(record), record.timestamp_ms)
-        weights = RunWeights(config, runs[run]["config"], history, WeightStore(config.home, log.identity, policy))
+        store = weight_store(blob_store(config), config.home, log.identity, policy)
+        weights = RunWeights(config, runs[run]["config"], history, store)
         preferred = [] if any_weights else weights.versions_at_hand()
         chosen = ledger.rows(_CHOOSE, [run, version, preferred, seed, size])
         records = await log.fetch([*map(callback_place, chosen)]) if chosen else []

@@ -34,7 +34,7 @@ class RunWeights:
 
     def versions_at_hand(self) -> list[int]:
         """As far as can be told without reading them."""
-        return [0, *(each.version for each in self._history.publications if self._folder(each, verify=False))]
+        return [0, *(each.version for each in self._history.publications if each.folder and self._store.has(each))]
 
     def of_version(self, model: str, version: int, began: float, ended: float) -> Source | LeftOut:
         """For an episode whose callback names `model`, and that ran between these times."""
@@ -74,10 +74,10 @@ class RunWeights:
     def _find_copy(self, weights_hash: str | None) -> str | None:
         """The same files may have been published more than once."""
         same = (each for each in self._history.publications if each.weights_hash == weights_hash)
-        return next(filter(None, (self._folder(each, verify=True) for each in same)), None)
+        return next(filter(None, map(self._folder, same)), None)
 
-    def _folder(self, publication: PolicyPublished, *, verify: bool) -> str | None:
+    def _folder(self, publication: PolicyPublished) -> str | None:
         try:
-            return publication.folder and str(self._store.find(publication, verify=verify))
+            return publication.folder and str(self._store.find(publication, verify=True))
         except ModelError:
             return None

@@ -12,6 +12,7 @@ from rollbook.cli.polar_transcript import polar_blocks
 from rollbook.cli.terminal import printable
 from rollbook.consumers.ledger.reader import Ledger
 from rollbook.consumers.run_progress import under_pins
+from rollbook.infra.blobs import blob_store
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.text import object_in
 
@@ -22,7 +23,7 @@ def show(arguments: Namespace) -> None:
     config = config_of(arguments)
     ledger = current_ledger(config)
     episode_id = episode_named(ledger, arguments.episode)
-    print(transcript(ledger, episode_id))
+    print(transcript(ledger, episode_id, str(blob_store(config)) if config.blobs else "home"))
     for row in ledger.rows("FROM stored.judged WHERE episode_id = ? AND session_id IS NOT NULL", [episode_id]):
         result = object_in(callback_of(config, row).polar_json) or {}  # Polar's episodes have no steps
         print(f"\n{_rendered(polar_blocks(result))}")
@@ -47,7 +48,7 @@ def episode_named(ledger: Ledger, id_start: str) -> str:
     return str(matches[0]["episode_id"])
 
 
-def transcript(ledger: Ledger, episode_id: str) -> str:
+def transcript(ledger: Ledger, episode_id: str, blobs: str = "home") -> str:
     """What the ledger has of it."""
     judged = ledger.rows("SELECT * FROM episodes WHERE episode_id = ?", [episode_id])
     steps = ledger.rows("SELECT * FROM steps WHERE episode_id = ? ORDER BY step", [episode_id])
@@ -59,7 +60,7 @@ def transcript(ledger: Ledger, episode_id: str) -> str:
         elif each["skipped"]:
             header.append(f"gates skipped: {', '.join(each['skipped'])}")
     for artifact in ledger.rows("SELECT * FROM artifacts WHERE episode_id = ? ORDER BY path", [episode_id]):
-        place = f"at {artifact['file']} under home" if artifact["file"] else f"left out: {artifact['left_out']}"
+        place = f"at {artifact['file']} under {blobs}" if artifact["file"] else f"left out: {artifact['left_out']}"
         header.append(f"artifact: {artifact['path']}, {artifact['size']} bytes, {place}")
     blocks = _rendered(block for step in steps for block in step_blocks(step))
     return "\n".join([*map(printable, header), "", blocks]).rstrip()

@@ -15,6 +15,7 @@ from rollbook.consumers.policies.publisher import Publisher, checked_timeout
 from rollbook.consumers.subscribing import announce, checked_subscription, record_settings
 from rollbook.consumers.subscription import AsyncSubscription
 from rollbook.engine.vetting import vet_submission
+from rollbook.infra.blobs import blob_store
 from rollbook.infra.log.base import Log
 from rollbook.infra.log.opening import open_log
 from rollbook.infra.tasks import Deadline
@@ -60,7 +61,7 @@ class AsyncBook:
     @property
     def _publisher(self) -> Publisher:
         if self._own_publisher is None:
-            self._own_publisher = Publisher(self._log, self._config.home)
+            self._own_publisher = Publisher(self._log, self._config.home, blob_store(self._config))
             self._open.push_async_callback(self._own_publisher.aclose)
         return self._own_publisher
 

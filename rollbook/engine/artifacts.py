@@ -1,9 +1,11 @@
-"""Keeps what an agent left in `out/`, as plain files under home."""
+"""Keeps what an agent left in `out/`, as plain files in the blob store."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from urllib.parse import quote
 
+from rollbook.infra.blobs import BlobStore
 from rollbook.infra.scratch import remove
 from rollbook.retrieval.workspace import OUT, Entry, WorkspaceFiles
 from rollbook.schemas.events import Artifact, Attempt
@@ -12,6 +14,7 @@ MAX_FILES = 256
 
 _LAYOUT = "artifacts/v1"
 _MAX_PATH_BYTES = 1024
+_MAX_KEY_LENGTH = 240
 
 
 class Artifacts(Mapping[str, bytes]):
@@ -30,12 +33,19 @@ class Artifacts(Mapping[str, bytes]):
         return len(self._files)
 
 
-def keep_artifacts(files: WorkspaceFiles, home: Path, attempt: Attempt, max_bytes: int) -> list[Artifact]:
+class Kept(list[Artifact]):
+    """The records, with their contents. A grader that read a remote store might take an outage for a zero."""
+
+    contents: Mapping[str, bytes]
+
+
+def keep_artifacts(files: WorkspaceFiles, store: BlobStore, attempt: Attempt, max_bytes: int) -> Kept:
     """Whole files in name order, while they fit. Whatever is not kept is listed with the reason."""
     folder = f"{_LAYOUT}/{attempt.episode_id}/{attempt.attempt}"
-    entries, records, room = files.outputs(MAX_FILES + 1), [], max_bytes
-    if entries and (home / folder).exists():  # from a log that has since been deleted
-        remove(home / folder)
+    entries, records, room = files.outputs(MAX_FILES + 1), Kept(), max_bytes
+    uploaded: dict[str, bytes] = {}
+    if entries and isinstance(store, Path) and (store / folder).exists():  # from a log that has since been deleted
+        remove(store / folder)
     for number, entry in enumerate(entries):
         name = entry.path.removeprefix(f"{OUT}/")
         shown = name.encode(errors="backslashreplace").decode()
@@ -44,11 +54,23 @@ def keep_artifacts(files: WorkspaceFiles, home: Path, attempt: Attempt, max_byte
             records.append(Artifact(path=shown, size=entry.size, sha256=None, file=None, left_out=content))
             continue
         room -= len(content)
-        (home / folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (home / folder / name).write_bytes(content)
+        if isinstance(store, Path):
+            file = f"{folder}/{name}"
+            (store / file).parent.mkdir(parents=True, exist_ok=True)
+            (store / file).write_bytes(content)
+        else:
+            file, uploaded[name] = f"{folder}/{_key_of(name)}", content
+            store.write(file, content)
         digest = hashlib.sha256(content).hexdigest()
-        records.append(Artifact(path=name, size=len(content), sha256=digest, file=f"{folder}/{name}", left_out=None))
+        records.append(Artifact(path=name, size=len(content), sha256=digest, file=file, left_out=None))
+    records.contents = Artifacts(store, records) if isinstance(store, Path) else uploaded
     return records
+
+
+def _key_of(name: str) -> str:
+    """The agent chose the name. It must mean nothing to a driver, and not be too long for any store."""
+    key = quote(name)
+    return key if len(key) <= _MAX_KEY_LENGTH else f"={hashlib.sha256(name.encode()).hexdigest()}"
 
 
 def _content(files: WorkspaceFiles, entry: Entry, room: int) -> bytes | str:

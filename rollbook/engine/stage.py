@@ -1,17 +1,18 @@
 """Sets each episode's scope: its case, its room, and what may reach in."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from rollbook.engine.artifacts import Artifacts, keep_artifacts
+from rollbook.engine.artifacts import Kept, keep_artifacts
 from rollbook.engine.cases import CaseChanged, Cases
 from rollbook.engine.sandbox.base import Furnishing, Room, Sandbox
 from rollbook.engine.sandbox.opening import configured_sandbox
 from rollbook.engine.sandbox.unconfined import Unconfined
 from rollbook.engine.scope import UNTIL_STOPPED, Scope
+from rollbook.infra.blobs import RemoteStore, blob_store
 from rollbook.infra.scratch import worker_folder
 from rollbook.infra.tasks import in_thread
 from rollbook.retrieval.corpus.folder import Corpus
@@ -83,12 +84,13 @@ class Stage:
             await room.halt()
         limit = self.config.sandbox.max_artifact_bytes
         try:
-            return await in_thread(keep_artifacts, room.files, self.config.home, attempt, limit)
+            return await in_thread(keep_artifacts, room.files, blob_store(self.config), attempt, limit)
         except OSError as error:
             raise SandboxError(f"the artifacts cannot be kept: {error}") from None
 
-    def artifacts(self, records: list[Artifact]) -> Artifacts:
-        return Artifacts(self.config.home, records)
+    def artifacts(self, records: list[Artifact]) -> Mapping[str, bytes]:
+        """The contents of what `keep_artifacts` gave."""
+        return records.contents if isinstance(records, Kept) else {}
 
     async def prepare_search(self) -> None:
         agents = self.config.agents.values()
@@ -100,6 +102,8 @@ class Stage:
 async def open_stage(config: Config) -> AsyncIterator[Stage]:
     """Checks all that is quick to check. `prepare_search` does the rest."""
     agents = config.agents.values()
+    if isinstance(blobs := blob_store(config), RemoteStore):
+        blobs.require_driver()
     async with AsyncExitStack() as stack:
         scratch = stack.enter_context(worker_folder(config.home / "work"))
         library = Library(config)

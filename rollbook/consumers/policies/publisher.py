@@ -1,20 +1,24 @@
 """A trainer's side of policies: it publishes versions, and pauses and resumes sampling."""
 
 import asyncio
+import itertools
 import logging
 import os
+import random
 import secrets
 import socket
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
 from rollbook.consumers.policies.control import ENGINE_GROUP, Control
+from rollbook.consumers.policies.remote_store import weight_store
 from rollbook.consumers.policies.store import WeightStore
-from rollbook.infra.log.base import Log
+from rollbook.infra.blobs import BlobStore, StoreError
+from rollbook.infra.log.base import Entry, Log
 from rollbook.infra.tasks import alongside, in_thread, mark_seen
-from rollbook.schemas.errors import InputError, PublishFailed, WaitTimeout, did_you_mean
-from rollbook.schemas.identity import checked_name, checked_number
+from rollbook.schemas.errors import Fenced, InputError, PublishFailed, WaitTimeout, did_you_mean
+from rollbook.schemas.identity import checked_name, checked_number, short_hash
 from rollbook.schemas.policy_events import (
     PolicyPublished,
     PolicyReleased,
@@ -35,9 +39,9 @@ def checked_timeout(timeout: object) -> None:
 
 
 class Publisher:
-    def __init__(self, log: Log, home: Path) -> None:
+    def __init__(self, log: Log, home: Path, blobs: BlobStore | None = None) -> None:
         self._log = log
-        self._home = home
+        self._home, self._blobs = home, blobs or home
         self._control = Control(log)
         self._state = self._control.state
         self._follower: asyncio.Task[None] | None = None
@@ -49,14 +53,14 @@ class Publisher:
         checked_timeout(timeout)
         if weights is not None and not (isinstance(weights, str | os.PathLike) and os.fspath(weights)):
             raise InputError(f"weights must be a folder's path, or None, not {weights!r:.60}")
-        state, store = self._state, WeightStore(self._home, self._log.identity, policy)
+        state, store = self._state, weight_store(self._blobs, self._home, self._log.identity, policy)
         source = None if weights is None else Path(weights).expanduser()
         subject, error = f"version {version} of policy {policy!r}", None
         late = f"{subject} was not yet in service. It may still come: the same call again waits for it"
         async with self._following(timeout, late):
             await self._control.catch_up()
             at_first = state.current(policy)
-            async with store.locked():
+            async with _turn_at(store, subject):
                 await self._control.catch_up()
                 await self._wait(lambda: not state.pending(policy))
                 current = state.current(policy)
@@ -67,7 +71,7 @@ class Publisher:
                 else:
                     is_repeat = await self._resync(current, is_newer_than_call=current != at_first)
                 if not is_repeat:
-                    error = await self._publish_anew(policy, version, source, store)
+                    error = await self._publish_anew(policy, version, source, store, current)
                 await self._control.record_outcomes()
         if error is not None:
             raise PublishFailed(f"{subject} was not put in service: {error}")
@@ -87,9 +91,18 @@ class Publisher:
             is None
         )
 
-    async def _publish_anew(self, policy: str, version: int, source: Path | None, store: WeightStore) -> str | None:
-        former, label = self._state.current(policy), f"v{version}-{secrets.token_hex(8)}"
-        await in_thread(store.keep_only, former.label if former else None)
+    async def _publish_anew(
+        self, policy: str, version: int, source: Path | None, store: WeightStore, former: PolicyPublished | None
+    ) -> str | None:
+        label, current = f"v{version}-{secrets.token_hex(8)}", self._state.current(policy)
+        superseded = {*self._state.outcomes} - {current.label if current else None}
+
+        def is_a_peers(other: str) -> bool:
+            """A remote store has no lock, so a rank on another host may be uploading this version just now."""
+            return store.is_remote and other.startswith(f"v{version}-") and other not in superseded
+
+        with nullcontext() if source else suppress(StoreError):  # a synced version can do without the store
+            await in_thread(store.keep_only, former.label if former else None, is_a_peers)
         weights_hash, is_adapter = await in_thread(store.add, source, label) if source else (None, False)
         new = PolicyPublished(
             policy=policy,
@@ -97,12 +110,42 @@ class Publisher:
             label=label,
             parent=self._state.parent_of(policy, version),
             weights_hash=weights_hash,
-            folder=str(store.folder / label) if source else None,
+            folder=store.place_of(label) if source else None,
             is_adapter=is_adapter,
         )
-        if error := await self._outcome_of(new):
+        if not store.is_remote:
+            error = await self._outcome_of(new)
+        elif await self._say_unless_overtaken(new, former):
+            error = self._state.outcomes[label]
+        else:
+            await in_thread(store.remove, label)
+            return None
+        if error:
             await in_thread(store.remove, label)
         return error
+
+    async def _say_unless_overtaken(self, new: PolicyPublished, former: PolicyPublished | None) -> bool:
+        """False if a rank on another host has published the same meanwhile. A claim does the work of a lock."""
+        state = self._state
+        for tries in itertools.count(1):
+            await self._wait(lambda: not state.pending(new.policy))
+            if new.label in state.outcomes:
+                break
+            current = state.current(new.policy)
+            is_same = current and (current.version, current.weights_hash) == (new.version, new.weights_hash)
+            if is_same and current != former and state.is_served(new.policy):
+                return False
+            await self._control.refusal(new)
+            try:
+                async with self._log.claim(f"publisher-{short_hash(new.policy)}") as writer:
+                    await self._control.catch_up()
+                    is_unchanged = state.current(new.policy) == current and not state.pending(new.policy)
+                    if is_unchanged and new.label not in state.outcomes:  # a fenced commit may have gone through
+                        await self._control.pass_over((await writer.commit([Entry.of(new)]))[0])
+            except Fenced:
+                await asyncio.sleep(random.uniform(0, 0.1 * min(tries, 20)))
+                await self._control.catch_up()
+        return True
 
     async def _outcome_of(self, asked: PolicyPublished | PolicyWanted) -> str | None:
         await self._control.refusal(asked)
@@ -165,6 +208,15 @@ class Publisher:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_ROLL_CALL_SECONDS):
                     return await self._control.until(lambda: condition() and (self._state.workers or not running))  # noqa: B023
+
+
+@asynccontextmanager
+async def _turn_at(store: WeightStore, subject: str) -> AsyncIterator[None]:
+    try:
+        async with store.locked():
+            yield
+    except OSError as error:
+        raise PublishFailed(f"{subject} was not put in service: its weights cannot be stored: {error}") from None
 
 
 def _this_process() -> str:

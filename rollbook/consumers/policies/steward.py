@@ -10,10 +10,11 @@ from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
 from rollbook.consumers.policies.control import Control
+from rollbook.consumers.policies.remote_store import weight_store
 from rollbook.consumers.policies.state import Change
-from rollbook.consumers.policies.store import WeightStore
 from rollbook.engine.backends.base import Synced, Weights
 from rollbook.engine.policies import PolicyBackend
+from rollbook.infra.blobs import RemoteStore, blob_store
 from rollbook.infra.log.base import Entry, Log, Writer
 from rollbook.infra.tasks import alongside
 from rollbook.schemas.config import Config
@@ -36,7 +37,7 @@ class _Failure(NamedTuple):
 class Steward:
     def __init__(self, log: Log, config: Config, backend: PolicyBackend) -> None:
         self._log = log
-        self._home = config.home
+        self._home, self._blobs = config.home, blob_store(config)
         self._backend = backend
         self._name = secrets.token_hex(8)
         self._control = Control(log, self._react)
@@ -196,7 +197,7 @@ class Steward:
     async def _weights(self, version: PolicyPublished | None, verify: bool) -> Weights | None:
         if version is None:
             return None
-        store = WeightStore(self._home, self._log.identity, version.policy)
+        store = weight_store(self._blobs, self._home, self._log.identity, version.policy)
         folder = version.folder and str(await asyncio.to_thread(store.find, version, verify=verify))
         return Weights(version.policy, version.version, version.label, folder, version.is_adapter)
 
@@ -219,6 +220,9 @@ class Steward:
             self._backend.expect(
                 policy, target.version if target else 0, self._state.is_changing, change.came_to_nothing
             )
+            if isinstance(self._blobs, RemoteStore):  # workers load in turn, but can all fetch at once
+                with suppress(ModelError):  # loading meets it again
+                    await self._weights(target, verify=False)
         elif duty == "restored":
             await self._restore(policy)
         else:

@@ -1,10 +1,11 @@
-"""Rollbook's own copies of published weights, under `home`, so that a trainer may overwrite or delete its folder."""
+"""Rollbook's own copies of published weights, in a folder, so that a trainer may overwrite or delete its folder."""
 
 import asyncio
 import fcntl
 import hashlib
+import os
 import shutil
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -17,8 +18,13 @@ from rollbook.schemas.policy_events import PolicyPublished
 class WeightStore:
     """One policy's copies, each in a folder named by its label."""
 
+    is_remote = False
+
     def __init__(self, home: Path, log_identity: str, policy: str) -> None:
         self.folder = home.absolute() / "weights" / "v1" / short_hash(log_identity, policy)
+
+    def place_of(self, label: str) -> str:
+        return str(self.folder / label)
 
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
@@ -43,42 +49,56 @@ class WeightStore:
                 shutil.copyfile(source / name, copy / name)
                 if name.endswith(".safetensors"):
                     check_tensors(copy / name, source / name)
-            return _hash_of(copy.iterdir()), contents.is_adapter
+            return hash_of(copy.iterdir()), contents.is_adapter
         except (OSError, InputError) as error:
-            self.remove(label)
+            shutil.rmtree(copy, ignore_errors=True)
             cause = f"{source}: cannot be copied to {self.folder}: {error}" if isinstance(error, OSError) else error
             raise InputError(cause) from None
 
     def has_copy(self, source: Path, version: PolicyPublished) -> bool:
         """Whether the folder has the very files of this version, whose copy is still whole."""
         with suppress(OSError, InputError, ModelError):
-            if _hash_of(source / name for name in contents_of(source).files) == version.weights_hash:
+            if hash_of(source / name for name in contents_of(source).files) == version.weights_hash:
                 return bool(self.find(version, verify=True))
         return False
 
+    def has(self, version: PolicyPublished) -> bool:
+        """As far as can be told without reading it."""
+        return any(map(os.path.isdir, self._places(version)))
+
     def find(self, version: PolicyPublished, *, verify: bool) -> Path:
-        """Under this home, or else where the publisher put it."""
-        places = [self.folder / version.label, Path(version.folder or "")]
+        places = self._places(version)
         try:
             folder = next((place for place in places if place.is_dir()), None)
             if folder is None:
-                raise ModelError(f"its weights are not at {places[0]}. Trainer and workers must share that folder")
-            if verify and _hash_of(folder.iterdir()) != version.weights_hash:
+                raise self._missing(str(places[0]), version)
+            if verify and hash_of(folder.iterdir()) != version.weights_hash:
                 raise ModelError(f"the files in {folder} are no longer the ones that were published")
         except OSError as error:
             raise ModelError(f"its weights cannot be read: {error}") from None
         return folder
 
+    def _places(self, version: PolicyPublished) -> list[Path]:
+        """In this store, or else where the publisher put it."""
+        return [self.folder / version.label, *([Path(version.folder)] if version.folder else [])]
+
+    def _missing(self, place: str, version: PolicyPublished) -> ModelError:
+        elsewhere = "" if version.folder == place else f", and were published to {version.folder!r:.300}"
+        return ModelError(f"its weights are not at {place}{elsewhere}. Trainer and workers must share their `blobs`")
+
     def remove(self, label: str) -> None:
         shutil.rmtree(self.folder / label, ignore_errors=True)
 
-    def keep_only(self, label: str | None) -> None:
-        for copy in self.folder.iterdir():
-            if copy.is_dir() and copy.name != label:
-                self.remove(copy.name)
+    def keep_only(self, label: str | None, is_a_peers: Callable[[str], bool] = lambda _: False) -> None:
+        for other in self._labels():
+            if other != label and not is_a_peers(other):
+                self.remove(other)
+
+    def _labels(self) -> list[str]:
+        return [copy.name for copy in self.folder.iterdir() if copy.is_dir()]
 
 
-def _hash_of(files: Iterable[Path]) -> str:
+def hash_of(files: Iterable[Path]) -> str:
     """The SHA-256 of what `sha256sum *` prints in a folder of these files."""
     listing = hashlib.sha256()
     for path in sorted(files):
