@@ -14,6 +14,9 @@ Offsets = Mapping[Partition, int]
 # Raised with any event's version. It tells a newer release's records from garbage, so that older processes stop.
 FORMAT_VERSION = 8
 
+# A record with this key only takes up the offset of one that was pruned. Readers pass over it.
+FILLER_KEY = b"\0filler"
+
 
 class Entry(NamedTuple):
     """A record to be written."""
@@ -21,6 +24,7 @@ class Entry(NamedTuple):
     partition: Partition
     key: bytes | None
     value: bytes
+    timestamp_ms: int | None = None  # for a copy of an older record
 
     @classmethod
     def of(cls, event: Event, partition: int = 0) -> "Entry":
