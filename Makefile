@@ -1,7 +1,8 @@
 BIN := .venv/bin
 JOBS ?= 2
+SEED ?= 0
 
-.PHONY: install bubblewrap chromium gitea agents verl demo test test-vllm test-polar test-slime quick lint benchmarks format schemas
+.PHONY: install bubblewrap chromium gitea agents verl demo test test-vllm test-polar test-slime quick chaos lint benchmarks format schemas
 
 install: .venv/installed
 
@@ -50,6 +51,10 @@ test-slime: install
 quick: install
 	$(BIN)/pytest -q -m "not browser and not kafka and not model and not slow and not vllm and not polar and not slime" --ignore tests/end_to_end
 
+chaos: install bubblewrap
+	$(BIN)/python -m tests.chaos --seed $(SEED) --episodes 10000 --faults 200 --log kafka
+	$(BIN)/python -m tests.chaos --seed $(SEED) --episodes 10000 --faults 120 --log embedded
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -57,7 +62,7 @@ lint: install
 	$(BIN)/lint-imports
 
 benchmarks: install bubblewrap
-	for name in search_recall search_scale sandbox gates submit batches ledger; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in search_recall search_scale sandbox gates submit batches ledger recovery memory; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 format: install
 	$(BIN)/ruff check --fix-only .

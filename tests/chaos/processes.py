@@ -48,7 +48,8 @@ def descendants(name=None):
 
 
 def environment(*import_paths):
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [*import_paths, ROOT]))}
+    paths = os.pathsep.join(map(str, [*import_paths, ROOT]))
+    return {**os.environ, "PYTHONPATH": paths, "PYTHONDONTWRITEBYTECODE": ""}  # or each restart would compile anew
 
 
 async def rollbook(*arguments):
@@ -60,14 +61,14 @@ async def rollbook(*arguments):
 
 
 class Member:
-    """One role's process, through all of its lives."""
+    """The process of a role, or of several with spaces between them, through all of its lives."""
 
     def __init__(self, name, role, config, arguments=None, import_paths=()):
         self.name, self.role, self.config = name, role, config
         self.log_file = config.parent / "logs" / f"{name}.log"
         self.exits = []  # those that nobody asked for: (status, its last line)
         self.is_done = False  # only a trainer gets there
-        self._arguments = arguments or ["-m", "rollbook", "serve", role, "--config", config]
+        self._arguments = arguments or ["-m", "rollbook", "serve", *role.split(), "--config", config]
         self._environment = environment(*import_paths)
         self._process = self._keeper = None
         self._ready_from = 0

@@ -10,7 +10,7 @@ from pathlib import Path
 from rollbook.consumers.ledger.manifest import ledger_folder
 from rollbook.schemas.config_file import load_config
 from rollbook.schemas.topics import Topic
-from tests.chaos import workload
+from tests.chaos import trainer, workload
 from tests.chaos.disks import Disk
 from tests.chaos.model import CountingModel
 from tests.chaos.processes import Member
@@ -78,7 +78,7 @@ class Rig:
             paths = sabotage if role == "validator" else ()
             members += [Member(f"{role}-{n}", role, file, import_paths=paths) for n in range(1 + options.stand_bys)]
         members.append(Member("ledger-0", "ledger", file))
-        training = ["-m", "tests.chaos.trainer", file, workload.RUN, self.checkpoint]
+        training = trainer.command(file, workload.RUN, self.checkpoint)
         members.append(Member("trainer-0", "trainer", file, training))
         self.members = {member.name: member for member in members}
 

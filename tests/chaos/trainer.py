@@ -1,17 +1,22 @@
 """A trainer that goes on from its checkpoint, which lists all that it has trained on.
 
-usage: python -m tests.chaos.trainer CONFIG RUN CHECKPOINT
+usage: python -m tests.chaos.trainer CONFIG RUN CHECKPOINT. It pauses while a file named `pause` lies beside that.
 """
 
 import json
 import sys
+import time
 from pathlib import Path
 
 import rollbook
 from rollbook.schemas.errors import RollbookError
 
 GROUPS_PER_BATCH = 4
-_BATCHES_PER_CHECKPOINT = 5
+BATCHES_PER_CHECKPOINT = 5
+
+
+def command(config, run, checkpoint):
+    return ["-m", "tests.chaos.trainer", config, run, checkpoint]
 
 
 def train(config, run, saved):
@@ -30,8 +35,10 @@ def train(config, run, saved):
         print(f"Training from batch {len(trained)}", flush=True)
         for batch in batches:
             trained.append([episode.episode_id for episode in batch.episodes])
+            while saved.with_name("pause").exists():
+                time.sleep(0.1)
             batches.commit(batch)
-            if len(trained) % _BATCHES_PER_CHECKPOINT == 0:
+            if len(trained) % BATCHES_PER_CHECKPOINT == 0:
                 save()
         save()
 

@@ -4,6 +4,7 @@ Progress is committed first, and the records after it in a transaction of their 
 once, and leaves the ids of the episodes that it had judged in `dropped.json`.
 """
 
+import asyncio
 import json
 import os
 import signal
@@ -15,12 +16,18 @@ from rollbook.infra.log.kafka.log import KafkaLog
 from rollbook.schemas.codec import decode
 from rollbook.schemas.topics import Topic
 
+_one_at_a_time = asyncio.Lock()  # so that only the listed episodes are lost
+
 
 class _ProgressFirst:
     def __init__(self, writer):
         self._writer = writer
 
     async def commit(self, entries, progress=None):
+        async with _one_at_a_time:
+            return await self._commit(entries, progress)
+
+    async def _commit(self, entries, progress):
         await self._writer.commit([], progress)
         if verdicts := [decode(Topic.VERDICTS, each.value) for each in entries if each.partition.topic == "verdicts"]:
             with suppress(FileExistsError):
