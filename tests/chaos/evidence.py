@@ -19,10 +19,11 @@ class Logged(NamedTuple):
 class Topics:
     """Every record, sorted into what the harness put there and what Rollbook did."""
 
-    def __init__(self, records, copies=()):
+    def __init__(self, records, copies=(), doubtful_copies=()):
+        """Copies are known by their positions, or where a send failed and may have arrived, by their bytes."""
         self.unreadable, self.copies, self.readable = [], [], []
         self._events = defaultdict(list)
-        allowed, met = Counter(copies), set()
+        allowed, met = Counter(doubtful_copies), set()
         for record in records:
             try:
                 event = decode(record.position.topic, record.value)
@@ -30,13 +31,15 @@ class Topics:
                 self.unreadable.append(record)
                 continue
             self.readable.append(logged := Logged(event, record.position, record.timestamp_ms / 1000))
-            if (key := (record.position.topic, record.value)) in met and allowed[key]:
-                allowed[key] -= 1
+            if record.position in copies:
+                self.copies.append(record)
+            elif record.value in met and allowed[record.value]:
+                allowed[record.value] -= 1
                 self.copies.append(record)
             else:
                 self._events[type(event)].append(logged)
-            if key in allowed:
-                met.add(key)
+            if record.value in allowed:
+                met.add(record.value)
 
     def logged(self, kind):
         return self._events[kind]
@@ -59,10 +62,14 @@ class Evidence:
     requests: list
     faults: list = field(default_factory=list)
     seen_at: dict = field(default_factory=dict)  # by position: a time by which the record could be read
-    copies: Counter = field(default_factory=Counter)
+    copies: set = field(default_factory=set)
+    doubtful_copies: Counter = field(default_factory=Counter)
     garbage: set = field(default_factory=set)
     left_behind: list = field(default_factory=list)
     ledger: dict = field(default_factory=dict)  # by table: a (partition, offset, digest) for each row
     rebuilt_ledger: dict = field(default_factory=dict)
     exits: dict = field(default_factory=dict)
     mishaps: list = field(default_factory=list)  # breaches that only the running trial could see
+
+    def topics(self):
+        return Topics(self.records, self.copies, self.doubtful_copies)

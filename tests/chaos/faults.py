@@ -18,7 +18,7 @@ from tests.chaos.waiting import until
 _EXPELLED_SECONDS = 10, 13  # a silent member's work moves after 8
 _ARRIVAL_SECONDS = 0.5  # for what a stopped process had sent to reach the model
 _READY_SECONDS = 60
-_OF_A_ROLE = (plan.KILL, plan.KILL_CHILD, plan.KILL_PARENT, plan.PAUSE, plan.FREEZE, plan.TERMINATE)
+_OF_A_ROLE = (*plan.KILLS, plan.PAUSE, plan.FREEZE, plan.TERMINATE)
 
 
 class Striker:
@@ -173,7 +173,7 @@ class Striker:
         await ways[fault.kind](rng)
 
     _ACTIONS = {  # noqa: RUF012
-        **dict.fromkeys([plan.KILL, plan.KILL_CHILD, plan.KILL_PARENT], _kill),
+        **dict.fromkeys(plan.KILLS, _kill),
         **dict.fromkeys([plan.PAUSE, plan.FREEZE], _stop),
         **dict.fromkeys(plan.OF_BROKERS, _break_broker),
         **dict.fromkeys([plan.MODEL_ERRORS, plan.MODEL_HANGS], _break_model),

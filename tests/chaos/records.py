@@ -15,8 +15,8 @@ _RECENT = 8
 
 class Forger:
     def __init__(self, config, watcher):
-        # Both are noted before they are sent, since a send that fails may have arrived.
-        self.copies = Counter()  # by (topic, value)
+        self.copies = set()  # positions
+        self.doubtful_copies = Counter()  # the values of a send that failed, and may have arrived all the same
         self.garbage = set()  # values
         self._config = config
         self._watcher = watcher
@@ -24,10 +24,8 @@ class Forger:
     async def duplicate(self, rng):
         """On every topic: a recent record, as a retry repeats it, and any other, as a restarted mirror does."""
         originals = [rng.choice(among) for sound in self._sound() for among in (sound[-_RECENT:], sound)]
-        await self._send(
-            [Entry(record.partition, record.key, record.value) for record in originals],
-            lambda entry: self.copies.update([(entry.partition.topic, entry.value)]),
-        )
+        entries = [Entry(record.partition, record.key, record.value) for record in originals]
+        self.copies.update(await self._send(entries, self.doubtful_copies))
 
     async def litter(self, rng):
         """Noise, a record cut short, or one with bytes after its end."""
@@ -44,14 +42,15 @@ class Forger:
     async def _spoil(self, rng, change):
         originals = map(rng.choice, self._sound())
         entries = [Entry(record.partition, RUN.encode(), change(record.value)) for record in originals]
-        await self._send(entries, lambda entry: self.garbage.add(entry.value))
+        self.garbage.update(entry.value for entry in entries)
+        await self._send(entries, Counter())
 
-    async def _send(self, entries, note):
+    async def _send(self, entries, doubtful):
         while True:
             with suppress(LogError):
                 async with open_log(self._config) as log:
-                    for entry in entries:
-                        note(entry)
-                    await log.append(entries)
-                return
+                    try:
+                        return await log.append(entries)
+                    except LogError:
+                        doubtful.update(entry.value for entry in entries)
             await asyncio.sleep(0.5)

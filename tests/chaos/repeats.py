@@ -18,6 +18,7 @@ from datetime import datetime
 from itertools import accumulate, pairwise
 
 from rollbook.schemas.events import Attempt, Step
+from tests.chaos.plan import KILLS
 from tests.chaos.workload import seed_in
 
 
@@ -43,9 +44,16 @@ def account(evidence, topics):
     for request in evidence.requests:
         by_seed[request.seed].append(request)
 
-    def lands(request, again=None):
+    killed_at = defaultdict(list)
+    for fault in evidence.faults:
+        for worker in fault.workers if fault.kind in KILLS else ():
+            killed_at[worker].append(fault.ended)
+
+    def lands(request, again):
+        """A call that died with its worker is not in flight for later faults."""
         steps = (seen for seen in readable_at[request.seed] if seen > request.at)
-        return min([*steps, again.at if again else math.inf])
+        deaths = (ended for ended in killed_at[request.worker] if ended >= request.at)
+        return min([*steps, *deaths, again.at if again else math.inf])
 
     flights = [
         (request, lands(request, again))

@@ -25,7 +25,7 @@ class Judged:
 
 
 def judge(evidence):
-    topics, calm = Topics(evidence.records, evidence.copies), Topics(evidence.calm_records)
+    topics, calm = evidence.topics(), Topics(evidence.calm_records)
     counted = repeats.account(evidence, topics)
     breaches = {title: list(check(evidence, topics, calm)) for title, check in CHECKS.items()}
     return Judged(evidence, topics, counted, breaches | {REPEATS: counted.breaches})

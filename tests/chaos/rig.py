@@ -86,11 +86,8 @@ class Rig:
         return [member for member in self.members.values() if member.role == role]
 
     def has_work(self):
-        return len(self.watcher.records[Topic.VERDICTS]) - self._forged(Topic.VERDICTS) < self._options.episodes
-
-    def _forged(self, topic):
-        copies = sum(count for (where, _), count in self.forger.copies.items() if where == topic)
-        return copies + sum(record.value in self.forger.garbage for record in self.watcher.records[topic])
+        verdicts, forger = self.watcher.records[Topic.VERDICTS], self.forger
+        return len({each.value for each in verdicts} - forger.garbage) < self._options.episodes
 
     def is_sampling(self, worker):
         return any(each.worker == worker and each.at > time.time() - 0.3 for each in self.model.requests[-50:])

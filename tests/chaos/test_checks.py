@@ -28,17 +28,13 @@ def evidence(broken):
     return deepcopy(broken[0])
 
 
-def topics_of(evidence):
-    return Topics(evidence.records, evidence.copies)
-
-
 def breaches(check, evidence):
-    return list(check(evidence, topics_of(evidence), Topics(evidence.calm_records)))
+    return list(check(evidence, evidence.topics(), Topics(evidence.calm_records)))
 
 
 def first(evidence, kind):
     """The event, and its record's place in the list."""
-    event, position, _ = topics_of(evidence).logged(kind)[0]
+    event, position, _ = evidence.topics().logged(kind)[0]
     return event, [record.position for record in evidence.records].index(position)
 
 
@@ -58,7 +54,7 @@ def test_a_second_verdict_is_caught_unless_the_harness_made_the_copy(evidence):
     verdict, _ = first(evidence, Verdict)
     add(evidence, Topic.VERDICTS, encode(verdict))
     assert breaches(invariants.doubled, evidence) == [f"{verdict.outcome.episode_id} has more than one verdict"]
-    evidence.copies[Topic.VERDICTS, encode(verdict)] = 1
+    evidence.copies.add(evidence.records[-1].position)
     assert breaches(invariants.doubled, evidence) == []
 
 
@@ -116,7 +112,7 @@ def test_a_repeat_needs_a_fault_that_met_it_in_flight(evidence, victim, struck_a
     evidence.faults = [plan.Fault(plan.KILL, "engine", 0, began=struck_at, ended=struck_at + 0.5, workers={victim})]
     evidence.seen_at = {evidence.records[index].position: step_seen_at}
     add(evidence, Topic.ATTEMPTS, encode(Attempt(run=step.run, episode_id=step.episode_id, attempt=2)), at=15)
-    found = repeats.account(evidence, topics_of(evidence))
+    found = repeats.account(evidence, evidence.topics())
     assert (found.repeated.total(), found.retries, len(found.breaches)) == expected
 
 

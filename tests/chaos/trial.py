@@ -164,6 +164,7 @@ class Trial:
             faults=self._faults,
             seen_at=rig.watcher.seen_at,
             copies=rig.forger.copies,
+            doubtful_copies=rig.forger.doubtful_copies,
             garbage=rig.forger.garbage,
             left_behind=left_behind,
             ledger=ledger,
