@@ -46,7 +46,7 @@ def _checks(config: Config, scratch: Path) -> Checks:
     look, examine = Examinations(config, scratch), partial(_examine, config)
     yield Check("configuration", True, str(config.file))
     yield from examine("home", look.home, "Set `home` to a folder on a local disk")
-    kafka_fix = "Check `kafka.bootstrap` and `kafka.prefix`. `rollbook kafka up` starts a local broker"
+    kafka_fix = "Correct the `kafka` section, or the cluster; see docs/kafka.md"
     yield from examine(
         "broker", look.broker, kafka_fix if config.kafka else "Set `home` to another folder for a new log"
     )

@@ -32,10 +32,9 @@ from rollbook.retrieval.corpus.folder import Corpus
 from rollbook.retrieval.git.source import GitHost
 from rollbook.retrieval.search.decisions import read_decisions
 from rollbook.retrieval.search.library import Library
-from rollbook.schemas.config import Config, KafkaConfig
-from rollbook.schemas.errors import ConfigurationError, LogError, SandboxError
+from rollbook.schemas.config import Config
+from rollbook.schemas.errors import ConfigurationError, SandboxError
 from rollbook.schemas.reward_config import parts_of
-from rollbook.schemas.topics import EPISODE_TOPICS
 
 T = TypeVar("T")
 Checks = Iterator[Check]
@@ -78,7 +77,9 @@ class Examinations:
                 pass
 
         if self.config.kafka:
-            yield Check("", True, _run(_describe_kafka(self.config.kafka)))
+            from rollbook.cli.doctor_kafka import examine_kafka
+
+            yield from _run(examine_kafka(self.config, self.config.kafka))
         elif (self.config.home / "log" / "log.sqlite").exists():
             _run(open_embedded())
             yield Check("", True, "the embedded log opens")
@@ -213,27 +214,6 @@ class Examinations:
         if custom := self.config.gates.custom:
             Judge(self.config.model_copy(update={"pins": None}))
             yield Check("", True, ", ".join(custom))
-
-
-async def _describe_kafka(config: KafkaConfig) -> str:
-    """Opening the log would make its topics."""
-    from rollbook.infra.log.kafka.cluster import Cluster
-
-    cluster = Cluster(config)
-    client = cluster.admin()
-    try:
-        async with cluster.attempt("connect", CONNECT_SECONDS):
-            await client.start()
-            brokers = (await client.describe_cluster())["brokers"]
-            found = {topic["topic"]: len(topic["partitions"]) for topic in await client.describe_topics()}
-    finally:
-        await client.close()
-    counts = {name: found[name] for topic in EPISODE_TOPICS if (name := cluster.name(topic)) in found}
-    if len(set(counts.values())) > 1:
-        listed = ", ".join(f"{name} has {count}" for name, count in counts.items())
-        raise LogError(f"these topics need equally many partitions: {listed}")
-    topics = f"partitions: {max(counts.values())}" if counts else "its topics will be made on first use"
-    return f"Kafka at {config.bootstrap}; brokers: {len(brokers)}; {topics}"
 
 
 def _is_listening(url: str) -> bool:

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from rollbook.schemas.errors import ConfigurationError
+from rollbook.schemas.secrets import environment_without_secrets
 
 logger = logging.getLogger(__name__)
 
@@ -79,7 +80,7 @@ def find_java() -> Path:
 def java_environment() -> dict[str, str]:
     # Options meant for the user's other Java programs could open a JMX or debugger port to the network.
     inherited = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS")
-    environment = {name: value for name, value in os.environ.items() if name not in inherited}
+    environment = {name: value for name, value in environment_without_secrets().items() if name not in inherited}
     if sys.platform == "linux":
         # Java decodes file names by the locale, and in the C locale it loses non-ASCII ones.
         environment["LC_ALL"] = "C.UTF-8"
@@ -140,6 +141,7 @@ def _download_jars(cache: Path) -> Path:
             maven = subprocess.run(
                 command,
                 cwd=scratch,
+                env=environment_without_secrets(),
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,

@@ -10,7 +10,6 @@ import pytest
 from kafka.admin import KafkaAdminClient, NewTopic
 
 from rollbook.cli import doctor as command
-from rollbook.cli import doctor_checks
 from rollbook.retrieval.search import library
 from rollbook.schemas.errors import ConfigurationError
 from tests.support import tiny_tokenizer
@@ -129,11 +128,11 @@ def test_an_embedded_log_that_is_newer_or_damaged_fails(project, doctor):
     assert "not a database" in doctor("broker")["broker"]
 
 
-def test_a_broker_that_refuses_or_never_answers_fails(doctor, closed_port, monkeypatch):
-    monkeypatch.setattr(doctor_checks, "CONNECT_SECONDS", 0.2)
+def test_a_broker_that_refuses_or_never_answers_fails(doctor, closed_port):
     assert closed_port in doctor("broker", kafka={"bootstrap": closed_port})["broker"]
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        assert "no answer" in doctor("broker", kafka={"bootstrap": f"127.0.0.1:{silent.getsockname()[1]}"})["broker"]
+        kafka = {"bootstrap": f"127.0.0.1:{silent.getsockname()[1]}", "connect_timeout": 0.2}
+        assert "no answer" in doctor("broker", kafka=kafka)["broker"]
 
 
 @pytest.mark.kafka

@@ -17,7 +17,7 @@ async def open_log(config: Config) -> AsyncIterator[Log]:
     else:
         from rollbook.infra.log.kafka.log import KafkaLog
 
-        log = await KafkaLog.open(config.kafka, config.partitions)
+        log = await KafkaLog.open(config.kafka, config.partitions, config.file.parent)
     try:
         yield log
     finally:

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rollbook.schemas.errors import ConfigurationError
+from rollbook.schemas.secrets import environment_without_secrets
 
 OLDEST_GIT = (2, 32)  # the first with GIT_CONFIG_GLOBAL
 TIMEOUT_S = 600.0
@@ -55,7 +56,8 @@ def git(
 
 
 def _environment(settings: Mapping[str, str]) -> dict[str, str]:
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k in _KEPT_VARIABLES}
+    inherited = environment_without_secrets()
+    environment = {k: v for k, v in inherited.items() if not k.startswith("GIT_") or k in _KEPT_VARIABLES}
     environment |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "LC_ALL": "C"}
     environment["GIT_CONFIG_COUNT"] = str(len(settings))
     for number, (key, value) in enumerate(settings.items()):

@@ -1,109 +1,137 @@
 """What the cluster is asked outside of reading and writing: its topics, and its groups' offsets and members."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Mapping, Sequence
+from functools import partial
 
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka import errors
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.errors import CoordinatorNotAvailableError, KafkaError, TopicAlreadyExistsError, for_code
 
-from rollbook.infra.log.base import Progress
-from rollbook.infra.log.kafka.cluster import MAX_MESSAGE_BYTES, Cluster
-from rollbook.infra.log.kafka.overflow import OVERFLOW
+from rollbook.infra.log.base import Offsets, Progress
+from rollbook.infra.log.kafka.cluster import Cluster
+from rollbook.infra.log.kafka.kept_client import KeptClient
+from rollbook.infra.log.kafka.topics import DESCRIBED, SETTINGS, TOPICS, TopicFacts, how_to_create, uneven_partitions
 from rollbook.schemas.errors import LogError
-from rollbook.schemas.topics import EPISODE_TOPICS, Partition, Topic
+from rollbook.schemas.topics import EPISODE_TOPICS, Partition
 
-T = TypeVar("T")
-
-_TOPICS = (*Topic, OVERFLOW)
-_TOPIC_SETTINGS = {"retention.ms": "-1", "retention.bytes": "-1", "max.message.bytes": str(MAX_MESSAGE_BYTES)}
-
-
-class Layout(NamedTuple):
-    cluster_id: str
-    partition_counts: dict[str, int]
-    message_limit: int
+_MAY_NOT_CREATE = (errors.TopicAuthorizationFailedError, errors.ClusterAuthorizationFailedError)
 
 
 class Admin:
-    def __init__(self, cluster: Cluster, client: AIOKafkaAdminClient) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._client = client
+        self._client = KeptClient(cluster, cluster.admin)
 
-    async def _retried(self, action: str, ask: Callable[[], Awaitable[T]]) -> T:
-        async with self._cluster.attempt(action):
-            while True:
-                try:
-                    return await ask()
-                except KafkaError as error:
-                    if not error.retriable:
-                        raise
-                await asyncio.sleep(0.05)
+    async def aclose(self) -> None:
+        await self._client.close()
 
-    async def ensure_topics(self, partitions: int) -> Layout:
-        """Make the topics that are missing. Those that exist are taken as they are."""
-        layout = await self._retried("make the topics", lambda: self._ensure_topics(partitions))
-        counts = {self._cluster.name(topic): layout.partition_counts[topic] for topic in EPISODE_TOPICS}
-        if len(set(counts.values())) > 1:
-            listed = ", ".join(f"{name} has {count}" for name, count in counts.items())
-            raise LogError(f"Kafka at {self._cluster.bootstrap}: these topics need equally many partitions: {listed}")
-        return layout
+    async def topics(self) -> dict[str, TopicFacts]:
+        """Those that exist, and that this user may see."""
+        return await self._client.ask("describe the topics", self._topics)
 
-    async def _ensure_topics(self, partitions: int) -> Layout:
-        about = await self._client.describe_cluster()
-        counts = await self._partition_counts()
-        partitions = max((counts[topic] for topic in EPISODE_TOPICS if topic in counts), default=partitions)
-        missing = [
-            NewTopic(
-                self._cluster.name(topic),
-                num_partitions=partitions if topic in EPISODE_TOPICS else 1,
-                replication_factor=min(3, len(about["brokers"])),
-                topic_configs=_TOPIC_SETTINGS,
-            )
-            for topic in _TOPICS
-            if topic not in counts
-        ]
-        if missing:
-            for name, code, message in (await self._client.create_topics(missing)).topic_errors:
-                if code not in (0, TopicAlreadyExistsError.errno):
-                    raise for_code(code)(f"{name}: {message}")
-            while len(counts := await self._partition_counts()) < len(_TOPICS):
-                await asyncio.sleep(0.05)
-        return Layout(about["cluster_id"], counts, await self._message_limit())
-
-    async def _partition_counts(self) -> dict[str, int]:
+    async def _topics(self, client: AIOKafkaAdminClient) -> dict[str, TopicFacts]:
         # Asking for topics by name would have the broker create them, with its own defaults.
-        found = {topic["topic"]: len(topic["partitions"]) for topic in await self._client.describe_topics()}
-        return {topic: count for topic in _TOPICS if (count := found.get(self._cluster.name(topic)))}
+        listed = {topic["topic"]: topic["partitions"] for topic in await client.describe_topics()}
+        ours = {name: listed[name] for name in map(self._cluster.name, TOPICS) if listed.get(name)}
+        resources = [ConfigResource(ConfigResourceType.TOPIC, name, dict.fromkeys(DESCRIBED)) for name in ours]
+        settings: dict[str, dict[str, str]] = {}
+        for response in await client.describe_configs(resources):
+            for code, message, _, name, entries in response.resources:
+                if code not in (0, errors.TopicAuthorizationFailedError.errno):
+                    raise errors.for_code(code)(f"{name}: {message}")
+                settings[name] = {key: value or "" for key, value, *_ in entries}
+        return {
+            self._cluster.our_topic(name): TopicFacts(
+                len(partitions), min(len(each["replicas"]) for each in partitions), settings[name]
+            )
+            for name, partitions in ours.items()
+        }
 
-    async def _message_limit(self) -> int:
-        resources = [
-            ConfigResource(ConfigResourceType.TOPIC, self._cluster.name(topic), {"max.message.bytes": None})
-            for topic in _TOPICS
+    async def ensure_topics(self, partitions: int, brokers: int) -> dict[str, TopicFacts]:
+        """Make the topics that are missing. Those that exist are taken as they are."""
+        topics = await self.topics()
+        if len(topics) < len(TOPICS) and not uneven_partitions(self._cluster, topics):
+            await self.create_missing(topics, partitions, brokers)
+            async with self._cluster.attempt("make the topics", self._cluster.config.timeout):
+                while len(topics := await self.topics()) < len(TOPICS):
+                    await asyncio.sleep(0.05)
+        if fault := uneven_partitions(self._cluster, topics):
+            raise LogError(f"Kafka at {self._cluster.bootstrap}: {fault.detail}. To mend it: {fault.fix}")
+        return topics
+
+    async def create_missing(
+        self, topics: Mapping[str, TopicFacts], partitions: int, brokers: int, *, only_ask: bool = False
+    ) -> int:
+        """Gives the number of replicas. A broker that is down is not among `brokers`, but can be given one."""
+        config = self._cluster.config
+        partitions = max((topics[each].partitions for each in EPISODE_TOPICS if each in topics), default=partitions)
+        missing = {topic: partitions if topic in EPISODE_TOPICS else 1 for topic in TOPICS if topic not in topics}
+        fewest = max(min(3, brokers), config.min_insync_replicas or 1)
+        for replicas in [config.replicas] if config.replicas else range(3, fewest - 1, -1):
+            create = partial(self._create, missing, replicas, only_ask)
+            if await self._client.ask("make the topics", create):
+                return replicas
+        key = "replicas" if config.replicas else "min_insync_replicas"
+        raise LogError(
+            f"Kafka at {self._cluster.bootstrap}: cannot make topics with {replicas} replicas (brokers: {brokers})."
+            f" Lower `kafka.{key}`"
+        )
+
+    async def _create(
+        self, missing: dict[str, int], replicas: int, only_ask: bool, client: AIOKafkaAdminClient
+    ) -> bool:
+        """False if the cluster is too small."""
+        cluster = self._cluster
+        in_sync = cluster.config.min_insync_replicas or (2 if replicas >= 3 else 1)
+        settings = SETTINGS | {"min.insync.replicas": str(in_sync)}
+        new = [
+            NewTopic(cluster.name(topic), count, replicas, topic_configs=settings) for topic, count in missing.items()
         ]
-        limits = [MAX_MESSAGE_BYTES]
-        for response in await self._client.describe_configs(resources):
-            for code, message, _, name, settings in response.resources:
-                if code:
-                    raise for_code(code)(f"{name}: {message}")
-                limits += [int(setting[1]) for setting in settings]
-        return min(limits)
+        for name, code, message in (await client.create_topics(new, validate_only=only_ask)).topic_errors:
+            error = errors.for_code(code)
+            if error is errors.InvalidReplicationFactorError:
+                return False
+            if error in (*_MAY_NOT_CREATE, errors.PolicyViolationError, errors.InvalidConfigurationError):
+                cause = "this user may neither see nor make them" if error in _MAY_NOT_CREATE else message
+                raise LogError(
+                    f"Kafka at {cluster.bootstrap}: topics are missing, and cannot be made: {cause}."
+                    f" An administrator makes them with: {how_to_create(cluster, missing)}"
+                )
+            if error not in (errors.NoError, errors.TopicAlreadyExistsError):
+                raise error(f"{name}: {message}")
+        return True
+
+    async def delete_before(self, offsets: Offsets) -> None:
+        cuts = {self._cluster.theirs(partition): RecordsToDelete(offset) for partition, offset in offsets.items()}
+
+        async def delete(client: AIOKafkaAdminClient) -> None:
+            try:
+                await client.delete_records(cuts)
+            except errors.OffsetOutOfRangeError:
+                raise LogError(f"Kafka at {self._cluster.bootstrap}: cannot delete past a partition's end") from None
+
+        await self._client.ask("delete records", delete)
 
     async def progress(self, group: str, partitions: Sequence[Partition]) -> dict[Partition, Progress]:
         asked = [self._cluster.theirs(partition) for partition in partitions]
 
-        async def ask() -> dict[Partition, Progress]:
-            found = await self._client.list_consumer_group_offsets(self._cluster.name(group), partitions=asked)
+        async def ask(client: AIOKafkaAdminClient) -> dict[Partition, Progress]:
+            found = await client.list_consumer_group_offsets(self._cluster.name(group), partitions=asked)
             if set(found) != set(asked):  # aiokafka drops the reply's own error, which would read as "no offsets"
-                raise CoordinatorNotAvailableError()
+                raise errors.CoordinatorNotAvailableError()
             return {self._cluster.ours(at): Progress(*place) for at, place in found.items() if place.offset >= 0}
 
-        return await self._retried(f"read the offsets of {group}", ask)
+        return await self._client.ask(f"read the offsets of {group}", ask)
 
-    async def clients_in(self, group: str) -> set[str]:
-        async def ask() -> set[str]:
-            [response] = await self._client.describe_consumer_groups([self._cluster.name(group)])
-            return {member["client_id"] for each in response.to_object()["groups"] for member in each["members"]}
+    async def members(self, group: str) -> dict[str, str]:
+        """Client ids, by member id. Kafka lists them during a rebalance too."""
 
-        return await self._retried(f"describe the group {group}", ask)
+        async def ask(client: AIOKafkaAdminClient) -> dict[str, str]:
+            [response] = await client.describe_consumer_groups([self._cluster.name(group)])
+            [described] = response.to_object()["groups"]
+            if described["error_code"]:  # a coordinator that is still loading lists nobody
+                raise errors.for_code(described["error_code"])(self._cluster.name(group))
+            return {member["member_id"]: member["client_id"] for member in described["members"]}
+
+        return await self._client.ask(f"describe the group {group}", ask)

@@ -1,38 +1,78 @@
-"""How Rollbook addresses a cluster: its names, its clients' settings and its errors."""
+"""How Rollbook addresses a cluster: its names, its clients' settings, its errors and its patience."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import InvalidProducerEpoch, InvalidProducerIdMapping, InvalidTxnState, KafkaError, ProducerFenced
 
-from rollbook.infra.tasks import mark_seen
+from rollbook.infra.log.kafka import reaching
+from rollbook.infra.log.kafka.credentials import credentials
+from rollbook.infra.log.kafka.internals import Client, abandon, never_expire_batches
+from rollbook.infra.log.kafka.reaching import Answer, Unreachable
 from rollbook.schemas.config import KafkaConfig
 from rollbook.schemas.errors import Fenced, LogError, LogInterrupted
 from rollbook.schemas.topics import Partition
 
+T = TypeVar("T")
+
 MAX_MESSAGE_BYTES = 16 * 2**20
-DEADLINE_SECONDS = 60.0
 
 # A newer claim causes these, and so does a transaction or an id that timed out. Claiming again cures all of them.
-_LOST_CLAIM = (ProducerFenced, InvalidProducerEpoch, InvalidProducerIdMapping, InvalidTxnState)
+_LOST_CLAIM = (
+    errors.ProducerFenced,
+    errors.InvalidProducerEpoch,
+    errors.InvalidProducerIdMapping,
+    errors.InvalidTxnState,
+)
+_FORBIDDEN = (
+    errors.TopicAuthorizationFailedError,
+    errors.GroupAuthorizationFailedError,
+    errors.ClusterAuthorizationFailedError,
+    errors.TransactionalIdAuthorizationFailed,
+)
+# Trying again cures none of these. aiokafka's own `retriable` is false for much that a restarting broker says.
+_REFUSED = (
+    errors.IncompatibleBrokerVersion,
+    errors.InconsistentGroupProtocolError,
+    errors.InvalidConfigurationError,
+    errors.InvalidGroupIdError,
+    errors.InvalidSessionTimeoutError,
+    errors.InvalidTimestampError,
+    errors.InvalidTopicError,
+    errors.InvalidTransactionTimeout,
+    errors.OffsetMetadataTooLargeError,
+    errors.PolicyViolationError,
+    errors.UnsupportedCodecError,
+    errors.UnsupportedVersionError,
+)
+# The last three are what a client raises once an error has ended its own tasks.
+_FAILURES = (errors.KafkaError, OSError, errors.ConsumerStoppedError, errors.IllegalOperation, AssertionError)
 
 # aiokafka logs every retry, and leaves errors on its futures that it has also raised to us.
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 logging.getLogger("asyncio").addFilter(
-    lambda record: not (record.exc_info and isinstance(record.exc_info[1], KafkaError))
+    lambda record: not (record.exc_info and isinstance(record.exc_info[1], errors.KafkaError))
 )
 
 
 class Cluster:
-    def __init__(self, config: KafkaConfig) -> None:
+    def __init__(self, config: KafkaConfig, folder: Path) -> None:
+        """`folder` is the configuration's."""
+        self.config = config
         self.bootstrap = config.bootstrap
+        # How long one broker may be silent before another way is tried.
+        self.request_seconds = max(config.timeout / 4, min(config.timeout, 5))
+        self._folder = folder
         self._prefix = f"{config.prefix}."
-        self._connection = {"bootstrap_servers": config.bootstrap, "client_id": "rollbook"}
+        self._credentials = credentials(config, folder)
+        self._answer: Answer | None = None
+        self._is_in_doubt = True  # whether the broker that gave that answer is still there
 
     def name(self, topic_or_group: str) -> str:
         return self._prefix + topic_or_group
@@ -46,68 +86,127 @@ class Cluster:
     def our_topic(self, name: str) -> str:
         return name.removeprefix(self._prefix)
 
+    async def connect(self) -> Answer:
+        """First contact, which waits out nothing: a wrong setting is far likelier than a restart."""
+        seconds = self.config.connect_timeout
+        answer = await self._reach(seconds)
+        if answer.address not in answer.brokers:
+            outcome = await reaching.first_answer(answer.brokers, self._credentials, seconds, answer.cluster_id)
+            if not isinstance(outcome, Answer):
+                raise LogError(
+                    f"Kafka at {answer.address} answers, but sends its clients on to {_listed(outcome)}."
+                    " Its `advertised.listeners` must be addresses that this machine reaches"
+                )
+        return answer
+
+    async def out_of_reach(self, answer: Answer) -> list[Unreachable]:
+        seconds = self.config.connect_timeout
+        asking = [reaching.ask(address, self._credentials, seconds, answer.cluster_id) for address in answer.brokers]
+        return [outcome for outcome in await asyncio.gather(*asking) if isinstance(outcome, Unreachable)]
+
+    async def _reach(self, seconds: float) -> Answer:
+        """Brokers that were learnt of count too, so the ones in `bootstrap` may be lost."""
+        last, addresses = self._answer, self.bootstrap.split(",")
+        if last is not None:
+            addresses += [address for address in last.brokers if address not in addresses]
+            self._credentials = credentials(self.config, self._folder)  # their files may have been renewed
+        outcome = await reaching.first_answer(addresses, self._credentials, seconds, last and last.cluster_id)
+        if isinstance(outcome, Answer):
+            self._answer, self._is_in_doubt = outcome, False
+            return outcome
+        if refusal := next((each for each in outcome if each.is_refusal), None):
+            raise LogError(f"Kafka at {refusal.address}: cannot connect: {refusal}")
+        is_absent = last is None and str(outcome[0]) == "connection refused"
+        advice = ". `rollbook kafka up` starts a local one" if is_absent else ""
+        raise LogInterrupted(f"no Kafka broker answers at {_listed(outcome)}{advice}")
+
+    def _connection(self) -> dict[str, Any]:
+        return {
+            "bootstrap_servers": self._answer.address if self._answer else self.bootstrap,
+            "client_id": "rollbook",
+            "request_timeout_ms": int(self.request_seconds * 1000),
+            **self._credentials,
+        }
+
     def admin(self) -> AIOKafkaAdminClient:
-        return AIOKafkaAdminClient(**self._connection, request_timeout_ms=15_000)
+        return AIOKafkaAdminClient(**self._connection())
 
     def producer(self, transactional_id: str | None = None) -> AIOKafkaProducer:
-        return AIOKafkaProducer(
-            **self._connection,
+        producer = AIOKafkaProducer(
+            **self._connection(),
             acks="all",
             enable_idempotence=True,
             transactional_id=transactional_id,
-            transaction_timeout_ms=15_000,  # how long a killed writer's open transaction can hold readers back
+            # How long a killed writer's open transaction holds readers back, if nobody claims its place sooner.
+            transaction_timeout_ms=15_000,
             compression_type="zstd",
-            max_batch_size=2**17,
-            max_request_size=MAX_MESSAGE_BYTES,
+            max_batch_size=MAX_MESSAGE_BYTES,  # batches are cut by `Sender`
             retry_backoff_ms=20,
         )
+        never_expire_batches(producer)
+        return producer
 
     def consumer(self, *, committed_only: bool = True, **settings: Any) -> AIOKafkaConsumer:
         return AIOKafkaConsumer(
-            **self._connection | settings,
+            **self._connection() | {"auto_offset_reset": "none", "metadata_max_age_ms": 15_000} | settings,
             enable_auto_commit=False,
-            auto_offset_reset="earliest",
             isolation_level="read_committed" if committed_only else "read_uncommitted",
         )
 
+    async def started(self, make: Callable[[], Client]) -> Any:
+        """One try."""
+        if self._is_in_doubt:
+            await self._reach(self.request_seconds * 0.8)
+        client = make()
+        try:
+            await client.start()
+        except BaseException:
+            await self.give_up_on(client)
+            raise
+        return client
+
+    async def give_up_on(self, client: Client) -> None:
+        self._is_in_doubt = True
+        await abandon(client)
+
     @asynccontextmanager
-    async def attempt(self, action: str, seconds: float | None = DEADLINE_SECONDS) -> AsyncIterator[None]:
+    async def attempt(self, action: str, seconds: float | None) -> AsyncIterator[None]:
         """aiokafka retries many things for ever; this gives them a deadline, and our own errors."""
         try:
             async with asyncio.timeout(seconds):
                 yield
         except TimeoutError:
-            raise LogError(f"Kafka at {self.bootstrap}: cannot {action}: no answer in time") from None
-        except (KafkaError, OSError) as error:
-            cause = error.__cause__ or error
-            if isinstance(cause, _LOST_CLAIM):
-                raise Fenced(f"cannot {action}: another process has taken this writer's place") from None
-            raise LogInterrupted(f"Kafka at {self.bootstrap}: cannot {action}: {cause}") from None
+            raise self.interrupted(action) from None
+        except _FAILURES as error:
+            raise self._our_error(action, error) from None
 
-    async def started(self, client: Any, action: str) -> Any:
-        try:
-            async with self.attempt(action):
-                await client.start()
-        except BaseException:
-            await stop(client)
-            raise
-        return client
+    def interrupted(self, action: str, cause: object = "no answer in time") -> LogInterrupted:
+        return LogInterrupted(f"Kafka at {self.bootstrap}: cannot {action}: {cause}")
 
-    @asynccontextmanager
-    async def running(self, client: Any, action: str) -> AsyncIterator[Any]:
-        await self.started(client, action)
-        try:
-            yield client
-        finally:
-            await stop(client)
+    def _our_error(self, action: str, error: BaseException) -> LogError:
+        cause = error.__cause__ if type(error) is errors.KafkaError and error.__cause__ else error
+        failure = f"Kafka at {self.bootstrap}: cannot {action}"
+        if isinstance(cause, _LOST_CLAIM):
+            return Fenced(f"cannot {action}: another process has taken this writer's place")
+        if isinstance(cause, _FORBIDDEN):
+            return LogError(f"{failure}: this user is not allowed to ({cause}). docs/kafka.md lists the ACLs it needs")
+        if isinstance(cause, _REFUSED):
+            return LogError(f"{failure}: {cause}")
+        return self.interrupted(action, str(cause) or type(cause).__name__)
+
+    async def retried(self, action: str, once: Callable[[], Awaitable[T]]) -> T:
+        """For what is safe to repeat. It waits out a fault for `timeout`, and then raises LogInterrupted."""
+        give_up_at, pause, failure = time.monotonic() + self.config.timeout, 0.02, None
+        while (left := give_up_at - time.monotonic()) > 0:
+            try:
+                async with self.attempt(action, min(left, self.request_seconds)):
+                    return await once()
+            except LogInterrupted as error:
+                if failure is None or time.monotonic() < give_up_at:  # a try that was cut short says less
+                    failure = error
+            await asyncio.sleep(min(pause := min(2 * pause, 0.5), left))
+        raise failure or self.interrupted(action)
 
 
-async def stop(client: AIOKafkaProducer | AIOKafkaConsumer) -> None:
-    """Close a client without waiting long for a dead broker, and without hiding the error that led here."""
-    stopping = asyncio.create_task(client.stop())  # its own task, since it can leak a CancelledError of its own
-    stopping.add_done_callback(mark_seen)
-    try:
-        await asyncio.wait([stopping], timeout=5)
-    finally:
-        stopping.cancel()
-        await (client.client if isinstance(client, AIOKafkaProducer) else client._client).close()
+def _listed(failures: list[Unreachable]) -> str:
+    return ", ".join(f"{each.address} ({each})" for each in failures)

@@ -1,42 +1,49 @@
-"""The log's interface on Kafka.
+"""The log's interface on Kafka. Each call waits out a broker's fault for `kafka.timeout`, then raises LogInterrupted.
 
 aiokafka cannot have the group fence a stale member's commit, so each claim has a transactional id of its own.
 """
 
-import asyncio
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+import logging
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from pathlib import Path
 from typing import Self
 
 from aiokafka import AIOKafkaProducer
 
 from rollbook.infra.log.base import Entry, Log, Membership, Offsets, Progress, Reader, Record, Writer
-from rollbook.infra.log.kafka import overflow
 from rollbook.infra.log.kafka.admin import Admin
-from rollbook.infra.log.kafka.cluster import Cluster, stop
-from rollbook.infra.log.kafka.reading import FORMAT_HEADER, Fetcher, KafkaMembership, KafkaReader
-from rollbook.infra.tasks import mark_seen
+from rollbook.infra.log.kafka.cluster import Cluster
+from rollbook.infra.log.kafka.fetching import Fetcher
+from rollbook.infra.log.kafka.internals import abandon
+from rollbook.infra.log.kafka.membership import CLIENT_PREFIX, KafkaMembership
+from rollbook.infra.log.kafka.reading import KafkaReader
+from rollbook.infra.log.kafka.topics import TopicFacts, faults
+from rollbook.infra.log.kafka.writing import KafkaWriter, Sender
 from rollbook.schemas.config import KafkaConfig
-from rollbook.schemas.errors import LogError
+from rollbook.schemas.errors import Fenced
 from rollbook.schemas.topics import Partition, Position
 
-_SESSION_MS = 8000
+logger = logging.getLogger(__name__)
 
 
 class KafkaLog(Log):
-    _admin: Admin
+    _topics: dict[str, TopicFacts]
     _fetcher: Fetcher
-    _largest_value: int
+    _sender: Sender
 
-    def __init__(self, config: KafkaConfig) -> None:
-        self._cluster = Cluster(config)
+    def __init__(self, config: KafkaConfig, folder: Path = Path()) -> None:
+        self._cluster = Cluster(config, folder)
+        self._admin = Admin(self._cluster)
         self._clients = AsyncExitStack()
-        self._appender: AIOKafkaProducer | None = None
-        self._starting_appender = asyncio.Lock()
+        self._clients.push_async_callback(self._admin.aclose)
+        self._memberships: list[KafkaMembership] = []
 
     @classmethod
-    async def open(cls, config: KafkaConfig, partitions: int) -> Self:
-        log = cls(config)
+    async def open(cls, config: KafkaConfig, partitions: int, folder: Path = Path()) -> Self:
+        """The configuration's paths are relative to `folder`."""
+        log = cls(config, folder)
         try:
             await log._connect(partitions)
         except BaseException:
@@ -46,131 +53,82 @@ class KafkaLog(Log):
 
     async def _connect(self, partitions: int) -> None:
         cluster = self._cluster
-        client = cluster.admin()
-        self._clients.push_async_callback(client.close)
-        try:
-            async with cluster.attempt("connect", seconds=20):
-                await client.start()
-        except LogError:
-            raise LogError(
-                f"no Kafka broker answers at {cluster.bootstrap}. `rollbook kafka up` starts a local one"
-            ) from None
-        self._admin = Admin(cluster, client)
-        layout = await self._admin.ensure_topics(partitions)
-        self.identity = f"{layout.cluster_id}/{cluster.name('')}"
-        self.partition_counts = layout.partition_counts
-        self._largest_value = overflow.largest_value(layout.message_limit)
-        # A fetch that waits at a partition's end would hold up the next one, hence the short wait.
-        consumer = cluster.consumer(committed_only=False, fetch_max_wait_ms=5, max_partition_fetch_bytes=2**18)
-        await self._clients.enter_async_context(cluster.running(consumer, "connect"))
-        self._fetcher = Fetcher(cluster, consumer, self.partitions(*self.partition_counts))
-
-    async def _send(self, producer: AIOKafkaProducer, entries: Sequence[Entry]) -> list[Position]:
-        """Waits for every send, because aiokafka would commit a transaction in which one had failed."""
-        sends = []
-        try:
-            for entry in entries:
-                value, headers = entry.value, [FORMAT_HEADER]
-                if len(value) > self._largest_value:
-                    parts = await self.append(overflow.parts_of(entry, self._largest_value))
-                    value, headers = overflow.stub_for(parts), [FORMAT_HEADER, overflow.HEADER]
-                at = self._cluster.theirs(entry.partition)
-                sends.append(await producer.send(at.topic, value, entry.key, at.partition, headers=headers))
-            return [Position(*entry.partition, (await send).offset) for entry, send in zip(entries, sends, strict=True)]
-        except BaseException:
-            for send in sends:  # the first error is the one to report
-                send.add_done_callback(mark_seen)
-            raise
+        answer = await cluster.connect()
+        self._topics = await self._admin.ensure_topics(partitions, len(answer.brokers))
+        for fault in faults(cluster, self._topics, len(answer.brokers)):
+            if fault.is_grave:
+                logger.warning("Warning: %s. To mend it:\n    %s", fault.detail, fault.fix)
+        self.identity = f"{answer.cluster_id}/{cluster.name('')}"
+        self.partition_counts = {topic: facts.partitions for topic, facts in self._topics.items()}
+        self._fetcher = Fetcher(cluster, self._admin, self._topics)
+        self._sender = Sender(cluster, self._admin, min(facts.message_limit for facts in self._topics.values()))
+        self._clients.push_async_callback(self._fetcher.aclose)
+        self._clients.push_async_callback(self._sender.aclose)
 
     async def append(self, entries: Sequence[Entry]) -> list[Position]:
-        async with self._starting_appender:
-            self._appender = self._appender or await self._cluster.started(self._cluster.producer(), "append")
-            producer = self._appender
-        try:
-            async with self._cluster.attempt("append"):
-                return await self._send(producer, entries)
-        except LogError:
-            if producer is self._appender:
-                self._appender = None  # a failed send can leave a gap in its sequence numbers
-                await stop(producer)
-            raise
+        return await self._sender.append(entries)
 
     async def fetch(self, positions: Sequence[Position]) -> list[Record]:
         return await self._fetcher.fetch(positions)
 
+    async def starts(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        """For each partition, the first offset that has not been deleted."""
+        return await self._fetcher.starts(partitions)
+
     async def ends(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
         return await self._fetcher.ends(partitions)
 
+    async def delete_before(self, offsets: Offsets) -> None:
+        await self._admin.delete_before(offsets)
+
     @asynccontextmanager
     async def read(self, starts: Offsets) -> AsyncIterator[Reader]:
-        async with self._cluster.running(self._cluster.consumer(), "read") as consumer:
-            yield KafkaReader(self._cluster, consumer, self._fetcher, starts)
+        reader = KafkaReader(self._cluster, self._fetcher, self._topics, starts)
+        try:
+            await reader.start()
+            yield reader
+        finally:
+            await reader.close()
 
     @asynccontextmanager
     async def claim(self, group: str, place: int = 0) -> AsyncIterator[Writer]:
-        producer = self._cluster.producer(f"{self._cluster.name(group)}.{place}")
-        async with self._cluster.running(producer, f"claim a place in {group}"):
-            writer = _Writer(self, producer, group)
+        make = partial(self._cluster.producer, f"{self._cluster.name(group)}.{place}")
+
+        async def once() -> AIOKafkaProducer:
+            await self._refuse_if_moved(group, place)
+            return await self._cluster.started(make)
+
+        producer = await self._cluster.retried(f"claim a place in {group}", once)
+        writer = KafkaWriter(self._cluster, self._sender, producer, group)
+        try:
+            yield writer
+        finally:
             try:
-                yield writer
-            finally:
                 await writer.settle()
+            finally:
+                await abandon(producer)
+
+    async def _refuse_if_moved(self, group: str, place: int) -> None:
+        """A member that was frozen or cut off would fence the new owner, before it hears that there is one."""
+        shares = [await each.confirmed_share() for each in [*self._memberships] if each.group == group]
+        if shares and not any(place in share for share in shares):
+            raise Fenced(f"partition {place} has gone to another member of {group}")
 
     async def progress(self, group: str, partitions: Sequence[Partition]) -> dict[Partition, Progress]:
         return await self._admin.progress(group, partitions)
 
     @asynccontextmanager
     async def join(self, group: str, topic: str, name: str = "") -> AsyncIterator[Membership]:
-        consumer = self._cluster.consumer(
-            client_id=f"rollbook-{name}",
-            group_id=self._cluster.name(group),
-            session_timeout_ms=_SESSION_MS,
-            heartbeat_interval_ms=1000,
-            max_poll_interval_ms=2**31 - 1,
-        )
-        membership = KafkaMembership(self._cluster, consumer)
-        async with self._cluster.running(consumer, f"join {group}"):
-            consumer.subscribe([self._cluster.name(topic)], listener=membership)
-            yield membership
+        membership = KafkaMembership(self._cluster, self._admin, group, topic, self.partition_counts[topic], name)
+        async with membership.joined():
+            self._memberships.append(membership)
+            try:
+                yield membership
+            finally:
+                self._memberships.remove(membership)
 
     async def members(self, group: str) -> set[str]:
-        return {client.removeprefix("rollbook-") for client in await self._admin.clients_in(group)}
+        return {client.removeprefix(CLIENT_PREFIX) for client in (await self._admin.members(group)).values()}
 
     async def close(self) -> None:
-        if self._appender is not None:
-            await stop(self._appender)
         await self._clients.aclose()
-
-
-class _Writer:
-    def __init__(self, log: KafkaLog, producer: AIOKafkaProducer, group: str) -> None:
-        self._log = log
-        self._producer = producer
-        self._group = group
-        self._transaction: asyncio.Task[list[Position]] | None = None
-
-    async def commit(
-        self, entries: Sequence[Entry], progress: Mapping[Partition, Progress] | None = None
-    ) -> list[Position]:
-        if self._transaction is not None:
-            await asyncio.shield(self._transaction)  # after a failure the producer is spent, and this raises again
-        self._transaction = asyncio.create_task(self._commit(entries, progress or {}))
-        self._transaction.add_done_callback(mark_seen)
-        return await asyncio.shield(self._transaction)
-
-    async def _commit(self, entries: Sequence[Entry], progress: Mapping[Partition, Progress]) -> list[Position]:
-        cluster = self._log._cluster
-        async with cluster.attempt(f"commit for {self._group}"):
-            await self._producer.begin_transaction()
-            positions = await self._log._send(self._producer, entries)
-            if progress:
-                offsets = {cluster.theirs(partition): tuple(place) for partition, place in progress.items()}
-                await self._producer.send_offsets_to_transaction(offsets, cluster.name(self._group))
-            await self._producer.commit_transaction()
-        return positions
-
-    async def settle(self) -> None:
-        """Let a transaction finish whose caller was cancelled. Left open, it would hold back every reader."""
-        if self._transaction is not None:
-            await asyncio.wait([self._transaction], timeout=5)
-            self._transaction.cancel()

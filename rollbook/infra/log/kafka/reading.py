@@ -1,115 +1,122 @@
-"""Reading from Kafka: in sequence, at given positions, and as a member of a group."""
+"""Reading from Kafka in sequence. The reader keeps its own place, so its consumer can be replaced at any time."""
 
-import asyncio
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+import logging
+import time
+from collections.abc import Mapping
 
-from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import OffsetOutOfRangeError
 
-from rollbook.infra.log.base import FORMAT_VERSION, Offsets, Reader, Record, Stretch
-from rollbook.infra.log.kafka import overflow
+from rollbook.infra.log.base import FILLER_KEY, Offsets, Reader, Stretch
 from rollbook.infra.log.kafka.cluster import Cluster
-from rollbook.infra.tasks import task_group
-from rollbook.schemas.errors import LogError, NoSuchRecord
-from rollbook.schemas.topics import Partition, Position
+from rollbook.infra.log.kafka.fetching import Fetcher
+from rollbook.infra.log.kafka.kept_client import KeptClient
+from rollbook.infra.log.kafka.topics import SHARED_TOPICS, TopicFacts
+from rollbook.infra.log.kafka.writing import FORMAT_HEADER
+from rollbook.schemas.errors import LogError, LogInterrupted
+from rollbook.schemas.topics import Partition
 
-FORMAT_HEADER = ("rollbook-format", b"%d" % FORMAT_VERSION)
-_KNOWN_FORMATS = {None, b"", *(b"%d" % version for version in range(1, FORMAT_VERSION + 1))}
+logger = logging.getLogger(__name__)
 
 
-class Fetcher:
-    """Random access, on a consumer of its own. Positions come from committed records, so it need not wait for any."""
-
-    def __init__(self, cluster: Cluster, consumer: AIOKafkaConsumer, partitions: Iterable[Partition]) -> None:
-        self._cluster = cluster
-        self._consumer = consumer
-        self._turn = asyncio.Lock()
-        consumer.assign([cluster.theirs(partition) for partition in partitions])
-        consumer.pause(*consumer.assignment())
-
-    async def ends(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
-        asked = [self._cluster.theirs(partition) for partition in partitions]
-        async with self._cluster.attempt("find the topics' ends"):
-            return {self._cluster.ours(at): end for at, end in (await self._consumer.end_offsets(asked)).items()}
-
-    async def fetch(self, positions: Sequence[Position]) -> list[Record]:
-        found = await self._find(positions)
-        for position in positions:
-            if position not in found:
-                raise NoSuchRecord(f"Kafka at {self._cluster.bootstrap}: there is no record at {position}")
-        return [await self.whole(found[position]) for position in positions]
-
-    async def whole(self, raw: ConsumerRecord) -> Record:
-        """A stub whose parts are not all there is passed on as it is, to be dead-lettered like any other garbage."""
-        if dict(raw.headers).get(FORMAT_HEADER[0]) not in _KNOWN_FORMATS:
-            raise LogError(
-                f"{raw.topic} has records from a newer Rollbook, from offset {raw.offset}. Upgrade to read them"
-            )
-        value = raw.value or b""
-        if overflow.HEADER in raw.headers and (positions := overflow.parts_in(value)):
-            parts = await self._find(positions)
-            if len(parts) == len(positions):
-                value = b"".join(parts[position].value or b"" for position in positions)
-        position = Position(self._cluster.our_topic(raw.topic), raw.partition, raw.offset)
-        return Record(position, raw.key, value, raw.timestamp)
-
-    async def _find(self, positions: Sequence[Position]) -> dict[Position, ConsumerRecord]:
-        wanted: dict[tuple[str, int], set[int]] = defaultdict(set)
-        for topic, number, offset in positions:
-            wanted[topic, number].add(offset)
-        async with self._turn, task_group() as tasks:  # side by side, the partitions share requests to their broker
-            finding = {at: tasks.create_task(self._find_in(Partition(*at), offsets)) for at, offsets in wanted.items()}
-        return {Position(*at, raw.offset): raw for at, found in finding.items() for raw in found.result()}
-
-    async def _find_in(self, partition: Partition, offsets: set[int]) -> list[ConsumerRecord]:
-        at = self._cluster.theirs(partition)
-        if at not in self._consumer.assignment():
-            return []
-        end = self._consumer.highwater(at) or 0
-        if max(offsets) >= end:
-            end = (await self.ends([partition]))[partition]
-        remaining = sorted((offset for offset in offsets if 0 <= offset < end), reverse=True)
-        found: list[ConsumerRecord] = []
-        self._consumer.resume(at)
-        try:
-            reply_is_spent = True
-            while remaining:
-                async with self._cluster.attempt(f"read {partition.topic}"):
-                    if reply_is_spent:
-                        self._consumer.seek(at, remaining[-1])
-                    passed = start = await self._consumer.position(at)
-                    # A reply is decompressed only as far as it is taken. Every other offset may be a commit's marker.
-                    most = (remaining[0] - start) // 2 + 1
-                    while passed <= start:
-                        records = (await self._consumer.getmany(at, timeout_ms=200, max_records=most)).get(at, ())
-                        passed = await self._consumer.position(at)
-                found += [raw for raw in records if raw.offset in offsets]
-                reply_is_spent = len(records) < most
-                while remaining and remaining[-1] < passed:
-                    remaining.pop()
-        finally:
-            self._consumer.pause(at)
-            self._consumer.seek(at, 0)  # drops the rest of the reply, which would hold up the broker's next one
-        return found
+def refuse_added_partitions(cluster: Cluster, topic: str, known: int, count: int) -> None:
+    """Whatever was written to them would go unread."""
+    if count > known and topic in SHARED_TOPICS:
+        raise LogError(
+            f"Kafka at {cluster.bootstrap}: {cluster.name(topic)} had {known} partitions when this process connected,"
+            " and has more now. Start it again"
+        )
 
 
 class KafkaReader(Reader):
-    def __init__(self, cluster: Cluster, consumer: AIOKafkaConsumer, fetcher: Fetcher, starts: Offsets) -> None:
+    def __init__(self, cluster: Cluster, fetcher: Fetcher, topics: Mapping[str, TopicFacts], starts: Offsets) -> None:
         self._cluster = cluster
-        self._consumer = consumer
         self._fetcher = fetcher
+        self._topics = topics
         self.offsets = dict(starts)
-        consumer.assign([cluster.theirs(partition) for partition in starts])
-        for partition, start in starts.items():
-            consumer.seek(cluster.theirs(partition), start)
+        self._theirs = {partition: cluster.theirs(partition) for partition in starts}
+        self._consumer = KeptClient(cluster, cluster.consumer, self._assign)
+        self._is_in_step = True  # false once the consumer has given records that a poll did not return
+        self._silence = _Silence()
+
+    def _assign(self, consumer: AIOKafkaConsumer) -> None:
+        consumer.assign(list(self._theirs.values()))
+        self._seek(consumer)
+
+    def _seek(self, consumer: AIOKafkaConsumer) -> None:
+        for partition, offset in self.offsets.items():
+            consumer.seek(self._theirs[partition], offset)
+        self._is_in_step = True
+
+    async def start(self) -> None:
+        await self._consumer.get("read")
+
+    async def close(self) -> None:
+        await self._consumer.close()
 
     async def poll_stretches(self, timeout: float = 1.0) -> list[Stretch]:
-        async with self._cluster.attempt("read"):
-            polled = await self._consumer.getmany(timeout_ms=int(timeout * 1000))
-            offsets = {at: await self._consumer.position(self._cluster.theirs(at)) for at in self.offsets}
+        consumer = await self._consumer.get("read")
+        if not self._is_in_step:
+            self._seek(consumer)
+        try:
+            async with self._cluster.attempt("read", None):
+                polled = await self._poll(consumer, timeout)
+                offsets = {ours: await consumer.position(theirs) for ours, theirs in self._theirs.items()}
+        except LogInterrupted as error:
+            self._is_in_step = False
+            await self._consumer.discard(consumer)
+            if self._silence.note_failure(timeout) > self._cluster.config.timeout:
+                raise error from None
+            return []
+        if polled is None:
+            await self._pass_over_deleted()
+            return []
+        for topic in {partition.topic for partition in self._theirs}:
+            count = len(consumer.partitions_for_topic(self._cluster.name(topic)) or ())
+            refuse_added_partitions(self._cluster, topic, self._topics[topic].partitions, count)
+        await self._watch(consumer, timeout)
+        polled = {at: [raw for raw in raws if raw.key != FILLER_KEY] for at, raws in polled.items()}
         stretches = [await self._stretch(self._cluster.ours(at), raws) for at, raws in polled.items() if raws]
-        self.offsets = offsets
+        self.offsets, self._is_in_step = offsets, True
         return stretches
+
+    async def _poll(
+        self, consumer: AIOKafkaConsumer, timeout: float
+    ) -> dict[TopicPartition, list[ConsumerRecord]] | None:
+        """None if a partition has no such offset."""
+        self._is_in_step = False
+        try:
+            return dict(await consumer.getmany(timeout_ms=int(timeout * 1000)))
+        except OffsetOutOfRangeError:
+            return None
+
+    async def _watch(self, consumer: AIOKafkaConsumer, timeout: float) -> None:
+        """A poll is as empty when the broker is gone as when there is no news, but a broker answers either way."""
+        answered = {ours: consumer.last_poll_timestamp(theirs) for ours, theirs in self._theirs.items()}
+        partition, seconds = self._silence.note_poll(answered, timeout)
+        if partition is not None and seconds > self._cluster.config.timeout:
+            self._silence = _Silence()
+            await self._consumer.discard(consumer)
+            action = f"read partition {partition.number} of {self._cluster.name(partition.topic)}"
+            raise self._cluster.interrupted(action, f"no answer in {self._cluster.config.timeout:g} seconds")
+        if self._silence.is_time_to_reconnect(seconds, self._cluster.request_seconds):
+            await self._consumer.discard(consumer)
+
+    async def _pass_over_deleted(self) -> None:
+        starts, ends = await self._fetcher.starts(self.offsets), await self._fetcher.ends(self.offsets)
+        for partition, offset in self.offsets.items():
+            place = f"partition {partition.number} of {self._cluster.name(partition.topic)}"
+            if offset > ends[partition]:
+                raise LogError(
+                    f"Kafka at {self._cluster.bootstrap}: {place} was read to offset {offset}, but now ends at"
+                    f" {ends[partition]}. The cluster has lost records, or the topic was made again"
+                )
+            expiry = self._topics[partition.topic].expiry
+            if offset < starts[partition] and (offset or expiry):  # else it was pruned, and is read from its start
+                cause = f"Kafka deletes its records {expiry}" if expiry else "They were pruned, or once had a retention"
+                deleted = f"Offsets {offset} to {starts[partition] - 1} of {place}"
+                logger.warning("%s were deleted before this process read them. %s", deleted, cause)
+        self.offsets = {partition: max(offset, starts[partition]) for partition, offset in self.offsets.items()}
 
     async def _stretch(self, partition: Partition, raws: list[ConsumerRecord]) -> Stretch:
         plain = (FORMAT_HEADER,)  # of this release, and no stub
@@ -118,32 +125,36 @@ class KafkaReader(Reader):
         return Stretch(partition, offsets, keys, values, [raw.timestamp for raw in raws])
 
 
-class KafkaMembership(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Uses the group only to learn its share. It reads no records, so slow work can never cost it its place."""
+class _Silence:
+    """How long each partition's broker has not answered. Only polling counts, since a full consumer asks nothing."""
 
-    def __init__(self, cluster: Cluster, consumer: AIOKafkaConsumer) -> None:
-        self._cluster = cluster
-        self._consumer = consumer
-        self._assigned: frozenset[int] = frozenset()
-        self._reported: frozenset[int] = frozenset()
-        self._news = asyncio.Event()
+    def __init__(self) -> None:
+        self._clock = 0.0
+        self._noted_at = time.monotonic()
+        self._answers: dict[Partition, tuple[int | None, float]] = {}  # the last one's stamp, and the clock then
+        self._sound_at = self._reconnected_at = 0.0
 
-    def on_partitions_revoked(self, revoked: set[TopicPartition]) -> None:
-        """Every rebalance revokes everything. Work goes on until the new share shows what really moved."""
+    def _advance(self, poll_seconds: float) -> None:
+        now = time.monotonic()
+        self._clock += min(now - self._noted_at, poll_seconds + 1)
+        self._noted_at = now
 
-    def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
-        self._consumer.pause(*assigned)
-        self._assigned = frozenset(at.partition for at in assigned)
-        self._news.set()
+    def note_failure(self, poll_seconds: float) -> float:
+        """Gives how long polls have failed."""
+        self._advance(poll_seconds)
+        return self._clock - self._sound_at
 
-    async def changed(self) -> frozenset[int]:
-        while self._assigned == self._reported:
-            self._news.clear()
-            try:
-                async with asyncio.timeout(2):
-                    await self._news.wait()
-            except TimeoutError:
-                async with self._cluster.attempt("stay in the group", seconds=None):
-                    await self._consumer.getmany()  # raises what the group's coordination has run into
-        self._reported = self._assigned
-        return self._reported
+    def note_poll(self, stamps: Mapping[Partition, int | None], poll_seconds: float) -> tuple[Partition | None, float]:
+        """Gives the partition that has been silent longest."""
+        self._advance(poll_seconds)
+        for partition, stamp in stamps.items():
+            if partition not in self._answers or stamp not in (None, self._answers[partition][0]):
+                self._answers[partition] = stamp, self._clock
+                self._sound_at = self._clock
+        longest = min(self._answers, key=lambda partition: self._answers[partition][1], default=None)
+        return longest, 0.0 if longest is None else self._clock - self._answers[longest][1]
+
+    def is_time_to_reconnect(self, silent_seconds: float, patience: float) -> bool:
+        if is_due := min(silent_seconds, self._clock - self._reconnected_at) > patience:
+            self._reconnected_at = self._clock
+        return is_due

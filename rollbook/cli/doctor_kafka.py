@@ -1,0 +1,61 @@
+"""What `rollbook doctor` looks at in Kafka. It does not open the log, since that would make its topics."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing
+
+from rollbook.engine.backends.checks import Check
+from rollbook.infra.log.kafka.admin import Admin
+from rollbook.infra.log.kafka.cluster import Cluster
+from rollbook.infra.log.kafka.fetching import Fetcher
+from rollbook.infra.log.kafka.topics import TOPICS, TopicFacts, faults, uneven_partitions
+from rollbook.schemas.config import Config, KafkaConfig
+from rollbook.schemas.topics import EPISODE_TOPICS, Partition
+
+
+async def examine_kafka(config: Config, kafka: KafkaConfig) -> list[Check]:
+    cluster = Cluster(kafka, config.file.parent)
+    async with aclosing(Admin(cluster)) as admin:
+        return [check async for check in _checks(cluster, admin, config.partitions)]
+
+
+async def _checks(cluster: Cluster, admin: Admin, partitions: int) -> AsyncIterator[Check]:
+    kafka, answer = cluster.config, await cluster.connect()
+    brokers = len(answer.brokers)
+    if lost := await cluster.out_of_reach(answer):
+        detail = "\n".join(f"the broker that is advertised at {each.address}: {each}" for each in lost)
+        yield Check("", False, detail, "Its `advertised.listeners` must be addresses that this machine reaches")
+        return
+    topics = await admin.topics()
+    if uneven := uneven_partitions(cluster, topics):
+        yield Check("", False, uneven.detail, uneven.fix)
+    else:
+        facts = [f"Kafka at {kafka.bootstrap}{_security(kafka)}", f"brokers: {brokers}"]
+        facts += {f"partitions: {topics[topic].partitions}" for topic in EPISODE_TOPICS if topic in topics}
+        if len(topics) < len(TOPICS):
+            replicas = await admin.create_missing(topics, partitions, brokers, only_ask=True)
+            facts.append(f"its {'other ' if topics else ''}topics will be made on first use, with replicas: {replicas}")
+        else:
+            facts.append(f"replicas: {min(each.replicas for each in topics.values())}")
+        yield Check("", True, "; ".join(facts))
+    if kafka.sasl and kafka.sasl.mechanism == "PLAIN" and not kafka.tls:
+        yield Check("login", None, "PLAIN without TLS sends the password in the clear", "Set `kafka.tls`")
+    for fault in faults(cluster, topics, brokers):
+        yield Check("topics", False if fault.is_grave else None, fault.detail, fault.fix)
+    if cut := await _cut_by_retention(cluster, admin, topics):
+        fix = (
+            "Mend the retention. Runs that had records there may not resume or replay; a ledger keeps what it has read"
+        )
+        yield Check("deleted records", False, f"the oldest records of {', '.join(cut)} are gone", fix)
+
+
+def _security(kafka: KafkaConfig) -> str:
+    login = f", as {kafka.sasl.username} by {kafka.sasl.mechanism}" if kafka.sasl else ""
+    return f"{', over TLS' if kafka.tls else ''}{login}"
+
+
+async def _cut_by_retention(cluster: Cluster, admin: Admin, topics: Mapping[str, TopicFacts]) -> list[str]:
+    expiring = [Partition(name, at) for name, facts in topics.items() if facts.expiry for at in range(facts.partitions)]
+    if not expiring:
+        return []
+    async with aclosing(Fetcher(cluster, admin, topics)) as fetcher:
+        return sorted({cluster.name(at.topic) for at, start in (await fetcher.starts(expiring)).items() if start})

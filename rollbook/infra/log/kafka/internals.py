@@ -1,0 +1,63 @@
+"""All that Rollbook does with aiokafka's private parts, for want of a public way."""
+
+import asyncio
+import math
+from typing import NoReturn
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import KafkaError
+
+from rollbook.infra.tasks import mark_seen
+
+Client = AIOKafkaAdminClient | AIOKafkaConsumer | AIOKafkaProducer
+
+
+def never_expire_batches(producer: AIOKafkaProducer) -> None:
+    """One that expires for want of a leader may have been written or not. Sent again, it is written once."""
+    producer._message_accumulator._batch_ttl = math.inf
+
+
+def take_back(producer: AIOKafkaProducer, partition: TopicPartition, records: int) -> None:
+    """After the broker has refused the last batch. Its sequence numbers would leave a gap that fails the next."""
+    producer._txn_manager.increment_sequence_number(partition, -records)
+
+
+def member_id(consumer: AIOKafkaConsumer) -> str | None:
+    """None while it knows no coordinator."""
+    return None if consumer._coordinator.coordinator_id is None else str(consumer._coordinator.member_id)
+
+
+def raise_any_group_error(consumer: AIOKafkaConsumer) -> None:
+    consumer._coordinator.check_errors()
+
+
+async def abandon(client: Client) -> None:
+    """End a client at once. Closed in the ordinary way while a broker is away, its tasks would connect again later."""
+
+    def refuse(*_: object, **__: object) -> NoReturn:
+        raise KafkaError("this connection has been closed")
+
+    if isinstance(client, AIOKafkaProducer):
+        connections, tasks = client.client, [client._sender.sender_task]
+    else:
+        names = "_fetch_task", "_reset_committed_task", "_coordination_task", "_heartbeat_task", "_commit_refresh_task"
+        parts = getattr(client, "_fetcher", None), getattr(client, "_coordinator", None)
+        connections, tasks = client._client, [getattr(part, name, None) for part in parts for name in names]
+        tasks += getattr(parts[0], "_pending_tasks", ())
+    client._closed = True
+    connections._get_conn = connections.force_metadata_update = refuse
+    for task in filter(None, tasks):
+        task.cancel()
+        task.add_done_callback(mark_seen)
+    if connections._sync_task is not None:
+        connections._sync_task.cancel()
+        connections._sync_task.add_done_callback(mark_seen)
+    if connections._md_update_fut is not None and not connections._md_update_fut.done():
+        connections._md_update_fut.set_result(False)
+    for connection in list(connections._conns.values()):
+        stream = connection._writer
+        connection.close()
+        if stream is not None:  # closing waits for the peer, to take what is unsent or to end TLS
+            stream.transport.abort()
+    await asyncio.sleep(0)
