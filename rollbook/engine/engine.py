@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from typing import Any
 
 from rollbook.engine.agents.base import Agent, Ending
 from rollbook.engine.agents.choosing import checked_renderer, open_agents
@@ -14,7 +15,7 @@ from rollbook.engine.conversation import Message, as_chat
 from rollbook.engine.evidence import KeepTexts, evidence_of
 from rollbook.engine.expected import Expected
 from rollbook.engine.gateway import Gateway
-from rollbook.engine.journal import Journal, WriteStep
+from rollbook.engine.journal import Journal, Oversight, WriteStep
 from rollbook.engine.model import open_model
 from rollbook.engine.policies import Deadline, PolicyBackend
 from rollbook.engine.renderer import Renderer
@@ -31,7 +32,7 @@ from rollbook.schemas.config import Config
 from rollbook.schemas.errors import EpisodeFailure, GraderError, RollbookError, SandboxError, ToolCrashed
 from rollbook.schemas.events import Artifact, Attempt, Callback, Outcome, Release, Task
 from rollbook.schemas.experiment import calls_in_hermes, changes_since
-from rollbook.schemas.identity import episode_seed
+from rollbook.schemas.identity import episode_id, episode_seed
 from rollbook.schemas.reward_config import needs_service
 from rollbook.schemas.row_tools import check_served, name_of
 
@@ -93,10 +94,11 @@ class Engine:
         attempt: Attempt,
         write_step: WriteStep,
         keep_texts: KeepTexts | None = None,
+        oversight: Oversight | None = None,
     ) -> Callback:
         """`keep_texts` is given the texts behind the callback's hashes."""
         task, began = release.task, time.monotonic()
-        journal, so_far, failure = Journal(attempt, write_step), _SoFar(), None
+        journal, so_far, failure = Journal(attempt, write_step, oversight), _SoFar(), None
         gateway = self._gateway(release, sample, attempt.episode_id, journal)
         try:
             end_reason = await self._play(release, attempt, gateway, so_far)
@@ -106,17 +108,7 @@ class Engine:
         traces, case = gateway.traces(), so_far.scope.case if so_far.scope else None
         settings = so_far.scope.agent_settings if so_far.scope else None
         outcome = Outcome(
-            task_id=task.task_id,
-            epoch=task.epoch,
-            task_index=release.task_index,
-            episode_id=attempt.episode_id,
-            sample=sample,
-            samples=release.samples,
-            attempt=attempt.attempt,
-            agent=task.agent or "",
-            case_id=task.case_id,
-            timestep=task.timestep,
-            split=task.split or "train",
+            **_identity(release, sample, attempt.attempt) | {"episode_id": attempt.episode_id},
             status="COMPLETED" if failure is None else "TIMEOUT" if end_reason == _TimedOut.end_reason else "ERROR",
             end_reason=end_reason,
             error=failure,
@@ -129,7 +121,8 @@ class Engine:
             reward_parts=so_far.grade.parts,
             grader_output="\n".join(so_far.scope.grader_output if so_far.scope else ()) or None,
             agent_settings_json=None if settings is None else json.dumps(settings, sort_keys=True),
-            policy=release.policy or release.run,
+            replayed_calls=journal.replayed_calls,
+            changed_steps=journal.recording.changes,
             policy_version=min((version for trace in traces for version in trace.policy_versions), default=None),
             last_policy_version=max((v for trace in traces for v in trace.last_policy_versions), default=None),
         )
@@ -137,15 +130,24 @@ class Engine:
         evidence, texts = evidence_of(release, conditions, gateway.shown, journal.model_calls, settings)
         if keep_texts:
             await keep_texts(texts)
+        workspace = case.evidence() if case else None
+        return self._callback(release, outcome, traces=traces, workspace=workspace, evidence=evidence)
+
+    def given_up(self, release: Release, sample: int, attempts: int, end_reason: str, error: str) -> Callback:
+        """For an episode that is not to be run, or not again."""
+        nothing: dict[str, Any] = {"reward": None, "turns": 0, "tool_calls": 0, "seconds": 0.0}
+        identity = _identity(release, sample, attempts)
+        outcome = Outcome(**identity, **nothing, status="ERROR", end_reason=end_reason, error=error)
+        return self._callback(release, outcome, traces=[], workspace=None)
+
+    def _callback(self, release: Release, outcome: Outcome, **rest: Any) -> Callback:
         return Callback(
             run=release.run,
             outcome=outcome,
-            traces=traces,
-            workspace=case.evidence() if case else None,
             model=self._model.name,
             sampling_json=self._model.sampling.model_dump_json(),
             logprob_mode=self._model.backend.logprob_mode,
-            evidence=evidence,
+            **rest,
         )
 
     def _gateway(self, release: Release, sample: int, episode_id: str, journal: Journal) -> Gateway:
@@ -214,6 +216,25 @@ class Engine:
             raise
         finally:
             await gateway.close()
+
+
+def _identity(release: Release, sample: int, attempt: int) -> dict[str, Any]:
+    """The fields of an outcome that say which episode it is."""
+    task = release.task
+    return {
+        "task_id": task.task_id,
+        "epoch": task.epoch,
+        "task_index": release.task_index,
+        "episode_id": episode_id(release.run, task.task_id, sample, task.epoch),
+        "sample": sample,
+        "samples": release.samples,
+        "attempt": attempt,
+        "agent": task.agent or "",
+        "case_id": task.case_id,
+        "timestep": task.timestep,
+        "split": task.split or "train",
+        "policy": release.policy or release.run,
+    }
 
 
 def _cause(error: Exception) -> tuple[str, str]:

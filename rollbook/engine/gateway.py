@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from rollbook.engine.conversation import Answer, Call, Message, Question, Refusal
+from rollbook.engine.conversation import Answer, Message, Question, Refusal
 from rollbook.engine.history import Route
 from rollbook.engine.journal import Journal
 from rollbook.engine.renderer import Renderer
@@ -40,6 +40,7 @@ class Gateway:
         self._sampler = Sampler(model, renderer, journal, terms)
         self.shown = self._sampler.shown
         self.turns = self._sampler.turns
+        self.results = self._sampler.results
         self._max_turns = terms.max_turns
         self._asked: dict[Hashable, _Asked] = {}
         self._refusals = 0
@@ -68,9 +69,6 @@ class Gateway:
 
     async def count_tokens(self, question: Question) -> int:
         return await self._sampler.count_tokens(question)
-
-    async def record_result(self, call: Call, output: str, failed: bool) -> None:
-        await self._sampler.record_result(call, output, failed)
 
     def note_refusal(self, message: str) -> None:
         self._refuse(Refusal("invalid", message), self._refusals)
@@ -108,7 +106,7 @@ class Gateway:
         return refusal
 
     async def _turn_away(self, route: Route) -> Answer:
-        await self._sampler.record_results(route)
+        await self.results.record_from(route)
         if in_flight := [asked.answer for asked in self._asked.values() if asked.is_allowed]:
             await asyncio.wait(in_flight)
         raise Refusal("max_turns", f"the episode has used its {self._max_turns} turns")

@@ -14,6 +14,7 @@ from typing import Any
 
 from rollbook.engine.chat_tokenizer import Ids
 from rollbook.engine.conversation import Answer, Call, Message, ToolSchema
+from rollbook.schemas.events import TraceEvidence
 
 Path = tuple[int, ...]  # the tools and then each message, numbered by content
 
@@ -28,6 +29,8 @@ class Turn:
     sampled: Ids
     trace: int
     end: int  # its trace's length just after it
+    number: int  # among the episode's calls
+    shown: TraceEvidence
 
 
 @dataclass(frozen=True)

@@ -2,29 +2,63 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 
+from rollbook.engine.recording import Recording
 from rollbook.schemas.events import Attempt, ModelCall, Step, ToolCall
 
 WriteStep = Callable[[Step], Awaitable[None]]
 
 
+class Oversight:
+    """A worker's say in an attempt. It stops one by cancelling it, and until then these may wait. This one has none."""
+
+    def __init__(self, recording: Recording | None = None) -> None:
+        self.recording = recording or Recording()
+
+    def sampling(self) -> AbstractAsyncContextManager[None]:
+        """Around a call to the model, until it is recorded."""
+        return nullcontext()
+
+    def taking_effect(self, call_id: str, tool: str) -> AbstractAsyncContextManager[None]:
+        """Around a call that is unsafe to repeat, until it is recorded."""
+        return nullcontext()
+
+    async def note_change(self) -> None:
+        """A step has come out differently the second time."""
+
+
 class Journal:
-    def __init__(self, attempt: Attempt, write: WriteStep) -> None:
+    def __init__(self, attempt: Attempt, write: WriteStep, oversight: Oversight | None = None) -> None:
         self._attempt = attempt
         self._write = write
         self._step_began = time.monotonic()
+        self.oversight = oversight or Oversight()
+        self.recording = self.oversight.recording
         self.model_calls: list[ModelCall] = []
         self.tool_calls = 0
+        self.replayed_calls = 0
 
     async def record(self, call: ModelCall | ToolCall) -> None:
+        await self._record(call, time.monotonic() - self._step_began)
+
+    async def record_again(self, call: ModelCall | ToolCall, seconds: float, *, changed: bool = False) -> None:
+        self.replayed_calls += isinstance(call, ModelCall)
+        self.recording.changes += changed
+        await self._record(call, seconds, replayed=True, changed=changed)
+        if changed:
+            await self.oversight.note_change()
+
+    async def _record(self, call: ModelCall | ToolCall, seconds: float, **marks: bool) -> None:
         step = Step(
             run=self._attempt.run,
             episode_id=self._attempt.episode_id,
             attempt=self._attempt.attempt,
             step=len(self.model_calls) + self.tool_calls,
-            seconds=time.monotonic() - self._step_began,
+            seconds=seconds,
             model=call if isinstance(call, ModelCall) else None,
             tool=call if isinstance(call, ToolCall) else None,
+            **marks,
         )
         self.model_calls += [step.model] if step.model else []
         self.tool_calls += step.tool is not None

@@ -1,4 +1,4 @@
-"""Samples one episode's turns, and records them.
+"""Samples one episode's turns, or takes them from its earlier attempts, and records them.
 
 Sampled ids are kept as the back end returned them, so each sits after exactly the context that it was sampled under.
 They are decoded for the agent to read, and never encoded again: when the agent sends a turn back, its ids stand for it.
@@ -7,21 +7,24 @@ They are decoded for the agent to read, and never encoded again: when the agent 
 import asyncio
 import json
 from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
 from rollbook.engine.backends.base import Backend, Completion, Request
 from rollbook.engine.chat_template import TemplateRefuses
 from rollbook.engine.chat_tokenizer import LONG_TEXT, ChatTokenizer, Ids
-from rollbook.engine.conversation import Answer, Call, Message, Question, Refusal, as_chat
+from rollbook.engine.conversation import Answer, Message, Question, Refusal, as_chat
 from rollbook.engine.history import History, Route, Turn
 from rollbook.engine.journal import Journal
+from rollbook.engine.recording import Asked, Recorded
+from rollbook.engine.tool_results import ToolResults
 from rollbook.engine.renderer import Renderer
 from rollbook.engine.shown import Shown
 from rollbook.engine.traces import Traces
 from rollbook.schemas.config import Sampling
 from rollbook.schemas.errors import ModelError
-from rollbook.schemas.events import ModelCall, ToolCall
+from rollbook.schemas.events import ModelCall, TraceEvidence
 from rollbook.schemas.identity import call_seed, short_hash
 
 
@@ -48,6 +51,16 @@ class Terms:
     answers_bad_calls: bool = False  # whether the agent itself tells the model of them, and records that
 
 
+@dataclass(eq=False)
+class _Pending:
+    """A question that is being answered."""
+
+    question: Question
+    route: Route
+    shown: TraceEvidence
+    overlapped: bool = False
+
+
 class _FarTooLong(Refusal):
     def __init__(self, text: str, window: int) -> None:
         super().__init__("context_full", f"the prompt has {len(text)} new characters; the window is {window} tokens")
@@ -59,12 +72,13 @@ class Sampler:
         self.traces = Traces()
         self.shown = Shown()
         self.turns: list[Answer | Message] = []  # the model's answers and the tools' results, as they came
+        self.results = ToolResults(journal, self.turns)
         self._model = model
         self._renderer = renderer
         self._journal = journal
         self._terms = terms
         self._history = History()
-        self._results: dict[str, str] = {}  # that have been recorded, by their calls' ids
+        self._pending: list[_Pending] = []
         self._task: set[str] = set()  # the texts of the first question
         self._begun = 0
 
@@ -81,79 +95,99 @@ class Sampler:
             added = await asyncio.to_thread(self._model.tokenizer.count_roughly, refusal.text)
         return len(self.traces.through(route.base)) + added
 
-    async def record_result(self, call: Call, output: str, failed: bool) -> None:
-        """Once for each call that has an id."""
-        if not call.id or call.id not in self._results:
-            self._results[call.id] = output
-            self.turns.append(Message("tool", output, call_id=call.id, failed=failed))
-            arguments = json.dumps(call.arguments, ensure_ascii=False)
-            await self._journal.record(ToolCall(name=call.name, arguments_json=arguments, output=output, failed=failed))
-
     async def answer(self, question: Question, route: Route) -> Answer:
-        model, terms = self._model, self._terms
         if not question.messages or question.messages[-1].role == "assistant":
             raise Refusal("invalid", "the conversation must end with a user's message or a tool's result")
-        unrecorded = await self.record_results(route)
-        shared, context = self.traces.through(route.base), await self._context(question, route)
-        prompt = np.concatenate([shared, context])
+        self._pending.append(pending := _Pending(question, route, self.shown.hashes(question, route.path[0])))
+        for each in self._pending if len(self._pending) > 1 else ():
+            each.overlapped = True
+        try:
+            messages = [*map(as_chat, await self.results.record_from(route))]
+            context, follows = await self._context(question, route), route.base.number if route.base else None
+            asked = Asked(follows, context, messages, pending.shown.tools, _asked_json(question))
+            if found := self._journal.recording.take(asked):
+                answer = await self._replay(pending, *found)
+            else:
+                answer = await self._sample(pending, asked)
+        finally:
+            self._pending.remove(pending)
+        for call in () if self._terms.answers_bad_calls else answer.attempts:
+            if call.fault:
+                await self.results.record(call, f"Error: {call.fault}", failed=True)
+        return answer
+
+    async def _sample(self, pending: _Pending, asked: Asked) -> Answer:
+        model, terms, question = self._model, self._terms, pending.question
+        prompt = np.concatenate([self.traces.through(pending.route.base), asked.context])
         if len(prompt) >= model.context_window:
             raise Refusal("context_full", f"the prompt has {len(prompt)} tokens; the window is {model.context_window}")
-        seed = call_seed(terms.seed, self._begun)
-        self._begun += 1
+        number = self._journal.recording.unused_number(self._begun)
+        self._begun = number + 1
         request = Request(
             prompt_ids=prompt,
             sampling=model.sampling,
             max_tokens=min(model.sampling.max_tokens, model.context_window - len(prompt)),
-            seed=seed,
+            seed=call_seed(terms.seed, number),
             stop_ids=model.tokenizer.stop_ids,
             stop_strings=(*self._renderer.stops(question.tools), *question.stops),
             affinity=terms.affinity,
             policy=terms.policy,
             episode=terms.episode_id,
         )
-        completion = await model.backend.sample(request)
-        if not len(completion.ids):
-            raise ModelError("the model server returned no tokens")
-        text = model.tokenizer.decode(completion.ids)
-        answer = self._read(question, text, completion, short_hash(seed), len(prompt))
-        trace = self.traces.add(route.base, prompt, completion)
-        self.turns.append(answer)
-        self.shown.note(trace, question, roster=route.path[0])
-        self._history.remember(route, Turn(answer, completion.ids, trace, len(prompt) + len(completion.ids)))
-        forked_from = route.base.trace if route.base and route.base.trace != trace else None
-        await self._journal.record(
-            ModelCall(
-                messages_json=json.dumps([as_chat(message) for message in unrecorded], ensure_ascii=False),
-                context_ids=context,
-                sampled_ids=completion.ids,
-                logprobs=completion.logprobs,
-                text=text,
-                finish_reason=completion.finish_reason,
-                policy_version=completion.policy_version,
-                last_policy_version=completion.last_policy_version,
-                trace=trace,
-                forked_from=forked_from,
-                shared_tokens=0 if forked_from is None else len(shared),
-                asked_json=_asked_json(question),
+        async with self._journal.oversight.sampling():
+            completion = await model.backend.sample(request)
+            if not len(completion.ids):
+                raise ModelError("the model server returned no tokens")
+            text = model.tokenizer.decode(completion.ids)
+            answer, place = self._add_turn(pending, number, prompt, completion, text)
+            await self._journal.record(
+                ModelCall(
+                    messages_json=json.dumps(asked.messages, ensure_ascii=False),
+                    context_ids=asked.context,
+                    sampled_ids=completion.ids,
+                    logprobs=completion.logprobs,
+                    text=text,
+                    finish_reason=completion.finish_reason,
+                    policy_version=completion.policy_version,
+                    last_policy_version=completion.last_policy_version,
+                    asked_json=asked.asked_json,
+                    number=number,
+                    overlapped=pending.overlapped,
+                    **place,
+                )
             )
-        )
-        for call in () if terms.answers_bad_calls else answer.attempts:
-            if call.fault:
-                await self.record_result(call, f"Error: {call.fault}", failed=True)
         return answer
 
-    async def record_results(self, route: Route) -> list[Message]:
-        """Gives the new messages that no step holds."""
-        unrecorded = []
-        for stretch in route.stretches:
-            attempts = stretch.after.answer.attempts if stretch.after else ()
-            calls = {known.id: call for known, call in zip(stretch.calls, attempts, strict=True)}
-            for message in stretch.messages:
-                if call := calls.get(message.call_id):
-                    await self.record_result(call, message.content, message.failed)
-                if call is None or self._results[call.id] != message.content:
-                    unrecorded.append(message)
-        return unrecorded
+    async def _replay(self, pending: _Pending, recorded: Recorded, is_same: bool) -> Answer:
+        """The recorded context stands too, since the recorded tokens were sampled after it."""
+        call, pending.shown = recorded.call, recorded.shown
+        self._begun = max(self._begun, recorded.number + 1)
+        prompt = np.concatenate([self.traces.through(pending.route.base), call.context_ids])
+        finish = cast(Any, call.finish_reason)
+        completion = Completion(call.sampled_ids, call.logprobs, finish, call.policy_version, call.last_policy_version)
+        answer, place = self._add_turn(pending, recorded.number, prompt, completion, call.text)
+        await self._journal.record_again(call.model_copy(update=place), recorded.seconds, changed=not is_same)
+        return answer
+
+    def _add_turn(
+        self, pending: _Pending, number: int, prompt: Ids, completion: Completion, text: str
+    ) -> tuple[Answer, dict[str, Any]]:
+        """Also gives the fields of its step that depend on the turns before it."""
+        base, name = pending.route.base, short_hash(call_seed(self._terms.seed, number))
+        answer = self._read(pending.question, text, completion, name, len(prompt))
+        trace = self.traces.add(base, prompt, completion)
+        self.turns.append(answer)
+        self.results.expect(answer)
+        self.shown.note(trace, pending.shown)
+        turn = Turn(answer, completion.ids, trace, len(prompt) + len(completion.ids), number, pending.shown)
+        self._history.remember(pending.route, turn)
+        forked = base if base and base.trace != trace else None
+        return answer, {
+            "trace": trace,
+            "forked_from": forked.trace if forked else None,
+            "shared_tokens": forked.end if forked else 0,
+            "shown": None if base and base.shown == pending.shown else pending.shown,
+        }
 
     async def _context(self, question: Question, route: Route) -> Ids:
         """What the question adds to its base."""

@@ -13,22 +13,29 @@ class Shown:
     def __init__(self) -> None:
         self._prompts: dict[str, Claim] = {}
         self._rosters: dict[int, Claim] = {}
-        self._traces: list[tuple[dict[str, None], Claim]] = []
+        self._traces: list[tuple[dict[str, None], str]] = []
 
-    def note(self, trace: int, question: Question, roster: int) -> None:
-        """`roster` stands for the question's tools. Other tools always begin another trace."""
+    def hashes(self, question: Question, roster: int) -> TraceEvidence:
+        """`roster` stands for the question's tools."""
         if roster not in self._rosters:
             self._rosters[roster] = Claim.of_json("tool_roster_hash", list(question.tools))
-        if trace == len(self._traces):
-            self._traces.append(({}, self._rosters[roster]))
-        for text in (message.content for message in question.messages if message.role == "system"):
+        texts = [message.content for message in question.messages if message.role == "system"]
+        for text in texts:
             if text not in self._prompts:
                 self._prompts[text] = Claim.of_text("system_prompt_hash", text)
-            self._traces[trace][0][self._prompts[text].value] = None
+        prompts = [self._prompts[text].value for text in texts]
+        return TraceEvidence(system_prompts=prompts, tools=self._rosters[roster].value)
+
+    def note(self, trace: int, hashes: TraceEvidence) -> None:
+        """Other tools always begin another trace."""
+        if trace == len(self._traces):
+            self._traces.append(({}, hashes.tools))
+        self._traces[trace][0].update(dict.fromkeys(hashes.system_prompts))
 
     def evidence(self) -> list[TraceEvidence]:
-        return [TraceEvidence(system_prompts=[*prompts], tools=tools.value) for prompts, tools in self._traces]
+        return [TraceEvidence(system_prompts=[*prompts], tools=tools) for prompts, tools in self._traces]
 
     def claims(self) -> Iterator[Claim]:
-        yield from self._prompts.values()
-        yield from self._rosters.values()
+        """Of what was sampled under, and not of a question that got no answer."""
+        noted = {value for prompts, tools in self._traces for value in (*prompts, tools)}
+        return (claim for claim in (*self._prompts.values(), *self._rosters.values()) if claim.value in noted)

@@ -99,6 +99,16 @@ class GraderError(EpisodeFailure):
     end_reason = "grader_error"
 
 
+class Interrupted(EpisodeFailure):
+    """Its worker was lost, and it may not be run again."""
+
+    end_reason = "interrupted"
+
+
+class KilledWorkers(EpisodeFailure):
+    end_reason = "worker_died"
+
+
 class PromptTooLong(EpisodeFailure):
     end_reason = "prompt_too_long"
 

@@ -6,6 +6,7 @@ import json
 from rollbook.engine.conversation import Call, Message
 from rollbook.engine.gateway import Gateway
 from rollbook.engine.scope import Scope, ToolError
+from rollbook.engine.tool_results import Result
 from rollbook.engine.tools import tools_of
 from rollbook.engine.user_tools import bounded
 from rollbook.retrieval.search.index import Hit
@@ -17,18 +18,22 @@ class Toolbox:
     def __init__(self, config: Config, agent: str) -> None:
         self._tools = tools_of(config, agent)
         self._in_plain_words = config.agents[agent].tool_format == "tags"
+        self._unsafe = {entry.rpartition(":")[2] for entry in config.agents[agent].unsafe_to_repeat}
         self.schemas = [tool.schema for tool in self._tools.values()]
 
     async def answer(self, call: Call, gateway: Gateway, scope: Scope) -> Message:
         """Runs the call and records it."""
-        try:
-            output, failed = await self._run(call, scope)
-        except ToolError as error:
-            output, failed = f"Error: {error}", True
-        await gateway.record_result(call, output, failed)
+        is_unsafe = call.name in self._unsafe and not call.fault
+        output, failed = await gateway.results.use(call, lambda: self._result(call, scope), is_unsafe=is_unsafe)
         return Message("tool", output, call_id=call.id, failed=failed)
 
-    async def _run(self, call: Call, scope: Scope) -> tuple[str, bool]:
+    async def _result(self, call: Call, scope: Scope) -> Result:
+        try:
+            return await self._run(call, scope)
+        except ToolError as error:
+            return f"Error: {error}", True
+
+    async def _run(self, call: Call, scope: Scope) -> Result:
         if call.fault:
             raise ToolError(call.fault)
         if call.name not in (offered := list(map(name_of, scope.roster))):

@@ -1,0 +1,136 @@
+"""The steps of an episode's earlier attempts, and which of them answers a question that is asked again. No I/O.
+
+A resumed agent starts from its beginning. Its model calls form a tree, each under the turn that it follows, so a
+question is looked for only among those that followed the same turn before.
+"""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rollbook.engine.chat_tokenizer import Ids
+from rollbook.schemas.events import ModelCall, Step, ToolCall, TraceEvidence
+
+_WORD_WITH_DIGIT = re.compile(r"\b\w*\d\w*")  # a time, a date, a process id or a random name
+
+Chat = list[dict[str, Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Recorded:
+    call: ModelCall
+    number: int
+    follows: int | None  # the number of the turn that it was asked after
+    shown: TraceEvidence
+    seconds: float
+
+    def is_same(self, other: "Recorded") -> bool:
+        pairs = (self.call.context_ids, other.call.context_ids), (self.call.sampled_ids, other.call.sampled_ids)
+        return self.follows == other.follows and all(np.array_equal(*pair) for pair in pairs)
+
+
+@dataclass(frozen=True)
+class Asked:
+    follows: int | None
+    context: Ids
+    messages: Chat  # the new ones
+    tools: str  # their hash
+    asked_json: str | None
+
+
+class Recording:
+    def __init__(self, attempts: Iterable[Sequence[Step]] = (), effects: Iterable[str] = ()) -> None:
+        """The latest attempt comes first, and wins where two differ. `effects` are ids of unsafe calls that began."""
+        self.effects = {*effects}  # that have not been met again yet
+        self.changes = 0
+        self._calls: dict[int, Recorded] = {}
+        self._results: dict[str, tuple[ToolCall, float]] = {}
+        for steps in attempts:
+            self._merge(steps)
+        self._calls_left = len(self._calls)
+        self._following: dict[int | None, list[Recorded]] = defaultdict(list)
+        for _, recorded in sorted(self._calls.items()):
+            self._following[recorded.follows].append(recorded)
+
+    def _merge(self, steps: Sequence[Step]) -> None:
+        """Up to where it parts from later attempts, as a frozen worker's can."""
+        for step, recorded in _with_their_places(steps):
+            if recorded and not self._calls.setdefault(recorded.number, recorded).is_same(recorded):
+                return
+            tool = step.tool
+            if tool and tool.call_id and self._results.setdefault(tool.call_id, (tool, step.seconds))[0] != tool:
+                return
+
+    @property
+    def has_calls_left(self) -> bool:
+        return self._calls_left > 0
+
+    def unused_number(self, lowest: int) -> int:
+        while lowest in self._calls:
+            lowest += 1
+        return lowest
+
+    def result(self, call_id: str) -> tuple[ToolCall, float] | None:
+        """With the seconds that it took."""
+        return self._results.get(call_id)
+
+    def take(self, asked: Asked) -> tuple[Recorded, bool] | None:
+        """The call that stands for this question, and whether it was asked in the very same tokens."""
+        if not (candidates := self._following.get(asked.follows)):
+            return None
+        same = [each for each in candidates if np.array_equal(each.call.context_ids, asked.context)]
+        alike = same or [each for each in candidates if self._stands_for(each, asked, each is candidates[0])]
+        if not alike:
+            return None
+        recorded = next((each for each in alike if each.call.asked_json == asked.asked_json), alike[0])
+        candidates.remove(recorded)
+        self._calls_left -= 1
+        return recorded, bool(same)
+
+    def _stands_for(self, recorded: Recorded, asked: Asked, is_next: bool) -> bool:
+        then, now = _but_results(json.loads(recorded.call.messages_json)), _but_results(asked.messages)
+        if recorded.shown.tools != asked.tools or _roles(then) != _roles(now):
+            return False
+        may_quote_output = asked.follows is not None or self.changes > 0
+        if then == now:  # otherwise, the same opening in other tokens means another template
+            return may_quote_output
+        if recorded.call.overlapped or not is_next:  # only its place in a sequence says that it is the same question
+            return False
+        return may_quote_output or _without_numbers(then) == _without_numbers(now)
+
+
+def _with_their_places(steps: Sequence[Step]) -> Iterator[tuple[Step, Recorded | None]]:
+    """As far as they add up."""
+    lengths: dict[int, int] = {}  # by trace
+    ending_at: dict[tuple[int | None, int], Recorded] = {}  # by trace and length
+    for step in steps:
+        if (call := step.model) is None:
+            yield step, None
+            continue
+        source, start = (
+            (call.trace, lengths[call.trace]) if call.trace in lengths else (call.forked_from, call.shared_tokens)
+        )
+        before = ending_at.get((source, start))
+        shown = call.shown or (before.shown if before else None)
+        if call.number is None or shown is None or (source is not None and before is None):
+            return
+        lengths[call.trace] = end = start + len(call.context_ids) + len(call.sampled_ids)
+        ending_at[call.trace, end] = Recorded(call, call.number, before.number if before else None, shown, step.seconds)
+        yield step, ending_at[call.trace, end]
+
+
+def _but_results(messages: Chat) -> Chat:
+    return [message for message in messages if message["role"] != "tool"]
+
+
+def _roles(messages: Chat) -> list[str]:
+    return [message["role"] for message in messages]
+
+
+def _without_numbers(messages: Chat) -> list[str]:
+    return [_WORD_WITH_DIGIT.sub("0", message["content"]) for message in messages]
