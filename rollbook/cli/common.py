@@ -1,12 +1,12 @@
 """What the commands share: their configuration and their event loop."""
 
 import asyncio
-import signal
 from argparse import Namespace
 from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any, TypeVar
 
+from rollbook.cli.stopping import stop_on_signals
 from rollbook.schemas.config import Config
 from rollbook.schemas.config_file import DEFAULT_FILE, load_config, with_pins
 
@@ -36,9 +36,7 @@ def run_async(work: Coroutine[Any, Any, T]) -> T:
     """SIGTERM ends the work as tidily as Ctrl-C does, and with the same KeyboardInterrupt."""
 
     async def interruptible() -> T:
-        task = asyncio.current_task()
-        assert task is not None
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+        stop_on_signals()
         return await work
 
     try:

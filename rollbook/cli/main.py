@@ -15,6 +15,7 @@ from rollbook import __version__
 from rollbook.cli.audit_parser import add_audit_actions
 from rollbook.cli.audit_runs_parser import add_runs_audit
 from rollbook.cli.corpus_parser import add_corpus_actions, add_mcp_actions
+from rollbook.cli.log_format import choose_log_format, report_error
 from rollbook.cli.monitoring_parser import add_monitoring, add_status
 from rollbook.cli.pins_parser import add_pins_actions
 from rollbook.cli.report_parser import add_report
@@ -161,24 +162,51 @@ def _log_to_stderr() -> None:
     ours.setLevel(logging.INFO)
 
 
+def _can_start_again(arguments: argparse.Namespace) -> bool:
+    """Not a `run` whose tasks come through a pipe."""
+    if arguments.handler == ("rollbook.cli.serving", "run"):
+        return arguments.file != "-" and os.path.isfile(arguments.file)  # noqa: PTH113  It never raises.
+    return bool(arguments.handler == ("rollbook.cli.serving", "serve"))
+
+
+def _execute(arguments: argparse.Namespace) -> None:
+    module, function = arguments.handler
+    with needs_extra(getattr(arguments, "extra", "server"), f"`{arguments.command}`"):
+        getattr(import_module(module), function)(arguments)
+    sys.stdout.flush()
+
+
+def _execute_guarded(arguments: argparse.Namespace) -> int:
+    from rollbook.infra import guardian
+
+    choose_log_format(arguments)
+    if (status := guardian.guard()) is not None:
+        return status
+    try:
+        _execute(arguments)
+    finally:
+        guardian.note_leaving()
+    return 0
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    """Without `argv` it is the whole process, and may fork."""
     arguments = build_parser().parse_args(argv)
     _log_to_stderr()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # whatever the locale
-    module, function = arguments.handler
     try:
-        with needs_extra(getattr(arguments, "extra", "server"), f"`{arguments.command}`"):
-            getattr(import_module(module), function)(arguments)
-        sys.stdout.flush()
+        if argv is None and _can_start_again(arguments):
+            return _execute_guarded(arguments)
+        _execute(arguments)
     except RollbookError as error:
-        print(f"error: {error}", file=sys.stderr)
+        report_error(error)
         return error.exit_status
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # `| head` has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
-        print(f"error: {error.filename or 'a file'}: {error.strerror or error}", file=sys.stderr)
+        report_error(f"{error.filename or 'a file'}: {error.strerror or error}")
         return 2
     return 0

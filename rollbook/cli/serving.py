@@ -1,10 +1,9 @@
-"""`serve` and `run`: the roles, wired together in one process."""
+"""`serve` and `run`."""
 
 import asyncio
 import logging
 from argparse import Namespace
-from collections.abc import AsyncIterator, Collection
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from contextlib import AbstractContextManager, AsyncExitStack, closing, suppress
 from statistics import fmean
 
 from tqdm import tqdm
@@ -13,26 +12,21 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from rollbook.cli.common import config_of, run_async
 from rollbook.cli.ledger_access import catch_up_or_warn
 from rollbook.cli.main import RECEIVER, ROLES
+from rollbook.cli.monitoring import Monitor, monitoring
 from rollbook.cli.receiving import Receiver, receiver_flags
+from rollbook.cli.roles import Work, serving
+from rollbook.cli.stopping import draining_on_sigterm
 from rollbook.cli.submitting import plan_of
 from rollbook.cli.task_checking import tasks_of
 from rollbook.cli.terminal import printable
-from rollbook.consumers.batcher import batch
 from rollbook.consumers.judge import Judge
-from rollbook.consumers.ledger.manifest import ledger_folder
-from rollbook.consumers.ledger.writer import keep_ledger
-from rollbook.consumers.ownership import persist
 from rollbook.consumers.policies.control import ENGINE_GROUP
 from rollbook.consumers.run_progress import RunProgress
-from rollbook.consumers.scheduler import schedule
-from rollbook.consumers.validator import validate
-from rollbook.consumers.worker import work
-from rollbook.engine.engine import open_engine
 from rollbook.engine.vetting import vet_submission
+from rollbook.infra import guardian
 from rollbook.infra.log.base import Log
 from rollbook.infra.log.opening import open_log
-from rollbook.infra.tasks import alongside
-from rollbook.producers.routing import Router
+from rollbook.infra.structured_logs import logs_are_json
 from rollbook.producers.submit import Plan, resume
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, RunHalted
@@ -40,30 +34,6 @@ from rollbook.schemas.errors import InputError, RunHalted
 logger = logging.getLogger(__name__)
 
 _FIRST_FAILURE = "The first episode to be quarantined"
-
-
-@asynccontextmanager
-async def serving(
-    log: Log, config: Config, roles: Collection[str] = ROLES, judge: Judge | None = None, *, for_a_run: bool = False
-) -> AsyncIterator[None]:
-    """The roles run while the block does. Whatever they need is checked and loaded before it begins."""
-    judge = judge or Judge(config)
-    async with AsyncExitStack() as stack:
-        if "scheduler" in roles:
-            router = Router(config)
-        if "engine" in roles:
-            engine = await stack.enter_async_context(open_engine(config))
-            if for_a_run:  # a server holds tasks back instead, until an approval comes
-                engine.require_approved_mode()
-        starters = {
-            "scheduler": lambda: schedule(log, config, router),
-            "engine": lambda: work(log, engine, config),
-            "validator": lambda: validate(log, judge),
-            "batcher": lambda: batch(log),
-            "ledger": lambda: keep_ledger(log, ledger_folder(config)),
-        }
-        async with alongside(*(persist(role, starters[role]) for role in ROLES if role in roles)):
-            yield
 
 
 def _roles(named: list[str], config: Config) -> list[str]:
@@ -82,14 +52,18 @@ def serve(arguments: Namespace) -> None:
 
     async def until_stopped() -> None:
         async with AsyncExitStack() as stack:
+            monitor = await stack.enter_async_context(monitoring(config, arguments, roles))
             receiver = stack.enter_context(closing(Receiver(config, flags, judge))) if RECEIVER in roles else None
             log = await stack.enter_async_context(open_log(config))
-            await stack.enter_async_context(serving(log, config, roles, judge))
+            await stack.enter_async_context(monitor.watching(log))
+            drain = await stack.enter_async_context(serving(log, config, roles, judge))
+            stack.enter_context(_draining(config, drain, monitor))
             if receiver is not None:
                 await stack.enter_async_context(receiver.running(log))
             while "engine" in roles and not await log.has_members(ENGINE_GROUP):
                 await asyncio.sleep(0.05)  # from then on, a trainer that publishes waits for this worker
             where = f"Kafka at {config.kafka.bootstrap}" if config.kafka else "the embedded log"
+            monitor.ready()
             logger.info("Serving %s on %s", ", ".join(roles), where)
             await asyncio.Event().wait()
 
@@ -102,8 +76,8 @@ def run(arguments: Namespace) -> None:
     tasks, choice = tasks_of(config, arguments)
 
     async def submit_and_serve() -> None:
-        async with open_log(config) as log:
-            await run_to_end(log, config, await plan_of(log, config, tasks, choice, arguments))
+        async with monitoring(config, arguments, ROLES) as monitor, open_log(config) as log, monitor.watching(log):
+            await run_to_end(log, config, await plan_of(log, config, tasks, choice, arguments), monitor)
 
     try:
         run_async(submit_and_serve())
@@ -112,17 +86,20 @@ def run(arguments: Namespace) -> None:
         raise
 
 
-async def run_to_end(log: Log, config: Config, plan: Plan) -> None:
+async def run_to_end(log: Log, config: Config, plan: Plan, monitor: Monitor | None = None) -> None:
     name, episodes = plan.summary.run, plan.summary.episodes
     progress = RunProgress(log, name)
     await progress.catch_up()
     if not (was_finished := progress.finished):
         vet_submission(config, plan.tasks(), plan.config_json)
-        async with serving(log, config, for_a_run=True):
+        async with serving(log, config, for_a_run=True) as drain:
             await plan.publish(log)
             await _lift_any_halt(log, progress, name)
-            logger.info("Running %s: %d episodes, %d done", name, episodes, len(progress.judged))
-            await _watch(progress, name, episodes)
+            with _draining(config, drain, monitor):
+                if monitor is not None:
+                    monitor.ready()
+                logger.info("Running %s: %d episodes, %d done", name, episodes, len(progress.judged))
+                await _watch(progress, name, episodes)
     else:
         await _lift_any_halt(log, progress, name)
     await catch_up_or_warn(log, config)
@@ -144,6 +121,17 @@ async def run_to_end(log: Log, config: Config, plan: Plan) -> None:
         logger.warning("The scheduler refused some tasks; `rollbook status` says why.")
     graded = f"mean reward {fmean(rewards):.3f} over {len(rewards)} graded" if rewards else "none graded"
     print(f"{name}: {judged} episodes, {judged - quarantined} accepted, {quarantined} quarantined, {graded}")
+
+
+def _draining(config: Config, drain: Work, monitor: Monitor | None) -> AbstractContextManager[None]:
+    async def announced() -> None:
+        if monitor is not None:
+            monitor.draining()
+        logger.info("Draining for up to %g s. Another SIGTERM stops at once.", config.drain_seconds)
+        await drain()
+
+    guardian.note_ready(config.drain_seconds)
+    return draining_on_sigterm(announced)
 
 
 async def _lift_any_halt(log: Log, progress: RunProgress, name: str) -> None:
@@ -168,6 +156,6 @@ async def _watch(progress: RunProgress, name: str, episodes: int) -> None:
             told.add(notice)
             logger.warning("%s: %s", name, printable(notice))
 
-    bar = tqdm(desc=name, total=episodes, initial=len(progress.judged), unit="episode", disable=None)
+    bar = tqdm(desc=name, total=episodes, initial=len(progress.judged), unit="episode", disable=logs_are_json() or None)
     with bar, logging_redirect_tqdm([logging.getLogger("rollbook")]):
         await progress.until_finished(refresh)

@@ -6,21 +6,20 @@ its state from the log, so a crash, a rebalance and a lost claim all come down t
 
 import asyncio
 import logging
-import time
+import secrets
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
 from rollbook.infra.log.base import Log, Writer
 from rollbook.infra.tasks import cancellable, task_group
-from rollbook.schemas.errors import Fenced, LogInterrupted
+from rollbook.schemas.errors import Fenced
 from rollbook.schemas.topics import Topic
 
 logger = logging.getLogger(__name__)
 
 # Long enough to hear of a rebalance, so that a former owner does not fence the rightful one in return.
 RECLAIM_SECONDS = 2.0
-OUTAGE_SECONDS = 60.0
 
 
 async def hold(log: Log, group: str, place: int, work: Callable[[Writer], Coroutine[Any, Any, None]]) -> None:
@@ -33,10 +32,12 @@ async def hold(log: Log, group: str, place: int, work: Callable[[Writer], Corout
             await asyncio.sleep(RECLAIM_SECONDS)
 
 
-async def share(log: Log, group: str, topic: Topic, work: Callable[[int, Writer], Coroutine[Any, Any, None]]) -> None:
+async def share(
+    log: Log, group: str, topic: Topic, work: Callable[[int, Writer], Coroutine[Any, Any, None]], name: str = ""
+) -> None:
     """Work on each partition that falls to this process, for as long as it does."""
     running: dict[int, asyncio.Task[None]] = {}
-    async with log.join(group, topic) as membership, task_group() as tasks:
+    async with log.join(group, topic, name or secrets.token_hex(8)) as membership, task_group() as tasks:
         while True:
             mine = await membership.changed()
             for partition in running.keys() - mine:
@@ -53,20 +54,3 @@ async def lead(log: Log, group: str, work: Callable[[Writer], Coroutine[Any, Any
             await work(writer)
 
     await share(log, group, Topic.CONTROL, on_first_partition)
-
-
-async def persist(name: str, role: Callable[[], Coroutine[Any, Any, None]]) -> None:
-    """Start a role again when the broker interrupts it, unless that has gone on for too long."""
-    first_failure = last_failure = -OUTAGE_SECONDS
-    while True:
-        try:
-            return await cancellable(role())
-        except LogInterrupted as error:
-            now = time.monotonic()
-            if now - last_failure > OUTAGE_SECONDS / 2:
-                logger.warning("The %s will start again: %s", name, error)
-                first_failure = now
-            if now - first_failure > OUTAGE_SECONDS:
-                raise
-            last_failure = now
-            await asyncio.sleep(RECLAIM_SECONDS)

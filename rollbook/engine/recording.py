@@ -80,7 +80,7 @@ class Recording:
         return self._results.get(call_id)
 
     def take(self, asked: Asked) -> tuple[Recorded, bool] | None:
-        """The call that stands for this question, and whether it was asked in the very same tokens."""
+        """The call that stands for this question, and whether it has changed in more than its tools' results."""
         if not (candidates := self._following.get(asked.follows)):
             return None
         same = [each for each in candidates if np.array_equal(each.call.context_ids, asked.context)]
@@ -90,10 +90,11 @@ class Recording:
         recorded = next((each for each in alike if each.call.asked_json == asked.asked_json), alike[0])
         candidates.remove(recorded)
         self._calls_left -= 1
-        return recorded, bool(same)
+        is_explained = self.changes and _but_results(asked.messages) == _messages_of(recorded)
+        return recorded, not same and not is_explained
 
     def _stands_for(self, recorded: Recorded, asked: Asked, is_next: bool) -> bool:
-        then, now = _but_results(json.loads(recorded.call.messages_json)), _but_results(asked.messages)
+        then, now = _messages_of(recorded), _but_results(asked.messages)
         if recorded.shown.tools != asked.tools or _roles(then) != _roles(now):
             return False
         may_quote_output = asked.follows is not None or self.changes > 0
@@ -122,6 +123,10 @@ def _with_their_places(steps: Sequence[Step]) -> Iterator[tuple[Step, Recorded |
         lengths[call.trace] = end = start + len(call.context_ids) + len(call.sampled_ids)
         ending_at[call.trace, end] = Recorded(call, call.number, before.number if before else None, shown, step.seconds)
         yield step, ending_at[call.trace, end]
+
+
+def _messages_of(recorded: Recorded) -> Chat:
+    return _but_results(json.loads(recorded.call.messages_json))
 
 
 def _but_results(messages: Chat) -> Chat:

@@ -18,9 +18,9 @@ from rollbook.engine.conversation import Answer, Message, Question, Refusal, as_
 from rollbook.engine.history import History, Route, Turn
 from rollbook.engine.journal import Journal
 from rollbook.engine.recording import Asked, Recorded
-from rollbook.engine.tool_results import ToolResults
 from rollbook.engine.renderer import Renderer
 from rollbook.engine.shown import Shown
+from rollbook.engine.tool_results import ToolResults
 from rollbook.engine.traces import Traces
 from rollbook.schemas.config import Sampling
 from rollbook.schemas.errors import ModelError
@@ -158,7 +158,7 @@ class Sampler:
             )
         return answer
 
-    async def _replay(self, pending: _Pending, recorded: Recorded, is_same: bool) -> Answer:
+    async def _replay(self, pending: _Pending, recorded: Recorded, changed: bool) -> Answer:
         """The recorded context stands too, since the recorded tokens were sampled after it."""
         call, pending.shown = recorded.call, recorded.shown
         self._begun = max(self._begun, recorded.number + 1)
@@ -166,7 +166,7 @@ class Sampler:
         finish = cast(Any, call.finish_reason)
         completion = Completion(call.sampled_ids, call.logprobs, finish, call.policy_version, call.last_policy_version)
         answer, place = self._add_turn(pending, recorded.number, prompt, completion, call.text)
-        await self._journal.record_again(call.model_copy(update=place), recorded.seconds, changed=not is_same)
+        await self._journal.record_again(call.model_copy(update=place), recorded.seconds, changed=changed)
         return answer
 
     def _add_turn(

@@ -31,12 +31,20 @@ class LogInterrupted(LogError):
     """The broker failed a request, as it does while it restarts. Starting the work again may succeed."""
 
 
+class NewerFormat(LogError):
+    """A later release wrote it."""
+
+
 class NoSuchRecord(LogError):
     """The log answers, and has no record at a position that was asked for."""
 
 
 class Fenced(LogError):
     """Another process has claimed this writer's place."""
+
+
+class KeepsDying(RollbookError):
+    """A role or a server's process has failed too often to be started again. The message has the last cause."""
 
 
 class UnreadableRecord(RollbookError):

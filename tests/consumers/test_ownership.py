@@ -1,12 +1,10 @@
 import asyncio
-import itertools
-from types import SimpleNamespace
 
 import pytest
 
 from rollbook.consumers import ownership
 from rollbook.infra.tasks import task_group
-from rollbook.schemas.errors import Fenced, LogInterrupted
+from rollbook.schemas.errors import Fenced
 
 
 async def test_fenced_work_starts_again(log, monkeypatch):
@@ -50,18 +48,3 @@ async def test_work_that_is_cancelled_while_it_winds_down_from_being_fenced_neve
     wound_down.set()
     with pytest.raises(asyncio.CancelledError):
         await holding
-
-
-async def test_an_interrupted_role_starts_again_but_not_for_ever(monkeypatch):
-    clock = itertools.count(1000, 10)
-    monkeypatch.setattr(ownership, "RECLAIM_SECONDS", 0)
-    monkeypatch.setattr(ownership, "time", SimpleNamespace(monotonic=lambda: next(clock)))
-    starts = []
-
-    async def role():
-        starts.append(1)
-        raise LogInterrupted("the broker is away")
-
-    with pytest.raises(LogInterrupted):
-        await ownership.persist("validator", role)
-    assert len(starts) == 8

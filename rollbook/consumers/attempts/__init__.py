@@ -1,0 +1,1 @@
+"""How an engine worker runs, stops, hands over and resumes the attempts at an episode."""
