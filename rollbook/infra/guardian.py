@@ -1,6 +1,6 @@
 """Runs a command in a child process, and starts that again when it is killed. It imports little.
 
-The parent passes signals on, and the child dies with it, so from outside the two behave as one process.
+The parent passes signals on, and the child stops and dies with it, so from outside the two behave as one process.
 """
 
 import ctypes
@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 from types import FrameType
 
 from rollbook.infra.structured_logs import log_as_json, logs_are_json
@@ -23,6 +24,7 @@ STOP_AT_ONCE = signal.SIGUSR1  # for Ctrl-C or a second SIGTERM, which the child
 MOST_DEATHS = 5  # in a row, with nothing done in between
 _SETTLED_SECONDS = 60.0
 _LAST_SECONDS = 10.0  # beyond what the child may take to stop
+_WATCH_SECONDS = 0.1
 _PR_SET_PDEATHSIG = 1
 
 
@@ -36,6 +38,7 @@ class _Notes(ctypes.Structure):
         ("is_leaving", ctypes.c_bool),
         ("logs_are_json", ctypes.c_bool),
         ("is_guarded", ctypes.c_bool),
+        ("waits_for_parent", ctypes.c_bool),
     )
 
 
@@ -70,12 +73,12 @@ def guard() -> int | None:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
         if (child := os.fork()) == 0:
             _notes.is_guarded = True
-            _die_with(parent)
+            _follow(parent)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             return None
         with _Relay(child) as relay:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            status = _wait_for(child)
         if _notes.is_leaving or relay.is_stopping:
             return status if status >= 0 else 128 + (signal.SIGINT if -status == STOP_AT_ONCE else -status)
         if _notes.logs_are_json:
@@ -117,14 +120,35 @@ class _Relay:
             os.kill(self._child, number)
 
 
-def _die_with(parent: int) -> None:
+def _wait_for(child: int) -> int:
+    while os.WIFSTOPPED(status := os.waitpid(child, os.WUNTRACED)[1]):
+        if _notes.waits_for_parent:
+            os.kill(child, signal.SIGCONT)
+    return os.waitstatus_to_exitcode(status)
+
+
+def _follow(parent: int) -> None:
+    """A process can pass on neither SIGKILL nor SIGSTOP."""
+
     def watch() -> None:
         while os.getppid() == parent:
-            time.sleep(0.2)
-        os.kill(os.getpid(), signal.SIGKILL)
+            if _is_stopped(parent):
+                _notes.waits_for_parent = True
+                signal.raise_signal(signal.SIGSTOP)
+                _notes.waits_for_parent = False
+            time.sleep(_WATCH_SECONDS)
+        signal.raise_signal(signal.SIGKILL)
 
-    if sys.platform != "linux" or ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL) or os.getppid() != parent:
-        threading.Thread(target=watch, name="orphan-watch", daemon=True).start()
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    threading.Thread(target=watch, name="parent-watch", daemon=True).start()
+
+
+def _is_stopped(process: int) -> bool:
+    try:
+        return Path(f"/proc/{process}/stat").read_bytes().rpartition(b") ")[2].startswith(b"T")
+    except OSError:
+        return False
 
 
 def _in_words(status: int) -> str:

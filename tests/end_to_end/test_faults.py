@@ -5,13 +5,14 @@ import signal
 import sqlite3
 from contextlib import closing
 
+import psutil
 import pytest
 from kafka import KafkaProducer
 
 import rollbook
 from rollbook.infra.log.base import Entry
 from rollbook.schemas.topics import Partition, Topic
-from tests.support.project import finish, wait_until
+from tests.support.project import child_of, finish, wait_until
 from tests.support.records import append
 from tests.support.scripted import call, script
 from tests.support.tiny_tokenizer import decode
@@ -44,6 +45,7 @@ def test_a_run_killed_again_and_again_exports_each_episode_once(either, model):
     assert either.value("SELECT count(*) FROM stored.verdicts") == 60
     assert either.value("SELECT count(*) FROM stored.releases") == 30
     assert either.value("SELECT count(*) FROM steps") == 60 * 5
+    assert len(model.exchanges) <= 60 * 3 + 2 * 6  # at most one call for each slot at each kill
     assert either.value("SELECT min(attempt) FROM episodes WHERE task_id = 't0'") > 1
     assert list((either.config.home / "work").iterdir()) == []
     either.cli(*command, "calm")
@@ -56,6 +58,7 @@ def test_a_frozen_worker_that_wakes_publishes_no_second_result(either, model):
     frozen = either.serve("scheduler", "engine", "validator")
     wait_until(lambda: len(model.held) == 4)
     frozen.send_signal(signal.SIGSTOP)
+    wait_until(lambda: child_of(frozen).status() == psutil.STATUS_STOPPED)
     model.released.set()
     finish(either.start("run", either.tasks(rows(4)), "--run", "run"))
     frozen.send_signal(signal.SIGCONT)
@@ -64,6 +67,7 @@ def test_a_frozen_worker_that_wakes_publishes_no_second_result(either, model):
     assert either.sql("SELECT attempt, count(*) AS n FROM stored.verdicts WHERE run = 'run' GROUP BY 1") == [
         {"attempt": 2, "n": 4}
     ]
+    assert len(model.exchanges) == 4 + 2 * 4 * 3  # it made no call for an episode that it had lost
     frozen.terminate()
     finish(frozen)
 
@@ -138,6 +142,7 @@ def test_a_held_run_moves_as_far_as_its_trainer_commits(either):
 
 @pytest.mark.parametrize("interrupt", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_stops_tidily_and_fails_no_episode(either, model, interrupt):
+    either.configure(drain_seconds=0.2)
     model.holds = lambda request: "Marta" in decode(request["prompt"])
     command = "run", either.tasks(rows(2)), "--run", "run"
     process = either.start(*command)

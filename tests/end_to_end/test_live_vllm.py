@@ -16,7 +16,7 @@ import rollbook
 from rollbook.cli.project import TASK_FILE, starter_files, write_files
 from rollbook.schemas.errors import PublishFailed
 from tests.support.needs import REAL_MODEL
-from tests.support.project import wait_until
+from tests.support.project import child_of, wait_until
 
 pytestmark = [pytest.mark.vllm, pytest.mark.timeout(3600)]
 
@@ -131,7 +131,7 @@ def test_a_launched_vllm_gives_the_logprobs_of_each_version(project, tmp_path):
             with pytest.raises(PublishFailed, match="answered 500"):
                 book.publish_policy("live", 2, weights=tmp_path / "broken")
             check("broken", tasks, 1, [1])
-            [server] = [child for child in psutil.Process(worker.pid).children() if "--port" in child.cmdline()]
+            [server] = [child for child in child_of(worker).children() if "--port" in child.cmdline()]
             server.kill()
             check("restarted", tasks, 1, [1])
             book.publish_policy("live", 2, weights=tmp_path / "adapter")

@@ -8,7 +8,9 @@ from tests.support.events import task
 from tests.support.scripted import script
 
 
-async def run_episode(engine, *turns, seed=0, sample=0, recorded="{}", keep_texts=None, fields=(), **row):
+async def run_episode(
+    engine, *turns, seed=0, sample=0, recorded="{}", keep_texts=None, fields=(), oversight=None, **row
+):
     """`fields` are set on the task as they are, as a producer that has routed it would."""
     steps = []
 
@@ -17,7 +19,8 @@ async def run_episode(engine, *turns, seed=0, sample=0, recorded="{}", keep_text
 
     scripted = task(**{"prompt": script(*turns), **row}).model_copy(update=dict(fields))
     release = Release(run="run", task=scripted, task_index=0, seed=seed, config_json=recorded)
-    return await engine.run(release, sample, Attempt(run="run", episode_id="e", attempt=1), write, keep_texts), steps
+    attempt = Attempt(run="run", episode_id="e", attempt=1)
+    return await engine.run(release, sample, attempt, write, keep_texts, oversight), steps
 
 
 async def tool_outputs(engine, *turns, **row):

@@ -100,6 +100,11 @@ def finish(process, status=0, seconds=240):
     return out
 
 
+def child_of(server):
+    """The process that runs the roles of a `serve` or a `run`."""
+    return wait_until(psutil.Process(server.pid).children)[0]
+
+
 def unique_number():
     """To give `sleep`, so that its process can be told from all others."""
     return f"9{uuid.uuid4().int % 10**8}"
