@@ -4,6 +4,8 @@ blobs: /shared/blobs
 # corpus: /shared/corpus
 kafka:
   bootstrap: kafka.kafka:9092
+  # tls: {ca_file: /secrets/ca.crt}      # a key of the Secret rollbook-files
+  # sasl: {mechanism: SCRAM-SHA-512, username: rollbook, password_env: KAFKA_PASSWORD}     # of rollbook-environment
 partitions: 16                 # the most engine workers; scaling.yaml repeats it
 concurrency: 64                # scaling.yaml repeats it
 drain_seconds: 20

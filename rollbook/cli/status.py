@@ -64,6 +64,7 @@ _SECTIONS = {
         FROM skipped_rows GROUP BY run, source, submission_id ORDER BY max("at") DESC, run, source""",
 }
 _LINES_PER_SECTION = 50
+_WATCH_PATIENCE_SECONDS = 10.0
 
 
 def status(arguments: Namespace) -> None:
@@ -94,6 +95,9 @@ async def _once(config: Config) -> dict[str, Rows]:
 async def _watch(config: Config, seconds: float, as_lines: bool) -> None:
     """Once it has shown anything, it sits out the log's outages."""
     folder, has_shown = ledger_folder(config), False
+    if (kafka := config.kafka) is not None:  # the screen stands still while a call waits out a fault
+        impatient = kafka.model_copy(update={"timeout": min(kafka.timeout, _WATCH_PATIENCE_SECONDS)})
+        config = config.model_copy(update={"kafka": impatient})
 
     async def show(roles: Rows, problem: str | None = None) -> None:
         sections, now = await _sections(ledger, roles), datetime.now(UTC).replace(microsecond=0)

@@ -90,3 +90,10 @@ def test_scaling_follows_the_configuration(manifests):
     assert scaling["scaleTargetRef"]["name"] == target["metadata"]["name"]
     assert scaling["maxReplicaCount"] == config.partitions
     assert int(scaling["triggers"][0]["metadata"]["threshold"]) == config.concurrency
+
+
+def test_the_settings_that_are_commented_out_load_too(tmp_path):
+    text = re.sub(r"(?m)^( *)# (\w+: )", r"\1\2", (KUBERNETES / "rollbook.yaml").read_text())
+    (tmp_path / "rollbook.yaml").write_text(text)
+    config = load_config(tmp_path / "rollbook.yaml")
+    assert config.kafka.tls and config.kafka.sasl and config.corpus
