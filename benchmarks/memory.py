@@ -21,7 +21,7 @@ from tests.chaos.model import CountingModel
 from tests.chaos.processes import Member, rollbook
 
 ROLES = ("scheduler", "engine", "validator", "batcher", "ledger")
-TURNS, REFUSED_EVERY, MAX_AHEAD = 3, 20, 128
+REFUSED_EVERY, MAX_AHEAD = 20, 128
 MOST_GROWTH = 1.05  # from the second quarter of the run to the last
 QUIET_SECONDS = 10
 
@@ -43,7 +43,7 @@ async def measure(folder: Path, episodes: int, log: dict[str, str]) -> Measured:
     measured, checkpoint, pause = Measured(), folder / "checkpoint.json", folder / "pause"
     async with CountingModel(latency=0.02) as model:
         config = workload.write_config(folder, "rollbook", model.url("engine"), **log)
-        rows = workload.tasks(episodes, TURNS, shell_every=25, refused_every=REFUSED_EVERY)
+        rows = workload.tasks(episodes, shell_every=25, refused_every=REFUSED_EVERY)
         run = "--run", workload.RUN, "-n", workload.SAMPLES, "--max-ahead", MAX_AHEAD
         await rollbook("submit", workload.write_tasks(folder, rows), *run, "--config", config)
         members = [Member(role, role, config) for role in ROLES]
@@ -52,7 +52,7 @@ async def measure(folder: Path, episodes: int, log: dict[str, str]) -> Measured:
         )
 
         def sampled() -> int:
-            return len(model.answered) // TURNS
+            return len(model.answered) // workload.TURNS
 
         async def watch_until(condition) -> None:
             while not condition():

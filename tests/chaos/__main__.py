@@ -25,6 +25,7 @@ def _options():
     parser.add_argument("--log", choices=("kafka", "embedded"), default="kafka", help="kafka starts three brokers")
     parser.add_argument("--bootstrap", metavar="HOST:PORT", help="use these brokers instead, and spare them")
     parser.add_argument("--workers", type=int, default=3)
+    parser.add_argument("--concurrency", type=int, default=24, help="of each worker")
     parser.add_argument("--stand-bys", type=int, default=1, help="for the scheduler, the validator and the batcher")
     parser.add_argument("--only", action="append", choices=plan.WEIGHTS, metavar="KIND", help="as the table names it")
     parser.add_argument("--break-commit-order", action="store_true", help="to see the harness fail")
@@ -32,8 +33,8 @@ def _options():
     options = parser.parse_args()
     if options.episodes < 2 or options.episodes % 2:
         parser.error("--episodes must be even and at least 2, since each task has two")
-    if options.workers < 1 or min(options.faults, options.stand_bys) < 0:
-        parser.error("--workers must be at least 1, and --faults and --stand-bys at least 0")
+    if min(options.workers, options.concurrency) < 1 or min(options.faults, options.stand_bys) < 0:
+        parser.error("--workers and --concurrency must be at least 1, and --faults and --stand-bys at least 0")
     if options.bootstrap and options.log != "kafka":
         parser.error("--bootstrap needs --log kafka")
     if options.keep and options.keep.exists():

@@ -55,9 +55,12 @@ def environment(*import_paths):
 async def rollbook(*arguments):
     """Runs a command to its end."""
     command = [sys.executable, "-m", "rollbook", *map(str, arguments)]
-    ended = await asyncio.to_thread(subprocess.run, command, env=environment(), capture_output=True, text=True)
-    if ended.returncode:
-        raise RuntimeError(f"rollbook {arguments[0]} exited with {ended.returncode}:\n{ended.stderr}")
+    process = await asyncio.create_subprocess_exec(
+        *command, env=environment(), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    )
+    _, said = await process.communicate()
+    if process.returncode:
+        raise RuntimeError(f"rollbook {arguments[0]} exited with {process.returncode}:\n{said.decode()}")
 
 
 class Member:
@@ -84,7 +87,7 @@ class Member:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                start_new_session=True,
+                process_group=0,  # a session of its own would get as much CPU as the brokers and the model together
             )
         self._keeper = asyncio.create_task(self._keep())
 

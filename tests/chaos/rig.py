@@ -18,8 +18,6 @@ from tests.chaos.proxy import BrokerProxy
 from tests.chaos.records import Forger
 from tests.chaos.watcher import Watcher
 
-_CONCURRENCY = 12
-_WINDOW = 48  # as the scheduler's `concurrency`: it releases enough for the living to work on while one is dead
 _LATENCY_SECONDS = 0.3
 _REQUEST_TIMEOUT = 18
 
@@ -53,7 +51,8 @@ class Rig:
             self.ledger_disk = Disk(home / "ledger", options.may_mount)
             stack.callback(self.ledger_disk.close)
             self.model = await stack.enter_async_context(CountingModel(_LATENCY_SECONDS))
-            self.config = load_config(self._write_config("rollbook", concurrency=_WINDOW))
+            # The scheduler releases enough for the living to work on while one worker is dead.
+            self.config = load_config(self._write_config("rollbook", concurrency=3 * options.concurrency))
             self.ledger_folder = ledger_folder(self.config)
             self.watcher = Watcher(self.config)
             self.forger = Forger(self.config, self.watcher)
@@ -72,7 +71,7 @@ class Rig:
         for name in (f"engine-{number}" for number in range(options.workers)):
             own = {"home": f"home-{name}"} if self.config.kafka else {}
             own |= {"bootstrap": self.proxy.bootstrap} if self.proxy and name == "engine-0" else {}
-            members.append(Member(name, "engine", self._write_config(name, concurrency=_CONCURRENCY, **own)))
+            members.append(Member(name, "engine", self._write_config(name, concurrency=options.concurrency, **own)))
         sabotage = [Path(__file__).with_name("sabotage")] if options.break_commit_order else []
         for role in ("scheduler", "validator", "batcher"):
             paths = sabotage if role == "validator" else ()

@@ -1,4 +1,4 @@
-"""One trial: the run without faults, the same run with them, and the gathering of evidence."""
+"""One trial: the run with faults, the same run without them beside it, and the gathering of evidence."""
 
 import asyncio
 import json
@@ -24,7 +24,7 @@ from tests.chaos.pacing import strike_all
 from tests.chaos.rig import Rig
 from tests.chaos.waiting import until
 
-_MAX_AHEAD = 512  # tasks: a trainer that stays away holds the run back
+_MAX_AHEAD = 768  # tasks: a trainer that stays away holds the run back
 _PATIENCE_SECONDS = 120  # without progress
 _SETTLE_SECONDS = 60
 _TELL_EVERY_SECONDS = 30
@@ -42,11 +42,12 @@ class Trial:
         tasks = workload.write_tasks(folder, workload.tasks(options.episodes))
         self._submission = [tasks, "--run", workload.RUN, "-n", workload.SAMPLES, "--seed", options.seed]
         self._faults = plan.plan(options.seed, options.faults, options.kinds)
+        self._calls = options.episodes * workload.TURNS
         self._mishaps = []
 
     async def run(self):
-        say(f"Running {self._options.episodes} episodes without faults, in {self._folder}")
-        calm_records, self._calls = await self._calm_run()
+        say(f"Running {self._options.episodes} episodes with faults and without, in {self._folder}")
+        calm = asyncio.create_task(self._calm_run())
         async with self._rig.opened() as rig:
             await processes.rollbook(
                 "submit", *self._submission, "--max-ahead", _MAX_AHEAD, "--config", rig.config.file
@@ -56,7 +57,8 @@ class Trial:
                 member.start()
             watching = asyncio.create_task(rig.watcher.run())
             try:
-                if await self._suffer():
+                has_ended, calm_records = await self._suffer(), await calm
+                if has_ended:
                     await self._settle()
             finally:
                 watching.cancel()
@@ -67,7 +69,7 @@ class Trial:
         async with CountingModel() as model:
             file = workload.write_config(self._folder, "calm", model.url("calm"), home="calm-home")
             await processes.rollbook("run", *self._submission, "--config", file)
-        return await read_records(load_config(file)), len(model.answered)
+        return await read_records(load_config(file))
 
     async def _suffer(self):
         """Whether the trainer got to the end of its data."""

@@ -13,13 +13,14 @@ from tests.support.scripted import MODEL, call
 RUN = "chaos"
 PREFIX = "chaos"
 SAMPLES = 2
+TURNS = 3
 AGENTS = {
     "files": {"tools": ["read", "write"], "reward": "contains", "max_turns": 16},
     "shell": {"tools": ["bash"], "reward": "contains", "max_turns": 16},
 }
 
 
-def tasks(episodes, turns=3, shell_every=5, refused_every=None):
+def tasks(episodes, turns=TURNS, shell_every=5, refused_every=None):
     """`refused_every` has the model refuse the last call of some tasks, which fails their episodes."""
 
     def row(number):
