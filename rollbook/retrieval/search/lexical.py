@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from itertools import islice
 
-import bm25s
 import numpy as np
 from numpy.typing import NDArray
 
@@ -30,6 +29,8 @@ _FUNCTION_WORDS = frozenset(
 class Lexical:
     def __init__(self, passages: Sequence[Sequence[str]]) -> None:
         """Each passage is given as its terms, of which it has at least one."""
+        import bm25s  # it brings SciPy, which a process that searches nothing need not wait for
+
         self._size = len(passages)
         self._ids: dict[str, int] = {}
         numbered = [[self._ids.setdefault(term, len(self._ids)) for term in passage] for passage in passages]
