@@ -10,7 +10,7 @@ from rollbook.infra import metrics
 from rollbook.infra.log.base import Log
 from rollbook.infra.structured_logs import about
 from rollbook.infra.tasks import cancellable
-from rollbook.schemas.errors import ConfigurationError, KeepsDying, LogError, LogInterrupted, RollbookError
+from rollbook.schemas.errors import ConfigurationError, KeepsDying, LogError, LogInterrupted, NewerFormat, RollbookError
 from rollbook.schemas.topics import Topic
 
 logger = logging.getLogger(__name__)
@@ -29,9 +29,9 @@ async def persist(name: str, log: Log, role: Callable[[], Coroutine[Any, Any, No
             began = time.monotonic()
             try:
                 return await cancellable(role())
+            except (ConfigurationError, NewerFormat):
+                raise
             except Exception as error:
-                if _is_final(error):
-                    raise
                 if time.monotonic() > began + SETTLED_SECONDS or not deaths:
                     deaths, troubled_since = 0, time.monotonic()
                 is_outage = isinstance(error, LogInterrupted)  # these come in bursts, so time bounds them
@@ -43,10 +43,6 @@ async def persist(name: str, log: Log, role: Callable[[], Coroutine[Any, Any, No
                 deaths += 1
             await _until_it_answers(log)
             metrics.role_restarted(name)
-
-
-def _is_final(error: Exception) -> bool:
-    return isinstance(error, ConfigurationError) or (isinstance(error, LogError) and "newer Rollbook" in str(error))
 
 
 def _cause(error: Exception) -> str:

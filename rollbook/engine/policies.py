@@ -22,6 +22,9 @@ class Director(Protocol):
 
     def is_paused(self) -> bool: ...
 
+    async def versions_unannounced(self, policy: str) -> set[int]:
+        """Those that may have come into service while this worker was frozen, cut off or without a partition."""
+
 
 @dataclass(eq=False)
 class _Flight:
@@ -70,6 +73,8 @@ class PolicyBackend:
             self._flights.add(flight)
             try:
                 completion = await self.inner.sample(replace(request, weights=weights))
+                if self._director and not self._never_straddles:
+                    flight.versions |= await self._director.versions_unannounced(request.policy)
             except ModelError:
                 if flight.doubts:
                     continue

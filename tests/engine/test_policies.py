@@ -27,6 +27,9 @@ class Server:
     def is_paused(self):
         return False
 
+    async def versions_unannounced(self, policy):
+        return set()
+
     def weights_of(self, policy):
         return Weights(policy, self.version, "label", None)
 

@@ -4,6 +4,7 @@ import asyncio
 
 from rollbook.infra.log.base import Entry
 from rollbook.infra.log.opening import open_log
+from rollbook.schemas import codec
 
 
 def append(project, *entries):
@@ -20,3 +21,7 @@ def written(project, *topics):
             return [Entry(each.partition, each.key, each.value) async for each in log.scan(log.beginning(*topics))]
 
     return asyncio.run(read())
+
+
+def events_on(project, topic):
+    return [codec.decode(topic, entry.value) for entry in written(project, topic)]

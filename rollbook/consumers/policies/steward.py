@@ -16,7 +16,7 @@ from rollbook.engine.backends.base import Synced, Weights
 from rollbook.engine.policies import PolicyBackend
 from rollbook.infra.blobs import RemoteStore, blob_store
 from rollbook.infra.log.base import Entry, Log, Writer
-from rollbook.infra.tasks import alongside
+from rollbook.infra.tasks import GroupCommit, alongside
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import Fenced, ModelError
 from rollbook.schemas.policy_events import PolicyPublished, PolicyWanted, Stage, WorkerAnswered, WorkerJoined
@@ -24,6 +24,7 @@ from rollbook.schemas.policy_events import PolicyPublished, PolicyWanted, Stage,
 logger = logging.getLogger(__name__)
 
 _RECHECK_SECONDS = 0.5
+_TRUSTED_SECONDS = 4.0  # half of the silence after which changes go ahead without a worker
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 15.0, 240.0
 
 
@@ -49,10 +50,12 @@ class Steward:
         self._episodes: dict[tuple[str, str], set[asyncio.Timeout]] = defaultdict(set)  # by policy and run
         self._failures: dict[str, _Failure] = {}  # by policy
         self._was_working = False
+        self._catching_up = GroupCommit[None](self._catch_up_with_control)
+        self._caught_up_at = -_TRUSTED_SECONDS
         backend.directed_by(self)
 
     async def run(self) -> None:
-        async with alongside(self._take_part_in_changes(), self._take_part_in_pauses()):
+        async with alongside(self._take_part_in_changes(), self._take_part_in_pauses(), self._catching_up.run()):
             await self._control.follow()
 
     @asynccontextmanager
@@ -145,6 +148,20 @@ class Steward:
 
     def weights_of(self, policy: str) -> Weights | None:
         return self._backend.loaded(_label(self._state.current(policy)))
+
+    async def versions_unannounced(self, policy: str) -> set[int]:
+        """Its successor may resume from a step that a worker writes after it was given up for lost."""
+        if time.monotonic() > self._caught_up_at + _TRUSTED_SECONDS:
+            await self._catching_up.put()
+        state = self._state
+        current, coming = state.current(policy), state.change.target if state.change else None
+        is_missed = coming is not None and coming.policy == policy and self._name not in state.workers
+        return {each.version for each in (current, coming if is_missed else None) if each}
+
+    async def _catch_up_with_control(self, _: object) -> None:
+        began = time.monotonic()
+        await self._control.catch_up()
+        self._caught_up_at = began
 
     async def _bring_in(self, policy: str) -> str | None:
         state = self._state

@@ -17,6 +17,7 @@ from rollbook.engine.sandbox.usage import SHARED_MEMORY_BYTES, HardLimits
 from rollbook.retrieval.workspace import MOUNT_POINT, User
 from rollbook.schemas.config import SandboxConfig, checked_image
 from rollbook.schemas.errors import ConfigurationError, SandboxError
+from rollbook.schemas.secrets import environment_without_secrets
 
 _START_SECONDS = 900  # it may have to pull the image
 _NAME_VARIABLE = "ROLLBOOK_ROOM"
@@ -108,7 +109,12 @@ class Containers:
     async def _ask(self, *arguments: str) -> str:
         try:
             process = await asyncio.create_subprocess_exec(
-                self._program, *arguments, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+                self._program,
+                *arguments,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env=environment_without_secrets(),
             )
         except OSError as error:
             raise SandboxError(f"the container engine cannot start: {error}") from None

@@ -20,6 +20,7 @@ from rollbook.infra.tasks import in_thread, uninterrupted
 from rollbook.retrieval.workspace import MOUNT_POINT, User, WorkspaceFiles
 from rollbook.schemas.config import SandboxConfig
 from rollbook.schemas.errors import SandboxError
+from rollbook.schemas.secrets import environment_without_secrets
 
 NOBODY = User(65534, 65534)
 
@@ -223,7 +224,7 @@ async def _started(launch: Launch) -> AsyncIterator[_Shell]:
                 stdin=theirs.fileno(),
                 stdout=writing,
                 stderr=subprocess.STDOUT,
-                env=launch.environment,
+                env=environment_without_secrets() if launch.environment is None else launch.environment,
                 cwd="/",
                 pass_fds=launch.descriptors,
                 start_new_session=True,

@@ -14,6 +14,7 @@ from rollbook.infra.supervisor import Supervised, supervising
 from rollbook.schemas.config import Config, ModelConfig
 from rollbook.schemas.errors import ConfigurationError, ModelError
 from rollbook.schemas.model_config import Launch
+from rollbook.schemas.secrets import environment_without_secrets
 
 # Unless the user's environment says otherwise. The first two keep vLLM's inner sockets on loopback.
 _DEFAULTS = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "VLLM_NO_USAGE_STATS": "1"}
@@ -80,7 +81,7 @@ def _program(config: Config, launch: Launch, server: Server, port: int, gpus: li
     command += [f"--served-model-name={server.model}", "--host", "127.0.0.1", "--port", str(port)]
     if len(gpus) > 1 and not launch.sets_parallelism:
         command += ["--tensor-parallel-size", str(len(gpus))]
-    environment = {**_DEFAULTS, **os.environ, **_RELOADING, DEFAULT_KEY_VARIABLE: key}
+    environment = {**_DEFAULTS, **environment_without_secrets(), **_RELOADING, DEFAULT_KEY_VARIABLE: key}
     if gpus:
         environment["CUDA_VISIBLE_DEVICES"] = devices(gpus)
     return Supervised(
