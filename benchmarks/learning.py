@@ -15,11 +15,11 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-import psutil
 import yaml
 from scipy.stats import ttest_1samp
 
 import rollbook
+from tests.support.project import child_of
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "grpo"
 ROLLBOOK = [sys.executable, "-m", "rollbook"]
@@ -57,7 +57,7 @@ def kafka():
 def serving():
     with subprocess.Popen([*ROLLBOOK, "serve"]) as process:
         try:
-            yield psutil.Process(process.pid)
+            yield child_of(process)
         finally:
             process.terminate()
 

@@ -6,12 +6,25 @@ import numpy as np
 
 from rollbook.schemas.events import Attempt, Batch, Callback, DataEnded, DeadLetter, Release, Step, Update, Verdict
 from rollbook.schemas.topics import Topic
+from tests.chaos.ledgers import EPISODES_VIEW
 
 _LEDGER_TABLES = {"steps": Step, "verdicts": Verdict, "batches": Batch, "updates": Update, "dead_letters": DeadLetter}
 
 
 def _outcomes(topics, kind):
     return [each.outcome.episode_id for each in topics.events(kind)]
+
+
+def echoes(topics):
+    """Verdicts on the harness's copies of callbacks that say what the first one said. Every reader takes the first."""
+    copies, firsts, found = {record.position for record in topics.copies}, {}, []
+    for verdict in topics.events(Verdict):
+        first = firsts.setdefault(verdict.outcome.episode_id, verdict)
+        is_the_same = verdict.model_copy(update={"callback": first.callback}) == first
+        if verdict.callback != first.callback and verdict.callback.on(Topic.CALLBACKS) in copies and is_the_same:
+            copies.remove(verdict.callback.on(Topic.CALLBACKS))
+            found.append(verdict)
+    return found
 
 
 def _members(batch):
@@ -30,9 +43,10 @@ def _surviving(topics):
 def _stages(evidence, topics):
     """The episodes that reached each stage, as often as they did."""
     batches = {batch.batch: _members(batch) for batch in topics.events(Batch)}
+    echoed = Counter(verdict.outcome.episode_id for verdict in echoes(topics))
     return {
         "callback": _outcomes(topics, Callback),
-        "verdict": _outcomes(topics, Verdict),
+        "verdict": [*(Counter(_outcomes(topics, Verdict)) - echoed).elements()],
         "place in a batch": [episode for batch in topics.events(Batch) for episode in _members(batch)],
         "receipt": [episode for update in _surviving(topics) for episode in batches.get(update.batch, ())],
         "place in the checkpoint": [episode for batch in evidence.trained for episode in batch],
@@ -123,6 +137,8 @@ def wrong_ledger(evidence, topics, calm):
     for table, rows in evidence.rebuilt_ledger.items():
         if evidence.ledger.get(table) != rows:
             yield f"its table {table} is not the rebuilt ledger's"
+    if evidence.ledger.get(EPISODES_VIEW) != sorted({*_outcomes(topics, Verdict)}):
+        yield "its view of episodes has not one row for each that was judged"
     for table, kind in _LEDGER_TABLES.items():
         places = sorted(each.position[1:] for each in topics.readable if type(each.event) is kind)
         if [row[:2] for row in evidence.ledger.get(table, ())] != places:

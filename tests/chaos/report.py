@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rollbook.schemas.events import Callback, DeadLetter
 from tests.chaos import plan, repeats
 from tests.chaos.evidence import Evidence, Topics
-from tests.chaos.invariants import CHECKS
+from tests.chaos.invariants import CHECKS, echoes
 
 REPEATS = "Repeated model calls that no fault accounts for"
 _SHOWN = 8
@@ -63,6 +63,7 @@ def markdown(judged):
         "Retries after the model failed a call": judged.repeats.retries,
         "Sandboxes open in workers as they were killed": sum(fault.sandboxes for fault in evidence.faults),
         "Duplicate records put on the topics": len(topics.copies),
+        "Copies of callbacks that got the same verdict again, which readers pass over": len(echoes(topics)),
         "Unreadable records put on the topics": len(topics.unreadable),
         "Dead letters": len(topics.events(DeadLetter)),
         "Processes that stopped by themselves, and were started again": sum(map(len, evidence.exits.values())),
