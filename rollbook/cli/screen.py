@@ -5,8 +5,7 @@ import shutil
 import sys
 
 _HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
-# The terminal cuts long lines itself, since only it knows how wide a character is.
-_NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
+_NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"  # for wide characters, which make a line longer than it counts
 
 
 def redraw(text: str) -> None:
@@ -14,7 +13,9 @@ def redraw(text: str) -> None:
     if not sys.stdout.isatty() or os.environ.get("TERM") == "dumb":
         print(text, end="\n\n", flush=True)
         return
-    lines, room = text.split("\n"), max(shutil.get_terminal_size().lines - 1, 2)
+    width, height = shutil.get_terminal_size()
+    lines = [line if len(line) <= width else f"{line[: width - 1]}…" for line in text.split("\n")]
+    room = max(height - 1, 2)
     if len(lines) > room:
         lines[room - 1 :] = [f"and {len(lines) - room + 1} more lines"]
     body = "".join(f"{_CLEAR_LINE}{line}\n" for line in lines)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import textwrap
 from argparse import Namespace
 from contextlib import closing, suppress
 from datetime import UTC, datetime
@@ -64,6 +65,7 @@ _SECTIONS = {
         FROM skipped_rows GROUP BY run, source, submission_id ORDER BY max("at") DESC, run, source""",
 }
 _LINES_PER_SECTION = 50
+_BEHIND = "The ledger may be behind: %s"
 _WATCH_PATIENCE_SECONDS = 10.0
 
 
@@ -87,7 +89,7 @@ async def _once(config: Config) -> dict[str, Rows]:
     except LogError as error:
         if not Manifest.read(folder).segments:
             raise
-        logger.warning("The ledger may be behind: %s", error)
+        logger.warning(_BEHIND, error)
     with closing(Ledger(folder, ends=ends)) as ledger:
         return await _sections(ledger, roles)
 
@@ -104,7 +106,7 @@ async def _watch(config: Config, seconds: float, as_lines: bool) -> None:
         if as_lines:
             print(as_json({"at": now, "log_error": problem, **sections}), flush=True)
         else:
-            note = "" if problem is None else f"  The ledger may be behind: {printable(problem)}"
+            note = "" if problem is None else f"\n{textwrap.fill(_BEHIND % printable(problem), 80)}"
             newest_first = sections | {"runs": sections["runs"][::-1]}  # a screen cuts off the end
             redraw(f"{now.astimezone():%Y-%m-%d %H:%M:%S}{note}\n\n{_as_text(newest_first)}")
         await asyncio.sleep(seconds)

@@ -41,7 +41,7 @@ class _Validator:
         async with log.read({callbacks: start}) as reader:
             while True:
                 records = await reader.poll()
-                if records or reader.offsets[callbacks] != start:  # past a marker too, or lag would never reach 0
+                if records or reader.offsets[callbacks] != start:  # or an aborted transaction would stay as lag
                     verdicts, letters = await self._verdicts_and_dead_letters(records)
                     start = reader.offsets[callbacks]
                     entries = [*letters, *(Entry.of(verdict, number) for verdict in verdicts)]

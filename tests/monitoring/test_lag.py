@@ -1,5 +1,7 @@
 """Lag, from logs that are written by hand."""
 
+from aiokafka import AIOKafkaProducer
+
 from rollbook.consumers.judge import Judge
 from rollbook.consumers.lag.episodes import UnfinishedEpisodes
 from rollbook.consumers.lag.offsets import group_lag, ledger_lag
@@ -29,6 +31,14 @@ async def finish(writer, *episodes):
         await writer.commit([Entry.of(events.verdict(index, sample))])
 
 
+async def abort_a_callback(kafka):
+    """As a killed worker does. It takes offsets, and gives a reader no record."""
+    async with AIOKafkaProducer(bootstrap_servers=kafka.bootstrap, transactional_id=kafka.prefix) as producer:
+        await producer.begin_transaction()
+        await producer.send_and_wait(f"{kafka.prefix}.callbacks", b"", partition=0)
+        await producer.abort_transaction()
+
+
 async def test_a_slow_episode_is_one_episode_of_lag_however_many_finish_behind_it(log):
     following = UnfinishedEpisodes(log)
 
@@ -38,6 +48,13 @@ async def test_a_slow_episode_is_one_episode_of_lag_however_many_finish_behind_i
         assert counts == await UnfinishedEpisodes(log).by_partition()
         return counts
 
+    async def move_to(progress):
+        async def shows():  # Kafka shows a commit late
+            return await log.progress("engine", [RELEASES]) == {RELEASES: progress}
+
+        await writer.commit([], {RELEASES: progress})
+        await until(shows)
+
     async with log.claim("engine") as writer:
         assert await lag() == {0: 0, 1: 0}
         await writer.commit([release(0), release(9, partition=1), Entry(RELEASES, None, b"garbage")])
@@ -46,12 +63,12 @@ async def test_a_slow_episode_is_one_episode_of_lag_however_many_finish_behind_i
         ends = await log.ends([Partition(topic, 0) for topic in (Topic.ATTEMPTS, Topic.CALLBACKS)])
         watermark = Watermark(Progress(0), 0, {at.topic: end for at, end in ends.items()})
         watermark.started((await writer.commit([release(1), release(2), release(3)]))[0].offset)
-        await writer.commit([], {RELEASES: watermark.progress()})
+        await move_to(watermark.progress())
         await finish(writer, (1, 0), (2, 0), (2, 1), (3, 0), (3, 1))
         assert await lag() == {0: 1, 1: 2} and (await group_lag(log, "engine"))[RELEASES] >= 3
         await writer.commit([release(2, replacement=2)])
         assert await lag() == {0: 2, 1: 2}
-        await writer.commit([], {RELEASES: Progress((await log.ends([RELEASES]))[RELEASES])})
+        await move_to(Progress((await log.ends([RELEASES]))[RELEASES]))
         assert await lag() == {0: 0, 1: 2}  # the workers are done, though the validator is not
 
 
@@ -64,9 +81,10 @@ async def test_an_idle_validator_and_ledger_have_no_lag(log, log_config, tmp_pat
         assert not await has_none()
         async with alongside(validate(log, Judge(log_config))):
             await until(has_none)
-            await writer.commit([Entry.of(events.callback(outcome=events.outcome(1)))])
-            await until(has_none)
-    assert (await ledger_lag(log, tmp_path))[Partition(Topic.VERDICTS, 0)] >= 2
+            if log_config.kafka:
+                await abort_a_callback(log_config.kafka)
+                await until(has_none)
+    assert (await ledger_lag(log, tmp_path))[Partition(Topic.VERDICTS, 0)] >= 1
     await catch_up(log, tmp_path)
     assert not any((await ledger_lag(log, tmp_path)).values())
 

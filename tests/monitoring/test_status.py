@@ -51,18 +51,20 @@ def test_a_pipe_gets_plain_frames(project, monkeypatch):
 @pytest.mark.parametrize("terminal", ["xterm", "dumb"])
 def test_a_terminal_is_drawn_over_and_never_scrolls(terminal, monkeypatch):
     ours, theirs = os.openpty()
-    with open(theirs, "w") as stdout, open(ours, "rb", buffering=0) as shown:  # noqa: PTH123
+    with open(theirs, "w", encoding="utf-8") as stdout, open(ours, "rb", buffering=0) as shown:  # noqa: PTH123
         monkeypatch.setattr("sys.stdout", stdout)
         monkeypatch.setenv("LINES", "5")
         monkeypatch.setenv("TERM", terminal)
-        screen.redraw("\n".join("abcdefgh"))
+        monkeypatch.setenv("COLUMNS", "20")
+        screen.redraw("\n".join(lines := ["1" * 21, *"bcdefgh"]))
         print("END", flush=True)
-        drawn = ""
-        while "END" not in drawn:
-            drawn += shown.read(1000).decode()
+        drawn = b""
+        while b"END" not in drawn:
+            drawn += shown.read(1000)
         monkeypatch.undo()
-    drawn = drawn.partition("END")[0]
+    drawn = drawn.decode().partition("END")[0]
     if terminal == "dumb":
-        assert drawn.split() == [*"abcdefgh"]
+        assert drawn.split() == lines
     else:
         assert drawn.startswith("\x1b[H") and drawn.count("\n") == 4 and "and 5 more lines" in drawn
+        assert "K" + "1" * 19 + "…" in drawn
