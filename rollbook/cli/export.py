@@ -91,6 +91,8 @@ async def _export(config: Config, run: str, quarantined_too: bool, output: Path,
     async with open_log(config) as log:
         ledger = Ledger(ledger_folder(config), ends=await catch_up(log, ledger_folder(config)))
         runs = [row["run"] for row in ledger.rows("SELECT run FROM stored.first_openings")]
+        for row in ledger.rows("SELECT archive FROM pruned_runs WHERE run = ?", [run]):
+            raise InputError(f"run {run!r} was pruned. Name the rollbook.yaml in {row['archive']!r} with --config")
         if run not in runs:
             raise no_such_run(run, runs)
         count = 0

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from pathlib import Path
 
 Add = Callable[[str, str, str], argparse.ArgumentParser]  # a command's name, module and summary
 
@@ -9,3 +10,10 @@ Add = Callable[[str, str, str], argparse.ArgumentParser]  # a command's name, mo
 def add_upkeep(add: Add, add_under_kafka: Add) -> None:
     command = add("cancel", "upkeep_cancel", "Stop a run for good. Its finished episodes are kept")
     command.add_argument("run", metavar="RUN")
+
+    command = add("prune", "upkeep_prune", "Archive a finished or cancelled run, and then remove it")
+    command.add_argument("run", metavar="RUN")
+    command.add_argument("--to", type=Path, metavar="FOLDER", help="a new folder; default: one under home/archives")
+    command.add_argument("--force", action="store_true", help="even if a trainer group has not finished with it")
+
+    add_under_kafka("import", "upkeep_import", "Copy home's embedded log into the configured Kafka")

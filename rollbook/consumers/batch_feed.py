@@ -88,6 +88,7 @@ class BatchFeed:
             if not (records := await reader.poll(deadline.until_next_look())):
                 await self._obstacles.warn(self._log)
             self._take_in(records)
+            self._obstacles.standing.refuse_if_pruned()
 
     def _check_landmark(self, event: Batch | DataEnded) -> None:
         if self._landmark is not None and isinstance(event, Batch) and event.batch == self._landmark.batch:

@@ -70,6 +70,8 @@ class BatchPlan:
 
     @property
     def ended(self) -> bool:
+        if self.standing.pruned is not None:
+            return True
         return self._last_end is not None and self._last_end.revalidations >= self.standing.reopenings
 
     @property

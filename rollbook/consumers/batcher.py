@@ -15,7 +15,7 @@ from rollbook.schemas.events import DataEnded, RunEvent, RunRevalidated, Trainer
 from rollbook.schemas.identity import short_hash
 from rollbook.schemas.topics import Topic
 from rollbook.schemas.training_events import Halted
-from rollbook.schemas.upkeep_events import RunCancelled
+from rollbook.schemas.upkeep_events import RunCancelled, RunPruned
 
 GROUP = "batcher"
 
@@ -41,6 +41,10 @@ async def _serve_subscriptions(log: Log) -> None:
                     tasks.create_task(_serve(log, event, wanted))
                 elif isinstance(event, Reopening):
                     revalidations[event.run] += 1
+                elif isinstance(event, RunPruned):  # its data's end may be gone, which would look like work
+                    for wanted in has_work.pop(event.run, {}).values():
+                        wanted.clear()
+                    continue
                 else:
                     continue
                 for group, wanted in has_work[event.run].items():

@@ -21,6 +21,7 @@ from rollbook.schemas.errors import Fenced, InputError, PinsConfigurationError, 
 from rollbook.schemas.events import Batch, RunEvent, RunOpened, RunReleased, RunRevalidated, TaskKey, Verdict
 from rollbook.schemas.identity import short_hash
 from rollbook.schemas.topics import Position, Topic
+from rollbook.schemas.upkeep_events import RunPruned
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +59,8 @@ async def revalidate(log: Log, judge: Judge, run: str, *, accepted_too: bool = F
     runs = {event.run: event for event in reversed(control) if isinstance(event, RunOpened)}
     if run not in runs:
         raise no_such_run(run, runs)
+    if pruned := next((event for event in control if isinstance(event, RunPruned) and event.run == run), None):
+        raise InputError(pruned.in_words())
     is_released = any(isinstance(event, RunReleased) and event.run == run for event in control)
     if accepted_too and runs[run].max_ahead is not None and not is_released:
         raise InputError(

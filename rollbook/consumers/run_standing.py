@@ -2,10 +2,11 @@
 
 import shlex
 
+from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import Event, RunOpened, RunRevalidated, TrainerSubscribed
 from rollbook.schemas.text import without_controls
 from rollbook.schemas.training_events import Halted, Resumed
-from rollbook.schemas.upkeep_events import RunCancelled
+from rollbook.schemas.upkeep_events import RunCancelled, RunPruned
 
 Reopening = RunRevalidated | Resumed | RunCancelled  # a cancellation gives a halted run's data another end
 
@@ -17,6 +18,7 @@ class RunStanding:
         self.largest_batch = 0
         self.halt: str | None = None  # its cause
         self.is_cancelled = False
+        self.pruned: RunPruned | None = None
         self.reopenings = 0  # after each, data that had ended may go on
 
     def note(self, event: Event | None) -> None:
@@ -32,7 +34,13 @@ class RunStanding:
                 self.halt = None
             case RunCancelled():
                 self.is_cancelled, self.halt = True, None
+            case RunPruned():
+                self.pruned = self.pruned or event
         self.reopenings += isinstance(event, Reopening)
+
+    def refuse_if_pruned(self) -> None:
+        if self.pruned is not None:
+            raise InputError(self.pruned.in_words())
 
     def staleness_bound(self, subscription: TrainerSubscribed) -> int | None:
         """Only the first group has the run's. A second reader would otherwise pull the run ahead of its trainer."""

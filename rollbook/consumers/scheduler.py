@@ -141,7 +141,7 @@ class _Scheduler:
 
     def _watch(self, verdict: Verdict) -> None:
         standing, watch = self._standings[verdict.run], self._watches.get(verdict.run)
-        if watch is None or standing.halt is not None or standing.is_cancelled:
+        if watch is None or standing.halt is not None or standing.is_cancelled or standing.pruned:
             return
         if cause := watch.add(verdict, standing.is_paced):
             logger.warning("The %s", halt_in_words(verdict.run, cause))
@@ -180,11 +180,14 @@ class _Scheduler:
         try:
             task = task_from_record(record.value, record.position)
         except UnreadableRecord as error:
-            return [dead_letter(record, error, error.run)]
+            return [] if self._was_pruned(error.run, record) else [dead_letter(record, error, error.run)]
+        if self._was_pruned(task.run, record):
+            return []
         try:
             if not self._knows(task.run):
                 self._route(task)
                 await self._open(task.run)
+            self._standings[task.run].refuse_if_pruned()
             if task.run in self._from_polar:
                 raise InputError(f"run {task.run!r} takes Polar's results, and no tasks")
             if self._standings[task.run].is_cancelled:
@@ -197,6 +200,11 @@ class _Scheduler:
         except InputError as error:
             return [dead_letter(record, error, task.run)]
         return []
+
+    def _was_pruned(self, run: str | None, record: Record) -> bool:
+        """On Kafka a task can outlast its dead letter."""
+        pruned = self._standings[run].pruned if run in self._standings else None
+        return pruned is not None and pruned.covers(record.position)
 
     def _knows(self, run: str) -> bool:
         return run in self._queues or run in self._finished or run in self._from_polar

@@ -48,6 +48,7 @@ def _check_choice(name: str, value: Any, choices: tuple[object, ...], advice: st
 async def announce(log: Log, asked: TrainerSubscribed) -> TrainerSubscribed:
     """Gives the group's first subscription."""
     standing, first = await _first_of_its_group(log, asked)
+    standing.refuse_if_pruned()
     if first is None:
         if (
             asked.max_staleness is not None

@@ -17,7 +17,7 @@ from rollbook.schemas.events import RunEvent, RunOpened, RunSealed, Task, offset
 from rollbook.schemas.identity import checked_name, checked_number
 from rollbook.schemas.topics import Topic
 from rollbook.schemas.training_events import Collecting
-from rollbook.schemas.upkeep_events import RunCancelled
+from rollbook.schemas.upkeep_events import RunCancelled, RunPruned
 
 
 class Call(NamedTuple):
@@ -45,6 +45,7 @@ class Collector:
         self._control = Tail(log, self._note, Topic.CONTROL)
         self._opened: RunOpened | None = None
         self._is_sealed = self._is_cancelled = False
+        self._pruned: RunPruned | None = None
         self._calls: dict[str, Call] = {}
 
     async def request(self, tasks: TaskSet, key: str | int | None, settings: RunSettings) -> Request:
@@ -100,6 +101,8 @@ class Collector:
     def _check(self, request: Request) -> None:
         if self._opened is None:
             return
+        if self._pruned is not None:
+            raise InputError(f"{self._pruned.in_words()}. Collect into a run of another name")
         if not self._opened.collects:
             raise InputError(f"run {self._run!r} was not opened by `collect`. Collect into a run of another name")
         if (earlier := self._calls.get(request.call)) is None:
@@ -128,6 +131,8 @@ class Collector:
                 self._is_sealed = True
             case RunCancelled():
                 self._is_cancelled = True
+            case RunPruned():
+                self._pruned = event
 
 
 def _checked_key(key: object) -> str:

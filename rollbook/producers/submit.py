@@ -25,7 +25,7 @@ from rollbook.schemas.submission_events import RowsSkipped, SkippedRow, TasksSub
 from rollbook.schemas.text import without_controls
 from rollbook.schemas.topics import Topic
 from rollbook.schemas.training_events import Resumed
-from rollbook.schemas.upkeep_events import RunCancelled
+from rollbook.schemas.upkeep_events import RunCancelled, RunPruned
 
 logger = logging.getLogger(__name__)
 
@@ -245,6 +245,8 @@ async def _append_seal(log: Log, run: str) -> None:
 
 async def _state(log: Log, run: str) -> _State:
     events = [event async for event in scan_events(log, RunEvent, log.beginning(Topic.CONTROL), run=run)]
+    if pruned := next((event for event in events if isinstance(event, RunPruned)), None):
+        raise InputError(f"{pruned.in_words()}. Its name cannot be used again")
     return _State(
         opened=next((event for event in events if isinstance(event, RunOpened)), None),
         is_sealed=any(isinstance(event, RunSealed) for event in events),

@@ -87,6 +87,16 @@ def is_of_another_run(value: bytes, run: str) -> bool:
     return value.startswith(MAGIC) and not value.startswith(_as_avro(run), _HEADER_SIZE)
 
 
+def run_in(value: bytes) -> str | None:
+    """Without decoding the rest, for a record of an event that has a `run`."""
+    buffer = io.BytesIO(value)
+    buffer.seek(_HEADER_SIZE)
+    try:
+        return str(fastavro.schemaless_reader(buffer, "string", None))
+    except Exception:  # fastavro reports damage through many built-in types
+        return None
+
+
 def decode(topic: str, value: bytes) -> Event:
     """The event in a record of `topic`, in today's shape whichever version wrote it."""
     if not value.startswith(MAGIC):

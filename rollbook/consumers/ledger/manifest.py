@@ -72,6 +72,7 @@ class Manifest(_Versioned):
     read_up_to: list[tuple[str, int, int]] = []
     segments: list[Segment] = []
     has_subscriptions: bool = False  # earlier releases read past those records and kept no row
+    pruned: dict[str, int] = {}  # by run: the offset from which its dead letters count again
 
     @property
     def offsets(self) -> dict[Partition, int]:

@@ -1,7 +1,7 @@
 """The script that opens the views in a user's own DuckDB. The writer keeps it in the ledger's folder.
 
 It copies the segments that may yet be merged, and refers by path only to the final ones. So what it opened stays whole
-for as long as the ledger exists.
+until the ledger is deleted or a run is pruned.
 """
 
 from contextlib import suppress

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rollbook.consumers.ledger.manifest import Manifest, Segment, checksum, synced
+from rollbook.consumers.ledger.pruned import PRUNINGS, without_pruned
 from rollbook.consumers.ledger.retired import RetiredFiles
 from rollbook.consumers.ledger.script import write_script
 from rollbook.infra.log.base import Offsets
@@ -75,8 +76,10 @@ class Segments:
         self.add(tables, self.offsets)
 
     def add(self, tables: Mapping[str, pa.Table], offsets: Offsets) -> None:
+        if PRUNINGS in tables:
+            self._purge({row["run"]: row["dead_letters_end"] for row in reversed(tables[PRUNINGS].to_pylist())})
         for name, table in tables.items():
-            self._write(name, table, merges=0)
+            self._write(name, without_pruned(name, table, self._manifest.pruned), merges=0)
         self._merge_small_segments()
         self._manifest.read_up_to = [(*partition, offset) for partition, offset in offsets.items()]
         synced(self._folder)
@@ -84,7 +87,22 @@ class Segments:
         self._manifest.write(self._folder)
         self.sweep()
 
+    def _purge(self, runs: dict[str, int]) -> None:
+        """Whichever of their records were still there to be read, the ledger ends with the same rows."""
+        self._manifest.pruned = runs | self._manifest.pruned
+        for segment in [*self._manifest.segments]:
+            table = self._read(segment)
+            if len(kept := without_pruned(segment.table, table, self._manifest.pruned)) < len(table):
+                self._write(segment.table, kept, segment.merges)
+                self._retire(segment)
+
+    def _retire(self, segment: Segment) -> None:
+        self._manifest.segments.remove(segment)
+        self._retired.add(segment.file)
+
     def _write(self, name: str, table: pa.Table, merges: int) -> None:
+        if not len(table):
+            return
         path = self._folder / f"{name}-{uuid.uuid4().hex}.parquet"
         pq.write_table(table, path, compression="zstd")
         status = synced(path).stat()
@@ -102,8 +120,7 @@ class Segments:
                 tables = [self._read(segment) for segment in small]
                 self._write(name, pa.concat_tables(tables, promote_options="default"), merges + 1)
                 for segment in small:
-                    self._manifest.segments.remove(segment)
-                    self._retired.add(segment.file)
+                    self._retire(segment)
 
     def _read(self, segment: Segment) -> pa.Table:
         """A merge must not give damaged rows a new checksum. Without the file, the writer starts again and rebuilds."""

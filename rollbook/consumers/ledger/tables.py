@@ -38,6 +38,7 @@ TABLES = {
     "skipped_rows": _table(submission_id=TEXT, number=INTEGER, cause=TEXT),
     "seals": _table(),
     "cancellations": _table(),
+    "prunings": _table(archive=TEXT, dead_letters_end=INTEGER),
     "holds": _table(cause=TEXT),
     "halts": _table(cause=TEXT),
     "subscriptions": _table(
@@ -116,6 +117,9 @@ def rows_of(event: events.Event) -> Iterator[tuple[str, Row]]:
             yield "seals", fields
         case upkeep_events.RunCancelled():
             yield "cancellations", fields
+        case upkeep_events.RunPruned():
+            ends = [end.offset for end in event.ends.get(events.DeadLetter.topic, [])]
+            yield "prunings", fields | {"ends": None, "dead_letters_end": max(ends, default=0)}
         case events.RunReleased():
             yield "totals", fields
         case events.RunHeld():

@@ -5,6 +5,9 @@ SELECT run, topic, source_partition, source_offset, cause, key, value, "at"
 FROM stored.dead_letters
 QUALIFY row_number() OVER (PARTITION BY topic, source_partition, source_offset ORDER BY log_offset) = 1;
 
+CREATE VIEW pruned_runs AS
+SELECT run, archive, "at" FROM stored.prunings QUALIFY row_number() OVER (PARTITION BY run ORDER BY log_offset) = 1;
+
 CREATE VIEW stored.first_openings AS
 SELECT * FROM stored.openings QUALIFY row_number() OVER (PARTITION BY run ORDER BY log_partition, log_offset) = 1;
 

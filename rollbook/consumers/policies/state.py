@@ -28,7 +28,7 @@ from rollbook.schemas.policy_events import (
     release_command,
 )
 from rollbook.schemas.training_events import BatchWanted, Collecting, Halted, Resumed
-from rollbook.schemas.upkeep_events import RunCancelled
+from rollbook.schemas.upkeep_events import RunCancelled, RunPruned
 
 # A policy with work to do keeps the server from policies of its own rank and below.
 _RELEASED, _UNPUBLISHED, _PUBLISHED = range(3)
@@ -66,7 +66,7 @@ class PolicyState:
         self.workers: list[str] = []  # longest serving first
         self.final_counts: dict[str, int] = {}  # of episodes, for unfinished runs that have been released whole
         self.rollbacks = Counter[str]()  # by policy: how often a version has taken the place of its own or later ones
-        self.cancelled: set[str] = set()  # runs
+        self.cancelled: set[str] = set()  # runs. Pruned ones too, since a release can outlast its callbacks
         self._idle: set[str] = set()
         self._adapters_coexist = True
         self._lineages: dict[str, list[PolicyPublished]] = {}
@@ -93,7 +93,7 @@ class PolicyState:
                 self.final_counts[run] = self._collected[run]
             case BatchWanted(run=run):
                 self._asked_under[run] = self.version_for(run)
-            case RunCancelled(run=run):
+            case RunCancelled(run=run) | RunPruned(run=run):
                 self.cancelled.add(run)
                 self._finish(run)
             case Halted(run=run):

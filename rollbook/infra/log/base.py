@@ -1,7 +1,7 @@
 """The log's interface. One contract test suite holds both implementations to what these docstrings say."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
@@ -140,7 +140,7 @@ class Log(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
-    async def scan(self, starts: Offsets, ends: Offsets | None = None) -> AsyncIterator[Record]:
+    async def scan(self, starts: Offsets, ends: Offsets | None = None) -> AsyncGenerator[Record, None]:
         """Every record from `starts` to `ends`, by default to the present ends."""
         limits = await self.ends(starts) if ends is None else ends
         unread = {partition: start for partition, start in starts.items() if start < limits[partition]}

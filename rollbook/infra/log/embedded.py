@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -100,6 +101,37 @@ class EmbeddedLog(Log):
     async def members(self, group: str) -> set[str]:
         return set(map(file_members.name_of, file_members.live_members(self._folder / "members" / group)))
 
+    async def groups(self) -> list[str]:
+        """Those that have committed any progress."""
+        return await self._call(self._store.groups)
+
+    async def place(self, records: Sequence[Record]) -> None:
+        """Write copies of another log's records, each at its own position."""
+        await self._call(self._store.place, records)
+
+    async def extend_to(self, ends: Offsets) -> None:
+        """No later record will lie before these."""
+        await self._call(self._store.extend_to, ends)
+
+    async def remove(self, positions: Sequence[Position]) -> None:
+        """Their offsets are never used again."""
+        await self._call(self._store.remove, positions)
+
+    async def size(self) -> int:
+        return await self._call(self._store.size)
+
+    async def shrink(self, *, may_block: bool) -> bool:
+        """Give back the room of removed records. False if that would block other writers for long, and may not."""
+        if not await self._call(self._store.can_shrink):
+            if not may_block:
+                return False
+            await self._call(self._store.rewrite)
+        while True:
+            began = time.monotonic()
+            if not await self._call(self._store.shrink_a_little):
+                return True
+            await asyncio.sleep(time.monotonic() - began)  # SQLite's lock has no queue, so others need their turn
+
     async def close(self) -> None:
         if self._watcher is not None:
             self._watcher.cancel()
@@ -121,10 +153,9 @@ class _Reader(Reader):
             async with asyncio.timeout(timeout):
                 await self.news.wait()
         self.news.clear()
-        stretches = await self._log._call(self._log._store.read, dict(self.offsets))
-        for stretch in stretches:
-            self.offsets[stretch.partition] = stretch.offsets[-1] + 1
-        if stretches:
+        stretches, offsets = await self._log._call(self._log._store.read, dict(self.offsets))
+        if offsets != self.offsets:
+            self.offsets.update(offsets)
             self.news.set()  # there may be more than one poll holds
         return stretches
 

@@ -19,6 +19,10 @@ async def open_log(config: Config) -> AsyncIterator[Log]:
 
         log = await KafkaLog.open(config.kafka, config.partitions, config.file.parent)
     try:
+        if config.kafka is not None:
+            from rollbook.infra.log.kafka.import_note import refuse_if_half_imported
+
+            await refuse_if_half_imported(log)
         yield log
     finally:
         await log.close()

@@ -25,6 +25,9 @@ _TABLES = (
 )
 _SELECT = "SELECT offset, timestamp_ms, key, zstd, value FROM records WHERE topic = ? AND partition = ? AND offset"
 _COMPRESS_FROM_BYTES = 1024
+_GAP = 2  # for `zstd`: no record. It stands at a partition's end, so that removed records' offsets are not reused
+_INCREMENTAL = 2  # SQLite's `auto_vacuum`
+_PAGES_PER_SHRINK = 4096
 _POLL_RECORDS = 1000
 _POLL_BYTES = 2**20
 _SMALL_FRAME = b"\x28\xb5\x2f\xfd\x60"  # begins a zstd frame whose next two bytes are its size unpacked, less 256
@@ -49,6 +52,8 @@ class SqliteStore:
         with self.path.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             self._db = sqlite3.connect(self.path, timeout=60, isolation_level=None)
+            if self._checked_format() == 0:
+                self._db.execute(f"PRAGMA auto_vacuum = {_INCREMENTAL}")  # only an empty file takes this
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = NORMAL")  # survives a killed process, though not a power cut
             if self._checked_format() == 0:
@@ -114,9 +119,55 @@ class SqliteStore:
             now = time.time_ns() // 10**6
             self._db.executemany(
                 "INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?)",
-                [(*at, now, entry.key, *value) for at, entry, value in zip(positions, entries, values, strict=True)],
+                [
+                    (*at, entry.timestamp_ms or now, entry.key, *value)
+                    for at, entry, value in zip(positions, entries, values, strict=True)
+                ],
             )
         return positions
+
+    def place(self, records: Sequence[Record]) -> None:
+        """Each at the position that it has."""
+        rows = [(*each.position, each.timestamp_ms, each.key, *_pack(each.value)) for each in records]
+        with self._transaction():
+            self._db.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def remove(self, positions: Sequence[Position]) -> None:
+        with self._transaction():
+            ends = self.ends(list({Partition(topic, number) for topic, number, _ in positions}))
+            self._db.executemany("DELETE FROM records WHERE topic = ? AND partition = ? AND offset = ?", positions)
+            self.extend_to(ends)
+
+    def extend_to(self, ends: Offsets) -> None:
+        self._db.executemany(
+            f"INSERT INTO records VALUES (?, ?, ?, 0, NULL, {_GAP}, x'')",
+            [(*at, ends[at] - 1) for at, end in self.ends(list(ends)).items() if end < ends[at]],
+        )
+
+    def can_shrink(self) -> bool:
+        """A file from an earlier release cannot, until it has been rewritten."""
+        return bool(self._db.execute("PRAGMA auto_vacuum").fetchone()[0] == _INCREMENTAL)
+
+    def rewrite(self) -> None:
+        """It holds the lock throughout, and needs room for two more copies of what is left."""
+        self._db.executescript(f"PRAGMA auto_vacuum = {_INCREMENTAL}; VACUUM")
+
+    def shrink_a_little(self) -> bool:
+        """Whether there is more to give back."""
+        self._db.executescript(f"PRAGMA incremental_vacuum({_PAGES_PER_SHRINK})")
+        if self._db.execute("PRAGMA freelist_count").fetchone()[0]:
+            return True
+        self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        return False
+
+    def size(self) -> int:
+        """As it is once the write-ahead log has been taken in."""
+        return int(
+            self._db.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[0]
+        )
+
+    def groups(self) -> list[str]:
+        return [group for (group,) in self._db.execute("SELECT DISTINCT grp FROM progress")]
 
     def ends(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
         query = "SELECT coalesce(max(offset) + 1, 0) FROM records WHERE topic = ? AND partition = ?"
@@ -126,22 +177,24 @@ class SqliteStore:
         rows = self._db.execute("SELECT topic, partition, offset, note FROM progress WHERE grp = ?", (group,))
         return {Partition(topic, number): Progress(offset, note) for topic, number, offset, note in rows}
 
-    def read(self, starts: Offsets) -> list[Stretch]:
-        stretches = []
+    def read(self, starts: Offsets) -> tuple[list[Stretch], dict[Partition, int]]:
+        """With where the next read goes on."""
+        stretches, offsets = [], {}
         for partition, start in starts.items():
             query = f"{_SELECT} >= ? ORDER BY offset LIMIT {_POLL_RECORDS}"
             with closing(self._db.execute(query, (*partition, start))) as rows:
-                if stretch := _stretch(partition, rows):
-                    stretches.append(stretch)
+                stretch, offsets[partition] = _stretch(partition, start, rows)
+            if stretch.offsets:
+                stretches.append(stretch)
         if stretches:
             self._checked_format()
-        return stretches
+        return stretches, offsets
 
     def fetch(self, positions: Sequence[Position]) -> list[Record]:
         records = []
         with self._transaction("DEFERRED"):  # otherwise each query would take and release the file's lock
             for position in positions:
-                row = self._db.execute(f"{_SELECT} = ?", position).fetchone()
+                row = self._db.execute(f"{_SELECT} = ? AND zstd <> {_GAP}", position).fetchone()
                 if row is None:
                     raise NoSuchRecord(f"{self.path}: there is no record at {position}")
                 records.append(_record(position.topic, position.partition, row))
@@ -163,17 +216,19 @@ def _record(topic: str, partition: int, row: tuple[Any, ...]) -> Record:
     return Record(Position(topic, partition, offset), key, _unpack(value) if zstd else value, timestamp_ms)
 
 
-def _stretch(partition: Partition, rows: Iterable[tuple[Any, ...]]) -> Stretch | None:
+def _stretch(partition: Partition, start: int, rows: Iterable[tuple[Any, ...]]) -> tuple[Stretch, int]:
     """A poll's worth. Setting up zstd costs as much as unpacking a small frame, so those are unpacked together."""
     offsets, timestamps_ms, keys = [], [], []
     values: list[bytes] = []
-    small_frames, total = {}, 0
+    small_frames, total, offset = {}, 0, start - 1
     for offset, timestamp_ms, key, zstd, value in rows:
         if not zstd:
             total += len(value)
         elif value.startswith(_SMALL_FRAME):
             small_frames[len(values)] = size = 256 + value[5] + 256 * value[6]
             total += size
+        elif zstd == _GAP:
+            continue
         else:
             total += len(value := _unpack(value))
         offsets.append(offset)
@@ -187,4 +242,4 @@ def _stretch(partition: Partition, rows: Iterable[tuple[Any, ...]]) -> Stretch |
         for index, size in small_frames.items():
             values[index] = unpacked[start : start + size]
             start += size
-    return Stretch(partition, offsets, keys, values, timestamps_ms) if values else None
+    return Stretch(partition, offsets, keys, values, timestamps_ms), offset + 1

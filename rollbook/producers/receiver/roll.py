@@ -14,7 +14,7 @@ from rollbook.schemas.events import MAX_SAMPLES, DeadLetter, Event, Pointer, Run
 from rollbook.schemas.gate_config import PolarRules
 from rollbook.schemas.identity import episode_id, short_hash
 from rollbook.schemas.receiver_events import Received
-from rollbook.schemas.upkeep_events import CANCELLED, RunCancelled
+from rollbook.schemas.upkeep_events import CANCELLED, RunCancelled, RunPruned
 
 NOT_DELIVERED = "not_delivered"
 
@@ -50,7 +50,7 @@ class Roll:
     def __init__(self, run: str) -> None:
         self.run = run
         self.opened: RunOpened | None = None
-        self._is_sealed = self._is_cancelled = self._has_ended = False
+        self._is_sealed = self._is_cancelled = self._is_pruned = self._has_ended = False
         self._tasks = 0
         self._sessions: MutableMapping[str, tuple[str, bool]] = {}  # the digest, and whether it was accepted
         self._groups: MutableMapping[str, _Group] = {}
@@ -72,6 +72,8 @@ class Roll:
                 self._is_sealed = True
             case RunCancelled():
                 self._is_cancelled = True
+            case RunPruned():
+                self._is_pruned = True
             case RunReleased():
                 self._has_ended = True
             case Received():
@@ -121,6 +123,8 @@ class Roll:
 
     def _check(self, delivery: Delivery) -> None:
         assert self.opened is not None
+        if self._is_pruned:
+            raise Conflict(f"run {self.run!r} was pruned. Name another run")
         if self.opened.source != "polar":
             raise Conflict(f"run {self.run!r} is one that Rollbook samples itself. Name another run")
         if delivery.samples not in (None, self._samples):

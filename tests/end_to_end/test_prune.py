@@ -1,0 +1,156 @@
+"""`prune`: what the archive holds, what goes, and what must not notice."""
+
+import asyncio
+import json
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import rollbook
+from rollbook.cli import upkeep_removal
+from rollbook.consumers.ledger.manifest import ledger_folder
+from rollbook.consumers.policies.state import PolicyState
+from rollbook.infra.log import sqlite_store
+from rollbook.infra.log.base import Entry
+from rollbook.infra.log.embedded import EmbeddedLog
+from rollbook.schemas.config_file import load_config
+from rollbook.schemas.errors import NoSuchRecord
+from rollbook.schemas.events import DeadLetter, Verdict
+from rollbook.schemas.policy_events import PolicyWanted
+from rollbook.schemas.topics import Partition, Topic
+from rollbook.schemas.upkeep_events import RunPruned
+from tests.consumers.policies.test_state import opened, published
+from tests.support.commands import run_command
+from tests.support.project import wait_until
+from tests.support.records import append, written
+from tests.support.roles import logged, running
+from tests.support.training import rows
+from tests.support.upkeep import interrupted, train, views, writing
+
+TASKS = Partition(Topic.TASKS, 0)
+PRUNED_TOPICS = [topic for topic in Topic if topic != Topic.CONTROL]
+
+
+def run(project, name, tasks):
+    project.cli("run", project.tasks(tasks), "--run", name)
+
+
+def test_the_archive_answers_as_the_log_did_and_nothing_else_notices(either, model, capfd):
+    with running(either), rollbook.connect(either.file) as book:
+        for name, count in (("first", 3), ("kept", 2), ("a/last", 3)):
+            book.submit(either.tasks(writing(count)), run=name, samples=2)
+            train(either, name)
+        append(either, Entry(TASKS, None, b'{"run": "first", "prompt": "After its seal?"}'))
+        wait_until(lambda: logged(either, DeadLetter))
+        before = {name: (views(either.config, name), either.exported(name)) for name in ("first", "kept")}
+        said = either.cli("prune", "a/last").out + either.cli("prune", "first").out
+    assert "first: 6 episodes and 6 artifacts archived" in said
+    assert ("More stays behind records of run 'kept'" in said) == (either.config.kafka is not None)
+
+    archive = (either.config.home / "archives" / "first").rename(either.folder / "moved") / "rollbook.yaml"
+    exported = run_command(capfd, "export", "--run", "first", "-o", "-", "--config", archive).out
+    assert (views(load_config(archive)), [*map(json.loads, exported.splitlines())]) == before["first"]
+    assert [path.read_text() for path in archive.parent.glob("artifacts/v1/*/1/note.md")] == ["Märta"] * 6
+    assert len([*either.config.home.glob("artifacts/v1/*")]) == 4
+
+    requests = len(model.exchanges)
+    append(either, Entry(TASKS, None, b'{"run": "first", "prompt": "Its name again?"}'))
+    run(either, "next", writing(1))  # every role starts afresh
+    assert len(model.exchanges) == requests + 2
+    assert (views(either.config, "kept"), either.exported("kept")) == before["kept"]
+    left = views(either.config, "first")
+    assert {view: len(found) for view, found in left.items() if found} == {"pruned_runs": 1, "dead_letters": 1}
+    assert "was pruned" in left["dead_letters"][0]
+    everything = views(either.config)
+    shutil.rmtree(ledger_folder(either.config))
+    assert views(either.config) == everything
+
+    assert "More stays" not in either.cli("prune", "kept").out
+    assert {entry.key for entry in written(either, *PRUNED_TOPICS)} == {b"next", None}
+
+
+def test_what_is_needed_is_refused_and_the_name_is_not_used_again(project, gym):
+    run(project, "run", rows(2))
+    with rollbook.connect(project.file) as book:
+        book.submit(rows(1), run="waiting")
+        batches = book.subscribe("run", timeout=60)
+        batches.commit(next(batches))
+        (project.folder / "taken").mkdir()
+        (project.folder / "taken" / "mine").touch()
+        for arguments, cause in [
+            (["rum"], "there is no run 'rum'"),
+            (["waiting"], "has not finished"),
+            (["run"], "trainer group 'trainer' has committed 1 of 2 batches"),
+            (["run", "--force", "--to", project.folder / "taken"], "exists already"),
+        ]:
+            assert cause in project.cli("prune", *arguments, status=2).err
+        assert logged(project, RunPruned) == []
+        book.cancel("waiting")
+        project.cli("prune", "waiting")
+        project.cli("prune", "run", "--force")
+        for use in (
+            lambda: book.submit(rows(2), run="run"),
+            lambda: book.collect(rows(1), run="run"),
+            lambda: book.subscribe("run"),
+            lambda: book.seal("run"),
+        ):
+            with pytest.raises(rollbook.InputError, match="run 'run' was pruned"):
+                use()
+    assert "was pruned" in project.cli("export", "--run", "run", "-o", "-", status=2).err
+    assert written(project, *PRUNED_TOPICS) == []
+
+
+def test_a_bad_archive_removes_nothing_and_a_prune_that_is_stopped_is_finished_by_the_next(project, monkeypatch):
+    run(project, "run", writing(2))
+    records, archives = written(project, *Topic), project.config.home / "archives"
+    with monkeypatch.context() as patch:
+        patch.setattr(sqlite_store, "_pack", lambda value: (False, value[:-1]))
+        assert "does not read back" in project.cli("prune", "run", status=2).err
+    note = next(project.config.home.glob("artifacts/v1/*/1/note.md"))
+    note.write_text("changed")
+    assert "no longer what its episode left" in project.cli("prune", "run", status=2).err
+    assert [*archives.iterdir()] == []
+    note.unlink()
+    with interrupted(EmbeddedLog, "append"):
+        project.cli("prune", "run", status=130)
+    assert written(project, *Topic) == records
+    monkeypatch.setattr(upkeep_removal, "_RECORDS_PER_REMOVAL", 3)
+    with interrupted(EmbeddedLog, "remove", after=2):
+        assert "1 of its artifacts are not in" in project.cli("prune", "run", status=130).err
+    assert logged(project, Verdict) and project.sql("FROM episodes") == []
+    assert "archived earlier" in project.cli("prune", "run").out
+    assert written(project, *PRUNED_TOPICS) == []
+    assert len(views(load_config(archives / "run" / "rollbook.yaml"))["episodes"]) == 2
+
+
+@pytest.mark.parametrize("is_from_an_earlier_release", [False, True])
+async def test_removing_frees_the_file_and_never_gives_an_offset_again(tmp_path, is_from_an_earlier_release):
+    file = tmp_path / "log.sqlite"
+    await (await EmbeddedLog.open(tmp_path, 1)).close()
+    if is_from_an_earlier_release:
+        with closing(sqlite3.connect(file)) as db:
+            db.executescript("PRAGMA auto_vacuum = NONE; VACUUM")
+    log = await EmbeddedLog.open(tmp_path, 1)
+    first, *rest = await log.append([Entry(TASKS, None, os.urandom(100_000)) for _ in range(50)])
+    await log.remove(rest)
+    assert await log.shrink(may_block=False) != is_from_an_earlier_release
+    assert await log.shrink(may_block=True)
+    assert sum(path.stat().st_size for path in tmp_path.glob("log.sqlite*")) < 500_000
+    async with asyncio.timeout(60):
+        assert [record.position async for record in log.scan({TASKS: 0})] == [first]
+    with pytest.raises(NoSuchRecord):
+        await log.fetch(rest[-1:])
+    assert [position.offset for position in await log.append([Entry(TASKS, None, b"")])] == [50]
+    await log.close()
+
+
+def test_a_pruned_run_does_not_hold_the_model_server_though_its_verdicts_cannot_be_counted():
+    state, wanted = PolicyState(), PolicyWanted(policy="other", label="w")
+    for event in (opened("a"), published("a1")):
+        state.apply(event)
+    assert state.refusal(wanted)
+    state.apply(RunPruned(run="a", archive="", ends={}))
+    assert state.refusal(wanted) is None and state.version_for("a") == 1
