@@ -80,11 +80,21 @@ class BatchPlan:
 
     def recall(self, event: Planned) -> None:
         """Take in what an earlier batcher recorded."""
+        if self._is_a_copy(event):
+            return
         if isinstance(event, Batch):
             self._batched_earlier.update(group.task_key for group in event.groups)
         if not isinstance(event, TasksWanted):
             self._reasons.update((episode.episode_id, episode.reason) for episode in event.left_out)
         self._recorded(event)
+
+    def _is_a_copy(self, event: Planned) -> bool:
+        """Of an older record. Those of one kind never go back."""
+        if isinstance(event, Batch):
+            return event.batch < self._batches
+        if isinstance(event, DataEnded):
+            return self._last_end is not None and event.revalidations <= self._last_end.revalidations
+        return event.tasks < self._last_wanted.tasks
 
     def _recorded(self, event: Planned) -> Planned:
         if isinstance(event, Batch):

@@ -62,20 +62,22 @@ class FailureWatch:
         self._rate = rate
         self._shares: dict[int, float] = {}  # by task index: the part of its episodes that has failed
         self._failures: dict[int, _Failure] = {}
+        self._samples = Counter[int]()  # a bit for each that has failed
 
     def forget(self) -> None:
-        self._shares, self._failures = {}, {}
+        self._shares, self._failures, self._samples = {}, {}, Counter()
 
     def add(self, verdict: Verdict, is_paced: bool = False) -> str | None:
         """The cause for which the run must now halt."""
         if self._rate >= 1 or not _counts(verdict) or (failure := _failure_in(verdict, is_paced)) is None:
             return None
         index = verdict.outcome.task_index
-        self._shares[index] = self._shares.get(index, 0) + 1 / verdict.outcome.samples
+        self._samples[index] |= 1 << max(verdict.outcome.sample, 0)
+        self._shares[index] = self._samples[index].bit_count() / verdict.outcome.samples
         self._failures[index] = failure
         if len(self._shares) > _TASKS_KEPT:
             oldest = next(iter(self._shares))
-            del self._shares[oldest], self._failures[oldest]
+            del self._shares[oldest], self._failures[oldest], self._samples[oldest]
         share, tasks = self._worst(index, WHOLLY_FAILING_TASKS)
         if share < 1 - _ROUNDING:
             share, tasks = self._worst(index, MOSTLY_FAILING_TASKS)
@@ -103,11 +105,15 @@ class FailureCount:
     def __init__(self) -> None:
         self._episodes = self._made_good = 0
         self._causes = _Causes()
+        self._failed: set[int] = set()  # hashes of their ids, so that a verdict's copy is no second failure
 
     def add(self, verdict: Verdict, is_paced: bool) -> None:
+        if verdict.revision == 0 and hash(verdict.outcome.episode_id) in self._failed:
+            return
         if _counts(verdict):
             self._episodes += 1
             if failure := _failure_in(verdict, is_paced):
+                self._failed.add(hash(verdict.outcome.episode_id))
                 self._causes.add(failure)
         elif verdict.revision == 0:
             self._made_good += verdict.accepted

@@ -23,14 +23,23 @@ class Receipts:
         self._writer: Writer | None = None
         self._has_written = False
         self._is_overtaken = False
+        self._seen: set[int] = set()  # hashes
+        self._next_batch = 0
 
     async def latest(self) -> Update | None:
         """Of those written since the last call."""
         ends, found = await self._log.ends(self._read_to), None
         async for receipt in scan_events(self._log, Update, self._read_to, run=self._run, ends=ends):
-            found = receipt if receipt.group == self._group else found
+            if receipt.group == self._group and not self._is_a_copy(receipt):
+                found, self._next_batch = receipt, receipt.next_batch
         self._read_to = ends
         return found
+
+    def _is_a_copy(self, receipt: Update) -> bool:
+        """Only a restored trainer goes back, so an earlier receipt that comes again with no such mark is not news."""
+        is_known = (mark := hash(receipt.model_dump_json())) in self._seen
+        self._seen.add(mark)
+        return is_known and not receipt.restored and receipt.next_batch < self._next_batch
 
     async def write(self, receipt: Update, progress: dict[Partition, Progress]) -> None:
         """The claim waits for the first commit, so that a look at a run does not fence its trainer."""

@@ -72,12 +72,13 @@ class RunQueue:
         return self.is_cancelled or self._standing.halt is not None
 
     def recall(self, release: Release) -> None:
-        """Take in a release that an earlier scheduler made."""
+        """Take in a release that an earlier scheduler made. A copy of one changes nothing."""
         key = _digest(release.task.task_key)
         if release.replacement is None:
-            self._released_earlier.add(key)
-            self._count(key, release.samples)
-        elif key in self._groups:
+            if key not in self._released_earlier:
+                self._released_earlier.add(key)
+                self._count(key, release.samples)
+        elif key in self._groups and not self._groups[key].released >> release.replacement & 1:
             self._count_replacement(self._groups[key], release.replacement)
 
     def placed(self, release: Release, position: Position) -> None:
@@ -176,5 +177,6 @@ class RunQueue:
         self._trained[trainer_group] = max(self._trained[trainer_group], groups_so_far)
 
     def wanted(self, event: TasksWanted) -> None:
-        self._passed_over[event.group] = event.passed_over
+        if self._standing.reopenings or event.passed_over >= self._passed_over[event.group]:  # only a rescue lowers it
+            self._passed_over[event.group] = event.passed_over
         self._tasks_wanted = max(self._tasks_wanted, event.tasks)

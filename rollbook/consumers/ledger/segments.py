@@ -27,6 +27,7 @@ class Segments:
 
     def __init__(self, folder: Path, log_identity: str, log_ends: Offsets) -> None:
         self._folder = folder
+        self._unlisted: list[Path] = []
         found = Manifest.read(folder)
         fits_log = found.log == log_identity and all(
             offset <= log_ends.get(partition, 0) for partition, offset in found.offsets.items()
@@ -54,12 +55,10 @@ class Segments:
         """With each file's time of change noted, so that a ledger that was copied is read through only once."""
         manifest = found.model_copy(deep=True)
         for segment in manifest.segments:
-            path = self._folder / segment.file
-            if not segment.is_intact(self._folder):
+            if not self._is_intact(segment):
+                path = self._folder / segment.file
                 logger.warning("%s is missing or damaged. The ledger is being rebuilt from the log", path)
                 return None
-            if segment.crc32 is not None:
-                segment.changed_ns = path.stat().st_ctime_ns
         return manifest
 
     @property
@@ -75,7 +74,27 @@ class Segments:
         self._manifest.has_subscriptions = True
         self.add(tables, self.offsets)
 
+    def are_intact(self) -> bool:
+        """It reads only the files that have changed."""
+        return all(self._is_intact(segment) for segment in self._manifest.segments)
+
+    def _is_intact(self, segment: Segment) -> bool:
+        if (is_intact := segment.is_intact(self._folder)) and segment.crc32 is not None:
+            segment.changed_ns = (self._folder / segment.file).stat().st_ctime_ns
+        return is_intact
+
     def add(self, tables: Mapping[str, pa.Table], offsets: Offsets) -> None:
+        """After an error, only new `Segments` may go on."""
+        self._unlisted = []
+        try:
+            self._add(tables, offsets)
+        except OSError:
+            for path in self._unlisted:  # on a full disk, each try would otherwise take what room there is
+                path.unlink(missing_ok=True)
+            raise
+        self.sweep()
+
+    def _add(self, tables: Mapping[str, pa.Table], offsets: Offsets) -> None:
         if PRUNINGS in tables:
             self._purge({row["run"]: row["dead_letters_end"] for row in reversed(tables[PRUNINGS].to_pylist())})
         for name, table in tables.items():
@@ -85,7 +104,6 @@ class Segments:
         synced(self._folder)
         write_script(self._folder, self._manifest)  # first: whoever waits for the manifest finds the script as new
         self._manifest.write(self._folder)
-        self.sweep()
 
     def _purge(self, runs: dict[str, int]) -> None:
         """Whichever of their records were still there to be read, the ledger ends with the same rows."""
@@ -104,6 +122,7 @@ class Segments:
         if not len(table):
             return
         path = self._folder / f"{name}-{uuid.uuid4().hex}.parquet"
+        self._unlisted.append(path)
         pq.write_table(table, path, compression="zstd")
         status = synced(path).stat()
         marks = {"size": status.st_size, "crc32": checksum(path), "changed_ns": status.st_ctime_ns}

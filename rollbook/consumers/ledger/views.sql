@@ -147,11 +147,22 @@ SELECT run, trainer_group, l.task_id, episode_id, arg_max(reason, log_offset) AS
 FROM reasons l ANTI JOIN stored.batch_episodes USING (run, trainer_group, episode_id)
 LEFT JOIN stored.judged e USING (run, episode_id) GROUP BY ALL;
 
+-- Only a restored trainer goes back, so an earlier receipt that comes again with no such mark is a copy.
+CREATE VIEW stored.commits AS
+WITH numbered AS (
+    SELECT *, count(*) FILTER (restored) OVER (PARTITION BY run, trainer_group ORDER BY log_offset) AS restores
+    FROM stored.updates
+)
+SELECT * EXCLUDE (restores) FROM numbered
+QUALIFY coalesce(restored, false)
+    OR next_batch = max(next_batch) OVER (PARTITION BY run, trainer_group, restores ORDER BY log_offset)
+    OR log_offset = min(log_offset) OVER (PARTITION BY run, trainer_group, "update", batch, next_batch, metrics::VARCHAR);
+
 -- Receipts from before there was `restored` show a rewind only where it goes back by more than one batch.
 CREATE VIEW stored.receipts AS
 WITH marked AS (
     SELECT *, coalesce(next_batch - coalesce(restored, false)::INTEGER < lag(next_batch) OVER its_group, false) AS rewound
-    FROM stored.updates WINDOW its_group AS (PARTITION BY run, trainer_group ORDER BY log_offset)
+    FROM stored.commits WINDOW its_group AS (PARTITION BY run, trainer_group ORDER BY log_offset)
 )
 SELECT *, coalesce(next_batch >= min(next_batch) FILTER (rewound) OVER later, false) AS superseded
 FROM marked

@@ -1,7 +1,9 @@
 """The ledger consumer. Its offsets live with its rows, not in a group, so a deleted ledger rebuilds itself."""
 
 import asyncio
+import errno
 import fcntl
+import logging
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -18,20 +20,34 @@ from rollbook.infra.log.events import dead_letter, dead_lettered
 from rollbook.schemas.errors import LogError, UnreadableRecord
 from rollbook.schemas.topics import Position, Topic
 
+logger = logging.getLogger(__name__)
+
 # Callbacks are left out: a verdict says all about one but its tokens.
 TOPICS = tuple(topic for topic in Topic if topic != Topic.CALLBACKS)
 
 STALL_SECONDS = 30.0  # longer than a killed writer's open transaction can hold it up
 _FLUSH_SECONDS = 0.5
 _CATCH_UP_FLUSH_SECONDS = 5.0  # only to show those who wait that it is moving
+_INSPECT_SECONDS = 3.0
+_FULL_DISK_SECONDS = 2.0
+
+
+class _DiskFull(LogError):
+    pass
 
 
 async def keep_ledger(log: Log, folder: Path) -> None:
     """Follow the log for ever, or stand by while another process does."""
+    stuck_at = None
     while True:
-        with _lock(folder) as held:
-            if held():
-                await _follow(log, folder, held, until=None)
+        try:
+            with _lock(folder) as held:
+                if held():
+                    await _follow(log, folder, held, until=None)
+        except _DiskFull as error:  # the other roles need no ledger, so they must not be stopped with it
+            if stuck_at != (stuck_at := Manifest.read(folder).offsets):
+                logger.warning("%s. Nothing is lost, and it catches up once there is room", error)
+            await asyncio.sleep(_FULL_DISK_SECONDS)
         await asyncio.sleep(0.25)
 
 
@@ -75,7 +91,8 @@ def _lock(folder: Path) -> Iterator[Callable[[], bool]]:
                 locked = False
             yield lambda: locked and os.path.samestat(os.fstat(file.fileno()), path.stat())
     except OSError as error:
-        raise LogError(f"{folder}: the ledger cannot be written: {error}") from None
+        kind = _DiskFull if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else LogError
+        raise kind(f"{folder}: the ledger cannot be written: {error}") from None
 
 
 async def _follow(log: Log, folder: Path, held: Callable[[], bool], until: Offsets | None) -> None:
@@ -86,6 +103,7 @@ async def _follow(log: Log, folder: Path, held: Callable[[], bool], until: Offse
         return
     pending, letters = Pending(), _DeadLetters(log)
     interval = _FLUSH_SECONDS if until is None else _CATCH_UP_FLUSH_SECONDS
+    inspect_at = time.monotonic() + _INSPECT_SECONDS
     flush_at = 0.0 if until is None else time.monotonic() + interval
     try:
         with ThreadPoolExecutor(1) as thread:  # leaving it waits for a write, which must not outlive the lock
@@ -97,6 +115,10 @@ async def _follow(log: Log, folder: Path, held: Callable[[], bool], until: Offse
                         return
                     if writing.done():
                         writing.result()
+                        if time.monotonic() >= inspect_at:
+                            if not segments.are_intact():
+                                return  # the next start rebuilds them
+                            inspect_at = time.monotonic() + _INSPECT_SECONDS
                     due = time.monotonic() >= flush_at or (until is not None and reached(reader.offsets, until))
                     if reader.offsets != taken and (due or pending.is_full):
                         await asyncio.wrap_future(writing)  # if it failed, no later offsets may be published

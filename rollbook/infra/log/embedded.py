@@ -1,6 +1,7 @@
 """The log as one SQLite file that the processes of one machine share. It is no broker and has no replication."""
 
 import asyncio
+import logging
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
@@ -15,9 +16,17 @@ from rollbook.infra.log.sqlite_store import Claim, SqliteStore
 from rollbook.schemas.errors import LogError
 from rollbook.schemas.topics import Partition, Position
 
+logger = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 _WATCH_SECONDS = 0.04
+_RETRY_SECONDS = 0.5
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+
+
+class _DiskFull(LogError):
+    pass
 
 
 class EmbeddedLog(Log):
@@ -27,6 +36,7 @@ class EmbeddedLog(Log):
         self._thread = ThreadPoolExecutor(1, "embedded-log")  # waiting for the file's lock must not stall the loop
         self._readers: set[_Reader] = set()
         self._watcher: asyncio.Task[None] | None = None
+        self._turn_to_write = asyncio.Lock()
 
     @classmethod
     async def open(cls, folder: Path, partitions: int) -> Self:
@@ -42,12 +52,31 @@ class EmbeddedLog(Log):
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
         except (sqlite3.Error, OSError) as error:
+            if getattr(error, "sqlite_errorcode", None) in _NO_ROOM:
+                raise _DiskFull(f"{self._store.path}: the disk is full") from None
             raise LogError(f"{self._store.path}: {error}") from None
+
+    async def _once_there_is_room(self, function: Callable[..., T], *arguments: Any) -> T:
+        """To fail instead would throw away model calls that are paid for, and a restart would meet the same disk."""
+        async with self._turn_to_write:  # so that writes keep their order, and one warning speaks for all
+            has_waited = False
+            while True:
+                try:
+                    result = await self._call(function, *arguments)
+                    break
+                except _DiskFull as error:
+                    if not has_waited:
+                        logger.warning("%s. Nothing is lost, and writing goes on once there is room", error)
+                    has_waited = True
+                    await asyncio.sleep(_RETRY_SECONDS)
+        if has_waited:
+            logger.info("The log's disk has room again")
+        return result
 
     async def _write(
         self, entries: Sequence[Entry], claim: Claim | None, progress: Mapping[Partition, Progress]
     ) -> list[Position]:
-        positions = await self._call(self._store.write, entries, claim, progress)
+        positions = await self._once_there_is_room(self._store.write, entries, claim, progress)
         written = {entry.partition for entry in entries}
         for reader in self._readers:
             if not written.isdisjoint(reader.offsets):
@@ -87,7 +116,7 @@ class EmbeddedLog(Log):
 
     @asynccontextmanager
     async def claim(self, group: str, place: int = 0) -> AsyncIterator[Writer]:
-        yield _Writer(self, await self._call(self._store.claim, group, place))
+        yield _Writer(self, await self._once_there_is_room(self._store.claim, group, place))
 
     async def progress(self, group: str, partitions: Sequence[Partition]) -> dict[Partition, Progress]:
         committed = await self._call(self._store.progress, group)
