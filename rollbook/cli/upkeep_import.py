@@ -41,7 +41,7 @@ async def _import(config: Config) -> str:
         source = await EmbeddedLog.open(config.home / "log", config.partitions)
         stack.push_async_callback(source.close)
         await _refuse_servers(source, "the embedded log")
-        target = await KafkaLog.open(config.kafka, source.partition_counts[Topic.RELEASES])
+        target = await KafkaLog.open(config.kafka, source.partition_counts[Topic.RELEASES], config.file.parent)
         stack.push_async_callback(target.close)
         work = Import(source, target)
         if await work.is_done():
@@ -53,9 +53,12 @@ async def _import(config: Config) -> str:
             bar.reset()
             bar.set_description("Verifying")
             count = await work.verify(bar.update)
-        for version in await _versions_in_use(source):
+        versions = await _versions_in_use(source)
+        for version in (each for each in versions if each.folder is not None):
             await _copy_weights(config, version, source.identity, target.identity)
         await work.finish()
+    if versions:
+        logger.warning("Restart any model server that holds published weights: to it, Kafka is another deployment")
     return f"Copied and verified {count} records in {where}. The embedded log stays as it was"
 
 
@@ -72,7 +75,7 @@ async def _versions_in_use(log: Log) -> list[PolicyPublished]:
         each.policy for each in (*state.waiting, *([state.change.asked] if state.change else []))
     }
     versions = [each for policy in sorted(policies) for each in (state.current(policy), *state.pending(policy))]
-    return [each for each in versions if isinstance(each, PolicyPublished) and each.folder is not None]
+    return [each for each in versions if isinstance(each, PolicyPublished)]
 
 
 async def _copy_weights(config: Config, version: PolicyPublished, source: str, target: str) -> None:

@@ -12,7 +12,7 @@ from rollbook.consumers.run_standing import halt_in_words
 from rollbook.infra.log.base import Entry, Log, Offsets, Reader, Record, reached
 from rollbook.infra.log.events import event_or_none
 from rollbook.infra.tasks import Deadline
-from rollbook.schemas.errors import Fenced, InputError, LogError, RunHalted, WaitTimeout
+from rollbook.schemas.errors import Fenced, InputError, LogError, LogInterrupted, RunHalted, WaitTimeout
 from rollbook.schemas.events import Batch, DataEnded, TrainerSubscribed
 from rollbook.schemas.topics import Partition, Topic
 from rollbook.schemas.training_events import BatchWanted
@@ -160,7 +160,7 @@ class BatchFeed:
         """With no server running, cut the batches here, so that a finished run can be read on its own."""
 
         async def write() -> None:
-            with suppress(Fenced):  # a server has come, and takes over
+            with suppress(Fenced, LogInterrupted):  # a server has come and takes over, or the next look starts it again
                 async with self._log.claim(batcher.claim_name(self._subscription)) as writer:
                     await batcher.write_batches(self._log, self._subscription, writer)
 

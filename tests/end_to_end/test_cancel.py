@@ -15,7 +15,17 @@ from rollbook.producers.receiver.desk import Desk
 from rollbook.producers.receiver.roll import Conflict
 from rollbook.producers.submit import cancel
 from rollbook.schemas.config import Config
-from rollbook.schemas.events import Batch, Callback, DataEnded, Release, RunOpened, RunReleased, TrainerSubscribed
+from rollbook.schemas.events import (
+    Batch,
+    Callback,
+    DataEnded,
+    DeadLetter,
+    Release,
+    RunOpened,
+    RunReleased,
+    TrainerSubscribed,
+    Verdict,
+)
 from rollbook.schemas.policy_events import PolicyWanted
 from rollbook.schemas.topics import Partition, Topic
 from rollbook.schemas.training_events import BatchWanted, Collecting, Halted
@@ -27,7 +37,7 @@ from tests.support.deliveries import result
 from tests.support.project import wait_until
 from tests.support.records import append
 from tests.support.roles import logged, running
-from tests.support.training import rows
+from tests.support.training import rows, task_ids, task_of
 
 STANDING = "SELECT state, tasks, released, episodes, accepted, quarantined FROM runs WHERE run = 'run'"
 
@@ -135,3 +145,38 @@ async def test_a_live_receiver_refuses_a_cancelled_polar_run(log, log_config):
             await desk.deliver(delivery(result("b")))
     assert [each.outcome.end_reason for each in await on_log(log, Callback)][1:] == ["cancelled"]
     assert [each.episodes for each in await on_log(log, RunReleased)] == [2]
+
+
+def test_running_episodes_end_at_once_and_the_trainer_keeps_what_had_finished(project, model, gym):
+    project.configure(concurrency=4)
+    model.holds = lambda request: task_of(request) != "t0"
+    with running(project), rollbook.connect(project.file) as book:
+        book.submit(rows(1), run="run", samples=2, max_replacements=1, keep_open=True)
+        wait_until(lambda: len(logged(project, Verdict)) == 2)
+        book.submit(rows(39, first=1), run="run")
+        batches = book.subscribe("run", groups_per_batch=2, timeout=60)
+        wait_until(lambda: model.held)
+        book.cancel("run")
+        assert [*map(task_ids, batches)] == [["t0"]]
+        [total] = wait_until(lambda: logged(project, RunReleased))
+        wait_until(lambda: len(logged(project, Verdict)) == total.episodes)
+    assert 1 < total.tasks < 40
+    assert [*project.sql(STANDING)[0].values()] == [
+        "cancelled",
+        40,
+        total.tasks,
+        2 * total.tasks,
+        2,
+        total.episodes - 2,
+    ]
+    assert project.sql("SELECT reason FROM left_out") == [{"reason": "cancelled"}] * (total.episodes - 2)
+    assert logged(project, Halted) == logged(project, DeadLetter) == []
+
+
+def test_the_run_command_says_so_and_exits_1(project, model, gym):
+    model.holds = lambda request: True
+    process = project.start("run", project.tasks(rows(2)), "--run", "run")
+    wait_until(lambda: model.held)
+    project.cli("cancel", "run")
+    err = process.communicate(timeout=120)[1]
+    assert process.returncode == 1 and "error: run 'run' was cancelled. Its 0 finished episodes are kept" in err, err

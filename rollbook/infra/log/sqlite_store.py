@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import cramjam
 
 from rollbook.infra.log.base import FORMAT_VERSION, Entry, Offsets, Progress, Record, Stretch
-from rollbook.schemas.errors import Fenced, LogError, NoSuchRecord
+from rollbook.schemas.errors import Fenced, NewerFormat, NoSuchRecord
 from rollbook.schemas.topics import EPISODE_TOPICS, Partition, Position, Topic
 
 _TABLES = (
@@ -69,7 +69,7 @@ class SqliteStore:
         """A later release raises the number before it writes records that this one would take for garbage."""
         version = int(self._db.execute("PRAGMA user_version").fetchone()[0])
         if version > FORMAT_VERSION:
-            raise LogError(f"{self.path}: has format {version}, from a newer Rollbook. Upgrade to open it")
+            raise NewerFormat(f"{self.path}: has format {version}, from a newer Rollbook. Upgrade to open it")
         return version
 
     def close(self) -> None:

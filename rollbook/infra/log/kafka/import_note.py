@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from rollbook.infra.log.base import Entry, Log
 from rollbook.infra.log.events import event_or_none
 from rollbook.infra.log.kafka.overflow import OVERFLOW
-from rollbook.schemas.errors import ConfigurationError, NoSuchRecord
+from rollbook.schemas.errors import ConfigurationError, NewerFormat, NoSuchRecord
 from rollbook.schemas.topics import Partition, Position, Topic
 from rollbook.schemas.upkeep_events import LogImported
 
@@ -37,7 +37,7 @@ async def import_note(log: Log) -> ImportNote | None:
     except NoSuchRecord:  # only a log in use is pruned
         return None
     except ValidationError:
-        raise ConfigurationError("these topics were imported by a newer Rollbook. Upgrade to use them") from None
+        raise NewerFormat("these topics were imported by a newer Rollbook. Upgrade to use them") from None
 
 
 async def where_it_ended(log: Log, note: ImportNote) -> int | None:
