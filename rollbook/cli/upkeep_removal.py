@@ -30,7 +30,7 @@ def _size(count: int) -> str:
 
 
 def _is_void(record: Record, prunings: Prunings) -> bool:
-    return (run := run_of(record)) in prunings and prunings[run].covers(record.position)
+    return (run := run_of(record)) is not None and run in prunings and prunings[run].covers(record.position)
 
 
 async def remove_records(log: Log, prunings: Prunings, run: str) -> list[str]:

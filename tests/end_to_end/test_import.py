@@ -14,7 +14,6 @@ from rollbook.schemas.topics import Partition, Topic
 from tests.support.project import wait_until
 from tests.support.records import append, written
 from tests.support.roles import logged, running
-from tests.support.scripted import MODEL
 from tests.support.training import mark_of, rows, task_ids, task_of
 from tests.support.upkeep import interrupted, views
 
@@ -54,7 +53,7 @@ def test_a_project_goes_on_in_kafka_from_where_it_was_also_after_a_stopped_impor
     requests = len(model.exchanges)
     [old_weights] = [path for path in embedded.home.glob("weights/v1/*/v*") if path.samefile(model.weights)]
     old_weights.rename(project.folder / "elsewhere")
-    model.weights, model.weight_version = MODEL, "default"  # as after the restart that the command asks for
+    model.restart()  # as the command asks
     with running(project), rollbook.connect(project.file) as book:
         rest = [*book.subscribe("run", order="task", timeout=60)]
         assert [*map(task_ids, rest)] == [["t2"], ["t3"], ["t4"], ["t5"]]
