@@ -37,7 +37,7 @@ def begins_as(now, then):
     return now == then
 
 
-@pytest.mark.parametrize("log_version", [1, 2, 3, 4, 5, 6])
+@pytest.mark.parametrize("log_version", [1, 2, 3, 4, 5, 6, 7])
 def test_its_views_and_exports_read_as_they_did(project, log_version):
     as_read = unpack(project, log_version)
     for view, rows in as_read["views"].items():
@@ -48,7 +48,7 @@ def test_its_views_and_exports_read_as_they_did(project, log_version):
     assert log_format(project) == log_version
 
 
-@pytest.mark.parametrize("log_version", [1, 2, 3, 4, 5, 6])
+@pytest.mark.parametrize("log_version", [1, 2, 3, 4, 5, 6, 7])
 def test_its_ledger_has_the_rows_of_a_rebuilt_one(project, log_version):
     unpack(project, log_version)
     opened = every_row(current_ledger(project.config).query)
@@ -172,3 +172,13 @@ def test_its_waiting_run_ends_with_the_search_that_it_began_with(project, monkey
         {"run": "waiting", "search": "lexical", "reward": 1},
     ]
     assert log_format(project) == FORMAT_VERSION
+
+
+def test_an_episode_that_was_killed_before_there_was_resuming_starts_over(project, model):
+    as_read = unpack(project, 7)
+    assert "3 accepted" in project.cli("run", project.folder / "tasks.jsonl", "--run", "unfinished").out
+    assert [row["traces"] for row in project.exported("unfinished")] == [row["traces"] for row in as_read["export"]]
+    assert project.sql("SELECT task_id, replayed_calls FROM episodes WHERE attempt > 1") == [
+        {"task_id": "t1", "replayed_calls": 0}
+    ]
+    assert (len(model.exchanges), log_format(project)) == (2, FORMAT_VERSION)
