@@ -1,7 +1,11 @@
 import asyncio
+import compileall
+import gc
+import logging
 import os
 import signal
 import uuid
+from contextlib import ExitStack
 
 import pytest
 
@@ -12,10 +16,10 @@ from rollbook.schemas.config import Config, SandboxConfig
 from rollbook.schemas.config_file import PINS_VARIABLES
 from rollbook.schemas.errors import ConfigurationError
 from tests.support import tiny_tokenizer
-from tests.support.broker import kafka_broker
 from tests.support.needs import unavailable
 from tests.support.project import PAGES, Project, write_case
 from tests.support.scripted import MODEL, ScriptedModel
+from tests.support.shared_broker import shared_broker
 from tests.support.training import Gym
 
 for variable in PINS_VARIABLES:  # a developer's own pins would judge every test
@@ -25,10 +29,31 @@ for variable in PINS_VARIABLES:  # a developer's own pins would judge every test
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+gc.set_threshold(20_000)  # as the command line does
+
+_AFTER_THE_LAST_TEST = ExitStack()
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        return
+    # Where PYTHONDONTWRITEBYTECODE is set, every process that a test starts would compile the package again.
+    compileall.compile_dir(config.rootpath / "rollbook", quiet=2)
+    if config.getoption("numprocesses", None):  # its workers have a core each at best
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_sessionfinish():
+    logging.disable()  # a command's handler may still have its test's stderr
+    _AFTER_THE_LAST_TEST.close()  # it waits for other workers, which no test's time limit should count
+
+
 @pytest.fixture(scope="session")
-def broker(tmp_path_factory):
-    with kafka_broker(tmp_path_factory.mktemp("kafka")) as address:
-        yield address
+def broker(tmp_path_factory, pytestconfig):
+    own = tmp_path_factory.getbasetemp()
+    folder = own.parent if hasattr(pytestconfig, "workerinput") else own
+    return _AFTER_THE_LAST_TEST.enter_context(shared_broker(folder))
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ from rollbook.schemas.gate_config import PolarRules
 from tests.end_to_end.test_importance_ratio import processing
 from tests.engine.test_torch_backend import one_thread, save_model  # noqa: F401
 from tests.support import events
+from tests.support.logs import embedded_only
 from tests.support.needs import REAL_MODEL
 from tests.support.scripted import MODEL
 from tests.support.tiny_tokenizer import TOKENIZER
@@ -88,6 +89,7 @@ def audit(project, *options, run="run", status=0):
     return report
 
 
+@embedded_only
 def test_a_sampled_run_passes_with_the_model_that_it_recorded_and_fails_with_another(either, start):
     sample(either)
     trained(either, "later")

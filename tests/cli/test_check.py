@@ -8,6 +8,7 @@ import pytest
 from rollbook.cli import result_files
 from rollbook.cli.export_polar import conversations
 from rollbook.cli.main import main
+from tests.support.logs import embedded_only
 from tests.support.needs import shared_data
 from tests.support.scripted import call, refusal, script
 from tests.support.tiny_tokenizer import decode, encode
@@ -172,6 +173,7 @@ def test_a_gate_that_cannot_be_imported_is_an_error_of_the_configuration(check, 
     assert status == 2 and "gates.custom: cannot use nowhere:gate" in message
 
 
+@embedded_only
 def test_an_export_in_polars_shape_reads_back_to_the_verdicts_findings(either, model):
     agent = either.settings["agents"]["reader"] | {"system_prompt": "Be brief."}
     either.configure(

@@ -11,6 +11,7 @@ import pytest
 import rollbook
 from rollbook.audit.page.shading import SHADE_STARTS
 from tests.support import deliveries, tiny_tokenizer
+from tests.support.logs import embedded_only
 from tests.support.modules import write_module
 from tests.support.pages import having, opened, rows_of, section, text_of, tree_of, words_of
 from tests.support.project import wait_until
@@ -150,6 +151,7 @@ def test_shading_follows_the_logprobs_and_hostile_text_stays_text(project):
     assert by_logprob == sorted(by_logprob) and len({*lightness}) >= len(SHADE_STARTS) - 1
 
 
+@embedded_only
 def test_the_sample_findings_and_time_are_the_ledgers(either, gym):
     rewards = {("t1", 1): 9, ("t2", 0): -4, ("t5", 0): 7, ("t4", 1): -2, ("t3", 0): "garbage", ("t4", 0): "error"}
     gym.says = lambda task, sample: rewards.get((task, sample), 1)

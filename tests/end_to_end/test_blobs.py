@@ -21,6 +21,7 @@ from rollbook.schemas.errors import ConfigurationError, ModelError, PublishFaile
 from rollbook.schemas.policy_events import PolicyPublished
 from rollbook.schemas.topics import Topic
 from tests.support.checkpoints import checkpoint, mark_in
+from tests.support.logs import embedded_only
 from tests.support.scripted import call, script
 
 WRITES = {"prompt": script(call("write", path="out/a b?*.md", content="Märta"), "done"), "answer": "Märta"}
@@ -88,7 +89,7 @@ async def test_ranks_on_several_hosts_publish_one_version(log, tmp_path, url):
     assert [each.version for each in await publications(log)] == [1, 2, 3] and stored(url) == ["v2", "v3"]
 
 
-@pytest.mark.parametrize("log_settings", [{}])
+@embedded_only
 async def test_an_interrupted_upload_is_no_version_and_is_swept_away(log, tmp_path, url, monkeypatch):
     write = RemoteStore.write
 

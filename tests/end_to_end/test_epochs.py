@@ -5,6 +5,7 @@ from collections import Counter
 
 import rollbook
 from rollbook.cli.ledger_access import current_ledger
+from tests.support.logs import embedded_only
 from tests.support.project import wait_until
 from tests.support.scripted import follow_script
 from tests.support.tiny_tokenizer import decode
@@ -14,6 +15,7 @@ def rows(count):
     return [{"id": f"t{n}", "prompt": f"#{n}#", "answer": "hello"} for n in range(count)]
 
 
+@embedded_only
 def test_epochs_in_flight_together_stay_separate_groups_across_a_kill(either, model):
     either.configure(concurrency=8)
     tasks = either.tasks([*rows(3), {"id": "held out", "prompt": "?", "split": "eval"}])

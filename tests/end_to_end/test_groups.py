@@ -9,6 +9,7 @@ import rollbook
 from rollbook.infra.log.base import Entry
 from rollbook.schemas.topics import Partition, Topic
 from tests.support import events
+from tests.support.logs import embedded_only
 from tests.support.project import wait_until
 from tests.support.records import append
 from tests.support.training import rows, sample_of, task_ids, task_of
@@ -24,6 +25,7 @@ def samples(batches):
     return {group[0].task_id: [each.sample for each in group] for batch in batches for group in batch.groups}
 
 
+@embedded_only
 def test_a_deadline_ends_a_member_that_sleeps_for_ever_and_its_attempts_survive_a_restart(either, model, gym):
     gym.configure(timeout=5)
     model.holds = lambda request: (task_of(request), sample_of(request)) == ("t0", 3)
@@ -87,6 +89,7 @@ def test_failed_members_are_replaced_a_bounded_number_of_times_also_across_a_kil
     assert either.value("SELECT count(*) FROM stored.replacements") == 4
 
 
+@embedded_only
 def test_a_crashed_grader_is_no_zero_and_mass_failure_halts_the_run_until_it_is_resumed(either, model, gym):
     either.configure(concurrency=4)
     gym.says = lambda task, sample: [1, 1, 0, "crash"][sample] if task == "t0" else "error"

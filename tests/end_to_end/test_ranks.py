@@ -7,6 +7,7 @@ import pytest
 
 import rollbook
 from rollbook.infra.kafka_jars import KAFKA_VERSION, find_jars, find_java, java_environment
+from tests.support.logs import kafka_only
 from tests.support.needs import unavailable
 from tests.support.project import finish, wait_until
 from tests.support.scripted import script
@@ -63,6 +64,7 @@ def episodes_in(step):
     return sorted(episode for rank in step for episode in rank["episodes"])
 
 
+@kafka_only
 def test_four_ranks_share_seven_rows_from_three_partitions_and_are_restored(either):
     either.configure(partitions=3)
     rows = [{"id": f"t{n}", "prompt": script("abcdefg"[: n + 1])} for n in range(7)]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from rollbook.infra.local_kafka import missing_requirement
+from tests.support.logs import embedded_only
 from tests.support.needs import REAL_MODEL, shared_data, unavailable
 from tests.support.project import finish
 
@@ -47,6 +48,7 @@ def test_the_demo_answers_from_the_pages_with_exact_logprobs(project, options):
     assert differences.mean() <= 1e-4
 
 
+@embedded_only
 def test_every_episode_of_the_real_task_bank_is_accepted_as_ungraded(either, bubblewrap):
     corpus = shared_data("gsj/corpus")
     agent = {"tools": ["search_case", "case_status", "read", "write", "bash"], "tool_format": "tags", "max_turns": 2}

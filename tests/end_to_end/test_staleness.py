@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import rollbook
+from tests.support.logs import kafka_only
 from tests.support.project import wait_until
 from tests.support.training import mark_of, rows, task_ids, task_of
 
@@ -14,6 +15,7 @@ def released(project):
 
 
 @pytest.mark.parametrize("commits_first", [True, False])
+@kafka_only
 def test_at_staleness_0_every_batch_is_sampled_from_the_weights_that_train_on_it(either, model, gym, commits_first):
     either.serve()
     with rollbook.connect(either.file) as book:

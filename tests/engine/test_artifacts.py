@@ -9,6 +9,7 @@ import pytest
 
 from rollbook.engine.artifacts import MAX_FILES
 from rollbook.schemas.errors import ConfigurationError
+from tests.support.logs import embedded_only
 from tests.support.scripted import call, script
 
 
@@ -38,6 +39,7 @@ def leaving(project, play, bubblewrap):
     return leaving
 
 
+@embedded_only
 def test_a_grader_reads_the_artifacts_and_sql_and_show_find_them(either, grade_with):
     grade_with("""
         def grade(submission):

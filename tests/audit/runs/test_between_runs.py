@@ -7,6 +7,7 @@ import pytest
 
 import rollbook
 from tests.support.experiments import answers, audit, lacking, raised, sample, train
+from tests.support.logs import embedded_only
 from tests.support.training import rows
 
 LOST = ("fail", 2, "Lost Seed")
@@ -104,6 +105,7 @@ def test_settings_that_only_one_run_recorded_are_missing_evidence(project, gym):
     assert raised(report) == [] and "b recorded no trainer's settings" in lacking(report, 2)
 
 
+@embedded_only
 def test_a_trainers_settings_are_recorded_once_for_each_change_and_without_secrets(either, gym):
     sample(either, "run", tasks=3)
     private = {"hf_token": "hunter2", "log": {"api_key": "hunter2", "url": "https://me:hunter2@host/x"}}

@@ -6,6 +6,7 @@ import pytest
 
 import rollbook
 from tests.support.experiments import audit, lacking, raised, sample, train
+from tests.support.logs import embedded_only
 from tests.support.scripted import script
 from tests.support.training import rows
 
@@ -24,6 +25,7 @@ def test_a_run_without_a_trainer_passes_nothing(project, gym):
     assert "checks 1, 2, 3, 4, 5, 6, 7, which is not a pass" in project.cli("audit", "runs", "run").out
 
 
+@embedded_only
 def test_a_queue_that_serves_its_first_batch_33_times_is_named_at_once_and_by_the_audit(either, gym, caplog):
     sample(either, "run", tasks=68)
     with rollbook.connect(either.file) as book:
