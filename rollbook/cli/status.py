@@ -36,7 +36,7 @@ _SECTIONS = {
     "trainers": """
         WITH recorded AS (SELECT run, trainer_group, count(*) AS batches FROM batches GROUP BY ALL),
         done AS (
-            SELECT run, trainer_group, arg_max(next_batch, log_offset) AS committed FROM stored.updates GROUP BY ALL
+            SELECT run, trainer_group, arg_max(next_batch, log_offset) AS committed FROM stored.commits GROUP BY ALL
         )
         SELECT run, trainer_group, batches, coalesce(committed, 0) AS committed, batches - coalesce(committed, 0) AS lag
         FROM recorded LEFT JOIN done USING (run, trainer_group) ORDER BY ALL""",

@@ -13,6 +13,7 @@ from rollbook.infra.log.base import Entry, Progress
 from rollbook.infra.tasks import alongside
 from rollbook.schemas.events import Batch, Release, Update
 from rollbook.schemas.topics import Partition, Topic
+from rollbook.schemas.upkeep_events import RunPruned
 from tests.support import events
 from tests.support.logged_runs import until
 
@@ -98,6 +99,10 @@ async def test_a_trainers_lag_is_its_own_batches_and_grows_when_it_goes_back(log
     await log.append([Entry.of(batch(run, number)[0]) for run in "ab" for number in range(3)])
     await log.append([Entry.of(batch("a", 2)[1])])
     assert await lag.of_latest(9) == {("a", "g"): 0, ("b", "g"): 3}
-    await log.append([Entry.of(batch("a", 0)[1])])
+    await log.append([*map(Entry.of, batch("a", 0))])  # copies
+    assert await lag.of_latest(9) == {("a", "g"): 0, ("b", "g"): 3}
+    await log.append([Entry.of(batch("a", 0)[1].model_copy(update={"restored": True}))])
     assert await lag.of_latest(9) == {("a", "g"): 2, ("b", "g"): 3}
     assert len(await lag.of_latest(1)) == 1
+    await log.append([Entry.of(RunPruned(run="b", archive="", ends={}))])
+    assert await lag.of_latest(9) == {("a", "g"): 2}

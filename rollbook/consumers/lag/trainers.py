@@ -5,28 +5,34 @@ from rollbook.infra.log.events import event_or_none
 from rollbook.infra.log.tail import Tail
 from rollbook.schemas.events import Batch, Update
 from rollbook.schemas.topics import Topic
+from rollbook.schemas.upkeep_events import RunPruned
 
 Trainer = tuple[str, str]  # a run and a group
 
 
 class TrainerLag:
     def __init__(self, log: Log) -> None:
-        self._tail = Tail(log, self._note, Topic.BATCHES, Topic.UPDATES)
+        self._tail = Tail(log, self._note, Topic.CONTROL, Topic.BATCHES, Topic.UPDATES)
+        self._pruned: set[str] = set()
         self._recorded: dict[Trainer, int] = {}
         self._committed: dict[Trainer, int] = {}
         self._active_at: dict[Trainer, int] = {}
 
     async def of_latest(self, count: int) -> dict[Trainer, int]:
         await self._tail.catch_up()
-        latest = sorted(self._active_at, key=self._active_at.__getitem__)[-count:]
+        latest = sorted(
+            (each for each in self._active_at if each[0] not in self._pruned), key=self._active_at.__getitem__
+        )[-count:]
         return {each: max(self._recorded.get(each, 0) - self._committed.get(each, 0), 0) for each in latest}
 
     def _note(self, record: Record) -> None:
-        if not isinstance(event := event_or_none(record), Batch | Update):
+        if isinstance(event := event_or_none(record), RunPruned):
+            self._pruned.add(event.run)
+        if not isinstance(event, Batch | Update):
             return
         trainer = event.run, event.group
         if isinstance(event, Batch):
-            self._recorded[trainer] = event.batch + 1
-        else:
+            self._recorded[trainer] = max(self._recorded.get(trainer, 0), event.batch + 1)
+        elif event.restored or event.next_batch > self._committed.get(trainer, 0):  # else a copy of an earlier one
             self._committed[trainer] = event.next_batch
         self._active_at[trainer] = max(self._active_at.get(trainer, 0), record.timestamp_ms)
