@@ -1,15 +1,16 @@
 """What `rollbook doctor` looks at in Kafka. It does not open the log, since that would make its topics."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 
 from rollbook.engine.backends.checks import Check
 from rollbook.infra.log.kafka.admin import Admin
 from rollbook.infra.log.kafka.cluster import Cluster
 from rollbook.infra.log.kafka.fetching import Fetcher
-from rollbook.infra.log.kafka.topics import TOPICS, TopicFacts, faults, uneven_partitions
+from rollbook.infra.log.kafka.losses import loss
+from rollbook.infra.log.kafka.topics import TOPICS, faults, uneven_partitions
 from rollbook.schemas.config import Config, KafkaConfig
-from rollbook.schemas.topics import EPISODE_TOPICS, Partition
+from rollbook.schemas.topics import EPISODE_TOPICS
 
 
 async def examine_kafka(config: Config, kafka: KafkaConfig) -> list[Check]:
@@ -41,21 +42,15 @@ async def _checks(cluster: Cluster, admin: Admin, partitions: int) -> AsyncItera
         yield Check("login", None, "PLAIN without TLS sends the password in the clear", "Set `kafka.tls`")
     for fault in faults(cluster, topics, brokers):
         yield Check("topics", False if fault.is_grave else None, fault.detail, fault.fix)
-    if cut := await _cut_by_retention(cluster, admin, topics):
-        fix = (
-            "Mend the retention. Runs that had records there may not resume or replay; a ledger keeps what it has read"
-        )
-        yield Check("deleted records", False, f"the oldest records of {', '.join(cut)} are gone", fix)
+    if stalled := [cluster.name(topic) for topic, each in topics.items() if not each.takes_writes]:
+        detail = f"{', '.join(stalled)}: a partition has no leader, or too few replicas in sync to be written to"
+        yield Check("topics", False, detail, "Start the brokers that are down")
+        return
+    async with aclosing(Fetcher(cluster, admin, topics)) as fetcher:
+        if topics and (lost := await loss(cluster, fetcher, topics)):
+            yield Check("deleted records", None, lost, "Keep the ledger, which has what it read. New runs are whole")
 
 
 def _security(kafka: KafkaConfig) -> str:
     login = f", as {kafka.sasl.username} by {kafka.sasl.mechanism}" if kafka.sasl else ""
     return f"{', over TLS' if kafka.tls else ''}{login}"
-
-
-async def _cut_by_retention(cluster: Cluster, admin: Admin, topics: Mapping[str, TopicFacts]) -> list[str]:
-    expiring = [Partition(name, at) for name, facts in topics.items() if facts.expiry for at in range(facts.partitions)]
-    if not expiring:
-        return []
-    async with aclosing(Fetcher(cluster, admin, topics)) as fetcher:
-        return sorted({cluster.name(at.topic) for at, start in (await fetcher.starts(expiring)).items() if start})

@@ -43,7 +43,10 @@ class Admin:
                 settings[name] = {key: value or "" for key, value, *_ in entries}
         return {
             self._cluster.our_topic(name): TopicFacts(
-                len(partitions), min(len(each["replicas"]) for each in partitions), settings[name]
+                partitions=len(partitions),
+                replicas=min(len(each["replicas"]) for each in partitions),
+                in_sync=min(0 if each["leader"] < 0 else len(each["isr"]) for each in partitions),
+                settings=settings[name],
             )
             for name, partitions in ours.items()
         }

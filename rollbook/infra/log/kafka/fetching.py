@@ -14,10 +14,10 @@ from rollbook.infra.log.kafka import overflow
 from rollbook.infra.log.kafka.admin import Admin
 from rollbook.infra.log.kafka.cluster import Cluster
 from rollbook.infra.log.kafka.kept_client import KeptClient
-from rollbook.infra.log.kafka.topics import TopicFacts
+from rollbook.infra.log.kafka.topics import TopicFacts, partitions_of
 from rollbook.infra.log.kafka.writing import FORMAT_HEADER
 from rollbook.infra.tasks import task_group
-from rollbook.schemas.errors import LogError, NoSuchRecord
+from rollbook.schemas.errors import NewerFormat, NoSuchRecord
 from rollbook.schemas.topics import Partition, Position
 
 logger = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class Fetcher:
     def __init__(self, cluster: Cluster, admin: Admin, topics: Mapping[str, TopicFacts]) -> None:
         self._cluster = cluster
         self._admin = admin
-        self._partitions = _partitions_of(topics)
+        self._partitions = partitions_of(topics)
         self._turn = asyncio.Lock()
         # A fetch that waits at a partition's end would hold up the next one, hence the short wait.
         make = partial(cluster.consumer, committed_only=False, fetch_max_wait_ms=5, max_partition_fetch_bytes=2**18)
@@ -69,7 +69,7 @@ class Fetcher:
     async def whole(self, raw: ConsumerRecord) -> Record:
         """A stub whose parts are not all there is passed on as it is, to be dead-lettered like any other garbage."""
         if dict(raw.headers).get(FORMAT_HEADER[0]) not in _KNOWN_FORMATS:
-            raise LogError(
+            raise NewerFormat(
                 f"{raw.topic} has records from a newer Rollbook, from offset {raw.offset}. Upgrade to read them"
             )
         position, value = Position(self._cluster.our_topic(raw.topic), raw.partition, raw.offset), raw.value or b""
@@ -96,7 +96,7 @@ class Fetcher:
         return {Position(*at, raw.offset): raw for at, found in finding.items() for raw in found.result()}
 
     async def _take_in_new_partitions(self) -> None:
-        if added := _partitions_of(await self._admin.topics()) - self._partitions:
+        if added := partitions_of(await self._admin.topics()) - self._partitions:
             consumer = await self._consumer.get("read")
             self._partitions |= added
             self._assign(consumer)
@@ -141,7 +141,3 @@ class Fetcher:
             last_used.pause(at)
             last_used.seek(at, 0)  # drops the rest of the reply, which would hold up the broker's next one
         return found
-
-
-def _partitions_of(topics: Mapping[str, TopicFacts]) -> set[Partition]:
-    return {Partition(topic, number) for topic, facts in topics.items() for number in range(facts.partitions)}

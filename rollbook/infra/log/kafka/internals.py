@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from typing import NoReturn
+from typing import NoReturn, TypeAlias
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
@@ -10,7 +10,7 @@ from aiokafka.errors import KafkaError
 
 from rollbook.infra.tasks import mark_seen
 
-Client = AIOKafkaAdminClient | AIOKafkaConsumer | AIOKafkaProducer
+Client: TypeAlias = AIOKafkaAdminClient | AIOKafkaConsumer | AIOKafkaProducer
 
 
 def never_expire_batches(producer: AIOKafkaProducer) -> None:

@@ -5,7 +5,7 @@ aiokafka cannot have the group fence a stale member's commit, so each claim has 
 
 import logging
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -17,6 +17,7 @@ from rollbook.infra.log.kafka.admin import Admin
 from rollbook.infra.log.kafka.cluster import Cluster
 from rollbook.infra.log.kafka.fetching import Fetcher
 from rollbook.infra.log.kafka.internals import abandon
+from rollbook.infra.log.kafka.losses import loss
 from rollbook.infra.log.kafka.membership import CLIENT_PREFIX, KafkaMembership
 from rollbook.infra.log.kafka.reading import KafkaReader
 from rollbook.infra.log.kafka.topics import TopicFacts, faults
@@ -64,6 +65,8 @@ class KafkaLog(Log):
         self._sender = Sender(cluster, self._admin, min(facts.message_limit for facts in self._topics.values()))
         self._clients.push_async_callback(self._fetcher.aclose)
         self._clients.push_async_callback(self._sender.aclose)
+        if lost := await loss(cluster, self._fetcher, self._topics):
+            logger.warning("Warning: %s", lost)
 
     async def append(self, entries: Sequence[Entry]) -> list[Position]:
         return await self._sender.append(entries)
@@ -83,12 +86,9 @@ class KafkaLog(Log):
 
     @asynccontextmanager
     async def read(self, starts: Offsets) -> AsyncIterator[Reader]:
-        reader = KafkaReader(self._cluster, self._fetcher, self._topics, starts)
-        try:
+        async with aclosing(KafkaReader(self._cluster, self._fetcher, self._topics, starts)) as reader:
             await reader.start()
             yield reader
-        finally:
-            await reader.close()
 
     @asynccontextmanager
     async def claim(self, group: str, place: int = 0) -> AsyncIterator[Writer]:

@@ -51,7 +51,7 @@ class KafkaReader(Reader):
     async def start(self) -> None:
         await self._consumer.get("read")
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._consumer.close()
 
     async def poll_stretches(self, timeout: float = 1.0) -> list[Stretch]:
@@ -112,7 +112,7 @@ class KafkaReader(Reader):
                     f" {ends[partition]}. The cluster has lost records, or the topic was made again"
                 )
             expiry = self._topics[partition.topic].expiry
-            if offset < starts[partition] and (offset or expiry):  # else it was pruned, and is read from its start
+            if 0 < offset < starts[partition]:  # a reader from 0 wants what is left, and `loss` tells of the rest
                 cause = f"Kafka deletes its records {expiry}" if expiry else "They were pruned, or once had a retention"
                 deleted = f"Offsets {offset} to {starts[partition] - 1} of {place}"
                 logger.warning("%s were deleted before this process read them. %s", deleted, cause)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rollbook.infra.log.kafka.cluster import MAX_MESSAGE_BYTES, Cluster
 from rollbook.infra.log.kafka.overflow import OVERFLOW, SMALLEST_LIMIT
-from rollbook.schemas.topics import EPISODE_TOPICS, Topic
+from rollbook.schemas.topics import EPISODE_TOPICS, Partition, Topic
 
 TOPICS = (*Topic, OVERFLOW)
 SHARED_TOPICS = (Topic.TASKS, *EPISODE_TOPICS)  # those of which every partition is used
@@ -25,6 +25,7 @@ _CENTURY_MS = 100 * 365 * 24 * _HOUR_MS
 class TopicFacts(NamedTuple):
     partitions: int
     replicas: int  # of the partition that has fewest
+    in_sync: int  # likewise; 0 if one has no leader
     settings: Mapping[str, str]  # in effect, so with the broker's defaults. Empty if this user may not see them
 
     def number(self, setting: str, default: int) -> int:
@@ -35,6 +36,10 @@ class TopicFacts(NamedTuple):
         return min(self.number("max.message.bytes", _DEFAULT_MESSAGE_LIMIT), MAX_MESSAGE_BYTES)
 
     @property
+    def takes_writes(self) -> bool:
+        return self.in_sync >= min(self.number("min.insync.replicas", 1), self.replicas)
+
+    @property
     def expiry(self) -> str | None:
         """When records are deleted, in words."""
         if "delete" not in self.settings.get("cleanup.policy", ""):
@@ -42,6 +47,10 @@ class TopicFacts(NamedTuple):
         age, size = self.number("retention.ms", -1), self.number("retention.bytes", -1)
         limits = [f"after {_in_words(age)}"] if 0 <= age < _CENTURY_MS else []
         return " or ".join(limits + ([f"beyond {size:,} bytes a partition"] if size >= 0 else [])) or None
+
+
+def partitions_of(topics: Mapping[str, TopicFacts]) -> set[Partition]:
+    return {Partition(topic, number) for topic, facts in topics.items() for number in range(facts.partitions)}
 
 
 def _in_words(milliseconds: int) -> str:

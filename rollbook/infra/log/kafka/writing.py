@@ -80,7 +80,8 @@ class Sender:
         partition = queue[0].partition
         async with nullcontext() if within else self._turns[partition]:
             while len(offsets) < len(queue):
-                batch, room = [], min(_BATCH_BYTES, self._largest)
+                batch: list[Outgoing] = []
+                room = min(_BATCH_BYTES, self._largest)
                 for index in range(len(offsets), len(queue)):
                     if len(queue[index].value) > self._largest:
                         queue[index] = await self.fitted(queue[index])

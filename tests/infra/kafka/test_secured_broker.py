@@ -1,0 +1,212 @@
+"""One real broker with TLS, SASL, ACLs and Kafka's own default retention. Its tests are few, since each worker that
+gets one starts a broker."""
+
+import json
+import logging
+import random
+import subprocess
+import uuid
+
+import pytest
+
+import rollbook
+from rollbook.infra.local_kafka import free_port
+from rollbook.infra.log.base import Entry
+from rollbook.infra.log.opening import open_log
+from rollbook.schemas.config_file import load_config
+from rollbook.schemas.errors import LogError, LogInterrupted
+from rollbook.schemas.topics import Partition, Topic
+from tests.support.cluster import KafkaCluster
+from tests.support.kafka_admin import Administrator
+from tests.support.scripted import script
+
+pytestmark = pytest.mark.kafka
+
+PASSWORD = " sésame ouvre "
+SCRAM_PASSWORD = "hunter2-hunter2"
+TLS = {"ca_file": "ca.pem"}
+CLIENT = {**TLS, "cert_file": "client.pem", "key_file": "client.key", "key_password_env": "KEY_PASSWORD"}
+PLAIN = {"mechanism": "PLAIN", "username": "ada", "password_file": "password"}
+SCRAM = {"mechanism": "SCRAM-SHA-512", "username": "ada", "password_env": "KAFKA_PASSWORD"}
+
+# As docs/kafka.md lists them
+NEEDED = {"topic": ["Read", "Write"], "group": ["Read"], "transactional_id": ["Write"]}
+CONVENIENT = {"topic": ["Create", "DescribeConfigs"]}
+
+STEPS = Partition(Topic.STEPS, 0)
+
+
+def certify(folder, name, *options):
+    command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-days", "2"]
+    command += ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem", *options]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+
+
+@pytest.fixture(scope="module")
+def certificates(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("certificates")
+    signed = "-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"
+    certify(folder, "ca", "-nodes")
+    certify(folder, "stranger", "-nodes")
+    certify(folder, "broker", "-nodes", *signed, "-addext", "subjectAltName=IP:127.0.0.1")
+    certify(folder, "client", "-passout", "pass:open-the-key", *signed)
+    (folder / "keystore.pem").write_text((folder / "broker.key").read_text() + (folder / "broker.pem").read_text())
+    return folder
+
+
+@pytest.fixture(scope="module")
+def secured(tmp_path_factory, certificates):
+    login = "org.apache.kafka.common.security."
+    escaped = PASSWORD.encode("unicode_escape").decode().replace("\\x", "\\u00")
+    settings = {
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": certificates / "keystore.pem",
+        "ssl.truststore.type": "PEM",
+        "ssl.truststore.location": certificates / "ca.pem",
+        "listener.name.mutual.ssl.client.auth": "required",
+        "listener.name.login.sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+        "listener.name.login.plain.sasl.jaas.config": f'{login}plain.PlainLoginModule required user_ada="{escaped}";',
+        "listener.name.login.scram-sha-256.sasl.jaas.config": f"{login}scram.ScramLoginModule required;",
+        "listener.name.login.scram-sha-512.sasl.jaas.config": f"{login}scram.ScramLoginModule required;",
+        "listener.name.clear.sasl.enabled.mechanisms": "SCRAM-SHA-512",
+        "listener.name.clear.scram-sha-512.sasl.jaas.config": f"{login}scram.ScramLoginModule required;",
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS;User:CN=client",
+        "log.retention.ms": 7 * 86_400_000,
+    }
+    users = [f"--add-scram=SCRAM-SHA-{bits}=[name=ada,password={SCRAM_PASSWORD}]" for bits in (256, 512)]
+    with KafkaCluster(
+        tmp_path_factory.mktemp("secured"),
+        1,
+        listeners={"TLS": "SSL", "MUTUAL": "SSL", "LOGIN": "SASL_SSL", "CLEAR": "SASL_PLAINTEXT"},
+        advertised={"ASTRAY": [free_port()]},
+        settings=settings,
+        format_arguments=users,
+    ) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def prefix():
+    return f"test-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture
+def administrator(secured, prefix):
+    return Administrator(secured.bootstrap, prefix)
+
+
+@pytest.fixture
+def use(project, secured, certificates, prefix, monkeypatch):
+    """Points the project at one of the listeners. Its files are as an editor on Windows saves them."""
+    for name in ("ca.pem", "client.pem", "client.key", "stranger.pem", "stranger.key"):
+        text = (certificates / name).read_text().replace("\n", "\r\n")
+        (project.folder / name).write_bytes(text.encode("utf-8-sig"))
+    (project.folder / "password").write_bytes(f"{PASSWORD}\r\n".encode("utf-8-sig"))
+    monkeypatch.setenv("KAFKA_PASSWORD", f"{SCRAM_PASSWORD}\n")
+    monkeypatch.setenv("KEY_PASSWORD", "open-the-key")
+    monkeypatch.setenv("WRONG_PASSWORD", "hunter3-hunter3")
+
+    def use(listener, host="127.0.0.1", **settings):
+        project.configure(kafka={"bootstrap": f"{host}:{secured.port(1, listener)}", "prefix": prefix, **settings})
+        return load_config(project.file)
+
+    return use
+
+
+async def test_every_way_in_works_and_every_wrong_one_names_its_cause(
+    use, administrator, certificates, monkeypatch, caplog
+):
+    caplog.set_level(logging.DEBUG)
+    administrator.allow("ada", **NEEDED)
+
+    async def round_trip(config):
+        async with open_log(config) as log, log.claim("group") as writer:
+            [record] = await log.fetch(await writer.commit([Entry(STEPS, None, b"hello")]))
+            assert record.value == b"hello"
+
+    await round_trip(use("TLS", tls=TLS))
+    await round_trip(use("MUTUAL", tls=CLIENT))
+    await round_trip(use("LOGIN", tls=TLS, sasl=PLAIN))
+    await round_trip(use("LOGIN", tls=TLS, sasl=SCRAM | {"mechanism": "scram-sha-256"}))
+    await round_trip(use("CLEAR", sasl=SCRAM))
+
+    wrong = {"username": "ada", "password_env": "WRONG_PASSWORD"}
+    for listener, settings, cause in [
+        ("LOGIN", {"tls": TLS, "sasl": SCRAM | wrong}, "the password is wrong"),
+        ("LOGIN", {"tls": TLS, "sasl": {"mechanism": "PLAIN", **wrong}}, "the password is wrong"),
+        ("LOGIN", {"tls": TLS}, "wants a login"),
+        ("CLEAR", {}, "wants a login"),
+        ("CLEAR", {"sasl": PLAIN}, "does not offer PLAIN"),
+        ("PLAINTEXT", {"sasl": SCRAM}, "takes no SASL login"),
+        ("TLS", {"tls": True}, "certificate is not trusted"),
+        ("TLS", {"tls": {"ca_file": "stranger.pem"}}, "certificate is not trusted"),
+        ("TLS", {"tls": TLS, "host": "localhost"}, "is for another name"),
+        ("TLS", {}, "this port speaks TLS"),
+        ("PLAINTEXT", {"tls": TLS}, "speaks no TLS"),
+        ("MUTUAL", {"tls": TLS}, "kafka.tls.cert_file"),
+        ("MUTUAL", {"tls": {**TLS, "cert_file": "stranger.pem", "key_file": "stranger.key"}}, "kafka.tls.cert_file"),
+        ("ASTRAY", {}, "connection refused.*advertised.listeners"),
+        ("MUTUAL", {"tls": CLIENT | {"key_password_env": "WRONG_PASSWORD"}}, "the key's password is wrong"),
+        ("MUTUAL", {"tls": CLIENT | {"key_password_env": None}}, "client.key is encrypted"),
+        ("MUTUAL", {"tls": CLIENT | {"key_file": "stranger.key"}}, "stranger.key is not the key of"),
+    ]:
+        with pytest.raises(rollbook.RollbookError, match=cause) as raised:
+            await round_trip(use(listener, **settings))
+        assert "hunter" not in str(raised.value)
+
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificates / "ca.pem"))  # as if the system trusted it
+    await round_trip(use("TLS", tls=True))
+    assert "SaslHandShakeRequest" in caplog.text and "ouvre" not in caplog.text and "hunter" not in caplog.text
+
+
+def test_a_run_with_the_fewest_rights_survives_a_killed_broker_and_leaks_no_password(
+    project, use, administrator, secured, model
+):
+    use("LOGIN", tls=TLS, sasl=SCRAM)
+    tasks = project.tasks([{"prompt": script(f"answer {number}"), "answer": "answer"} for number in range(3)])
+    printed = []
+
+    def cli(*arguments, status=0):
+        printed.append("".join(project.cli(*arguments, status=status)))
+        return printed[-1]
+
+    assert "kafka-topics.sh" in cli("submit", tasks, "--run", "run", status=2)
+    assert "may neither see nor make them" in cli("doctor", status=1)
+    administrator.create({})  # with the broker's seven days
+    administrator.allow("ada", topic=["Read"])
+    assert "not allowed" in cli("submit", tasks, "--run", "run", status=2)
+    administrator.allow("ada", **NEEDED)
+    assert "may not see the settings" in cli("doctor")
+    assert "3 accepted" in cli("run", tasks, "--run", "run")
+
+    administrator.allow("ada", **CONVENIENT)
+    assert "deletes records after 7 days" in cli("doctor", status=1)
+    administrator.alter({"retention.ms": -1})
+    assert "over TLS, as ada by SCRAM-SHA-512" in cli("doctor")
+
+    with rollbook.connect(project.file) as book:
+        batches = book.subscribe("run")
+        batches.commit(next(batches))
+        secured.kill(1)
+        with pytest.raises(LogInterrupted, match="connection refused"):
+            rollbook.connect(project.file)
+        secured.start(1)
+        for batch in batches:
+            batches.commit(batch)
+    assert [row["batch"] for row in project.sql("FROM updates ORDER BY batch")] == [0, 1, 2]
+
+    recorded = json.dumps(project.sql("FROM runs")) + "".join(printed)
+    files = [file.read_bytes() for file in project.config.home.rglob("*") if file.is_file()]
+    assert SCRAM_PASSWORD not in recorded and not any(SCRAM_PASSWORD.encode() in data for data in files)
+
+
+async def test_a_limit_that_this_user_may_not_see_is_found_by_trying(use, administrator):
+    administrator.create({"max.message.bytes": 30_000})
+    administrator.allow("ada", **NEEDED)
+    value = random.Random(0).randbytes(300_000)
+    async with open_log(use("CLEAR", sasl=SCRAM)) as log:
+        [record] = await log.fetch(await log.append([Entry(STEPS, None, value)]))
+        assert record.value == value
+        with pytest.raises(LogError, match="not allowed"):
+            await log.delete_before({STEPS: 1})
