@@ -1,5 +1,6 @@
 """A trace as spans of text, in which trained tokens have the shade of their logprob."""
 
+import math
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -78,8 +79,11 @@ def _kept(trained: NDArray[np.bool_], most: int) -> NDArray[np.bool_]:
 def _spans(
     pieces: list[Piece], ids: Sequence[int], trained: NDArray[np.bool_], logprobs: NDArray[np.float64]
 ) -> Iterator[Markup]:
+    first, last = pieces[0].start, pieces[-1].end
+    flags, numbers = trained[first:last].tolist(), logprobs[first:last].tolist()  # NumPy is slow at one or two values
+
     def kind(piece: Piece) -> tuple[bool, bool]:
-        return bool(trained[piece.start : piece.end].any()), bool(piece.text)
+        return any(flags[piece.start - first : piece.end - first]), bool(piece.text)
 
     def spelt(piece: Piece) -> str:
         return visible(piece.text) or " ".join(map(str, ids[piece.start : piece.end]))
@@ -90,14 +94,14 @@ def _spans(
             yield _context("".join(texts)) if has_text else _IDS.format(" ".join(texts))
             continue
         for piece in alike:
-            values = logprobs[piece.start : piece.end][trained[piece.start : piece.end]]
-            shade = f"s{bisect_right(SHADE_STARTS, -values.min())}" if _are_logprobs(values) else "unsound"
+            values = [numbers[place] for place in range(piece.start - first, piece.end - first) if flags[place]]
+            shade = f"s{bisect_right(SHADE_STARTS, -min(values))}" if _are_logprobs(values) else "unsound"
             marks = " id" if not has_text else " nl" if piece.text[0] == "\n" else ""
             yield _TOKEN.format(shade + marks, ", ".join(f"{value:.4g}" for value in values), spelt(piece))
 
 
-def _are_logprobs(values: NDArray[np.float64]) -> bool:
-    return bool(np.isfinite(values).all() and (values <= 0).all())
+def _are_logprobs(values: list[float]) -> bool:
+    return all(-math.inf < value <= 0 for value in values)
 
 
 def _context(text: str) -> Markup:
