@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from benchmarks.served import LOGS, log_settings, new_folder, running, wait_for
 from rollbook.schemas.config_file import load_config
-from rollbook.schemas.events import Verdict
+from rollbook.schemas.events import Step, Verdict
 from rollbook.schemas.topics import Topic
 from tests.chaos import plan, repeats, workload
 from tests.chaos.evidence import Evidence, Topics
@@ -64,9 +64,14 @@ async def measure(folder: Path, case: str, log: dict[str, str]) -> Recovery:
     topics = Topics(records)
     counted = repeats.account(Evidence(EPISODES, records, [], [], model.requests, [kill], watcher.seen_at), topics)
     victims = {each.seed: each for each in model.requests if each.worker == victim.name and each.at <= kill.ended}
-    again = [each.at for each in model.requests if victims.get(each.seed, each) is not each]
-    verdicts = [watcher.seen_at[each.position] for each in topics.logged(Verdict) if each.event.outcome.attempt > 1]
-    moments = (moment - kill.began for moment in (min(again), max(again), min(verdicts)))
+    again = {each.seed: each.at for each in model.requests if victims.get(each.seed, each) is not each}
+    cut_off = {
+        step.episode_id for step in topics.events(Step) if step.model and workload.seed_in(step.model.text) in again
+    }
+    verdicts = [
+        watcher.seen_at[at] for verdict, at, _ in topics.logged(Verdict) if verdict.outcome.episode_id in cut_off
+    ]
+    moments = (moment - kill.began for moment in (min(again.values()), max(again.values()), min(verdicts)))
     return Recovery(*moments, counted.in_flight.total(), len(model.requests) - EPISODES * TURNS)
 
 

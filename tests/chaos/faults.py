@@ -15,7 +15,7 @@ from tests.chaos import plan
 from tests.chaos.processes import send
 from tests.chaos.waiting import until
 
-_EXPELLED_SECONDS = 10, 13  # a silent member's work moves after 8
+_EXPELLED_SECONDS = plan.SESSION_SECONDS + 2, plan.SESSION_SECONDS + 5
 _ARRIVAL_SECONDS = 0.5  # for what a stopped process had sent to reach the model
 _READY_SECONDS = 60
 _OF_A_ROLE = (*plan.KILLS, plan.PAUSE, plan.FREEZE, plan.TERMINATE)

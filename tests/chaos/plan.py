@@ -18,6 +18,7 @@ WEIGHTS = {
     RESTART_BROKER: 4, LOSE_BROKER: 4, LOSE_COORDINATOR: 4, CUT: 10, MODEL_ERRORS: 9, MODEL_HANGS: 8,
     LEDGER_DISK: 5, LOG_DISK: 6, TRUNCATE: 5, DUPLICATES: 13, GARBAGE: 6, UNKNOWN: 6,
 }  # fmt: skip
+SESSION_SECONDS = 8  # of silence, after which a member is expelled
 KILLS = (KILL, KILL_CHILD, KILL_PARENT)
 OF_BROKERS = (RESTART_BROKER, LOSE_BROKER, LOSE_COORDINATOR)
 _SERVERS = ("engine", "validator", "scheduler", "engine", "batcher", "ledger", "engine")

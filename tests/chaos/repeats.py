@@ -8,6 +8,9 @@ A call is in flight from its request until its step can be read from the log. It
 A fault accounts for no more repeats than it had calls in flight at one time. SIGTERM, a short pause, a worker's joining
 and the faults of other roles account for none. Whatever the faults, a call is never requested again if its step could
 be read before the next attempt began.
+
+That has one exception, which is counted. An expelled worker that comes back writes the steps of its calls in flight,
+and its successor may have read the log a moment before, though its attempt is not recorded yet.
 """
 
 import math
@@ -18,7 +21,7 @@ from datetime import datetime
 from itertools import accumulate, pairwise
 
 from rollbook.schemas.events import Attempt, Step
-from tests.chaos.plan import KILLS
+from tests.chaos.plan import CUT, FREEZE, KILLS, SESSION_SECONDS
 from tests.chaos.workload import seed_in
 
 
@@ -27,6 +30,7 @@ class Repeats:
     in_flight: Counter = field(default_factory=Counter)  # by the fault's place in the plan
     repeated: Counter = field(default_factory=Counter)
     retries: int = 0
+    too_late: int = 0  # of the repeated
     breaches: list = field(default_factory=list)
 
 
@@ -75,7 +79,11 @@ def account(evidence, topics):
             ]
             story = f"a call of {episodes.get(seed)} by {earlier.worker} at {_clock(earlier.at)}"
             story += f" was made again by {again.worker} at {_clock(again.at)}"
-            if settled_at.get(seed, math.inf) < again.at:
+            is_settled = settled_at.get(seed, math.inf) < again.at
+            if is_settled:
+                causes = [place for place in causes if _held_up(faults[place], settled_at[seed])]
+                found.too_late += bool(causes)
+            if is_settled and not causes:
                 found.breaches.append(f"{story}, though its step was on the log by {_clock(settled_at[seed])}")
             elif earlier.spoiled:
                 found.retries += 1
@@ -88,6 +96,10 @@ def account(evidence, topics):
 
 def _caught(fault, request, landed):
     return request.worker in fault.workers and request.at <= fault.ended and landed > fault.began
+
+
+def _held_up(fault, step_seen_at):
+    return fault.kind in (FREEZE, CUT) and fault.began + SESSION_SECONDS < fault.ended < step_seen_at
 
 
 def _most_in_flight(fault, flights):

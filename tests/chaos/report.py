@@ -60,6 +60,7 @@ def markdown(judged):
         "Episodes that took more than one attempt": sum(outcome.attempt > 1 for outcome in outcomes),
         "Model calls requested": len(evidence.requests),
         "Model calls taken from an earlier attempt's steps": sum(outcome.replayed_calls for outcome in outcomes),
+        "Repeats whose first step came late, from an expelled worker": judged.repeats.too_late,
         "Retries after the model failed a call": judged.repeats.retries,
         "Sandboxes open in workers as they were killed": sum(fault.sandboxes for fault in evidence.faults),
         "Duplicate records put on the topics": len(topics.copies),

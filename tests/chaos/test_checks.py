@@ -18,7 +18,7 @@ from tests.chaos.workload import seed_in
 @pytest.fixture(scope="module")
 def broken(tmp_path_factory, bubblewrap):
     folder = tmp_path_factory.mktemp("chaos") / "trial"
-    sizes = "--episodes", 60, "--faults", 0, "--workers", 1, "--stand-bys", 0
+    sizes = "--episodes", 40, "--faults", 0, "--workers", 1, "--stand-bys", 0
     evidence, printed = run_harness(folder, "--log", "embedded", *sizes, "--break-commit-order", status=1)
     return evidence, printed, json.loads((folder / "dropped.json").read_text())
 
@@ -114,6 +114,17 @@ def test_a_repeat_needs_a_fault_that_met_it_in_flight(evidence, victim, struck_a
     add(evidence, Topic.ATTEMPTS, encode(Attempt(run=step.run, episode_id=step.episode_id, attempt=2)), at=15)
     found = repeats.account(evidence, evidence.topics())
     assert (found.repeated.total(), found.retries, len(found.breaches)) == expected
+
+
+@pytest.mark.parametrize(("thawed_at", "is_excused"), [(21, True), (23, False)])
+def test_a_step_before_the_next_attempt_is_excused_only_if_a_freeze_held_it_up(evidence, thawed_at, is_excused):
+    step, index = first(evidence, Step)
+    evidence.requests = [Request(seed_in(step.model.text), worker, at) for worker, at in (("a", 10), ("b", 26))]
+    evidence.faults = [plan.Fault(plan.FREEZE, "engine", 0, began=11, ended=thawed_at, workers={"a"})]
+    evidence.seen_at = {evidence.records[index].position: 22}
+    add(evidence, Topic.ATTEMPTS, encode(Attempt(run=step.run, episode_id=step.episode_id, attempt=2)), at=25)
+    found = repeats.account(evidence, evidence.topics())
+    assert (found.too_late, len(found.breaches)) == (is_excused, not is_excused)
 
 
 def test_the_seed_fixes_the_plan_and_a_long_one_strikes_every_role_in_every_way():
