@@ -4,7 +4,7 @@ import glob
 import os
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 import duckdb
 import pyarrow as pa
 
-from rollbook.consumers.ledger.definitions import literals, no_rows, views, with_segments
+from rollbook.consumers.ledger.definitions import literals, no_rows, with_segments
 from rollbook.consumers.ledger.manifest import Manifest
+from rollbook.consumers.ledger.needed_views import every_view, view_statements, views_for
 from rollbook.consumers.ledger.read_only import check_read_only
 from rollbook.consumers.ledger.retired import SPILL_PREFIX, Reading
 from rollbook.consumers.ledger.tables import TABLES
@@ -79,6 +80,7 @@ class Ledger:
         self._manifest = Manifest()
         self._db: duckdb.DuckDBPyConnection | None = None
         self._files: dict[str, list[str]] = {}  # by table, as the database has them
+        self._views: set[str] = set()  # those of views.sql that it has
         self._reading: Reading | None = None
 
     def query(self, sql: str, parameters: Parameters = ()) -> pa.Table:
@@ -137,7 +139,12 @@ class Ledger:
             try:
                 db = self._opened()
                 check_read_only(db, sql)
-                return ask(db)
+                try:
+                    self._define(db, views_for(sql))
+                    return ask(db)
+                except duckdb.CatalogException:  # DuckDB suggests a name from among those that it has
+                    self._define(db, every_view())
+                    return ask(db)
             except _NOT_FROM_DAMAGE as error:
                 raise InputError(str(error)) from None
             except duckdb.Error as error:
@@ -161,23 +168,24 @@ class Ledger:
             if not self.reaches(self._ends):
                 raise InputError(f"{self._folder} was deleted while it was being read. Run the command again")
             if not self._is_outdated(thorough=False):
-                self._db, self._reading = self._over_segments(), reading
+                self._db = self._db or self._connect()
+                self._define(self._db, {f"stored.{table}" for table in self._files})
+                self._reading = reading
         return self._db
 
-    def _over_segments(self) -> duckdb.DuckDBPyConnection:
+    def _define(self, db: duckdb.DuckDBPyConnection, names: Set[str]) -> None:
         """Views are bound anew by each query, so a database that has them needs only the tables that changed."""
-        db = self._db or self._connect()
-        known, self._files = self._files, {}  # an error leaves nothing known
-        listed = {table: [each.file for each in self._manifest.segments if each.table == table] for table in TABLES}
-        for table, files in listed.items():
-            if known.get(table) != files:
+        for table in (table for table in TABLES if f"stored.{table}" in names):
+            files = [each.file for each in self._manifest.segments if each.table == table]
+            if self._files.get(table) != files:
                 paths = literals(glob.escape(str(self._folder / file)) for file in files)
                 query = with_segments(no_rows(table), paths) if files else no_rows(table)
                 db.execute(f"CREATE OR REPLACE VIEW stored.{table} AS {query}")
-        if not known:
-            db.execute(views())
-        self._files = listed
-        return db
+                self._files[table] = files
+        for name, statement in view_statements().items():
+            if name in names and name not in self._views:
+                db.execute(statement)
+                self._views.add(name)
 
     def _connect(self) -> duckdb.DuckDBPyConnection:
         db = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": str(self._spill)})
@@ -186,6 +194,6 @@ class Ledger:
         return _quiet(db)
 
     def _disconnect(self) -> None:
-        db, self._db, self._files = self._db, None, {}
+        db, self._db, self._files, self._views = self._db, None, {}, set()
         if db is not None:
             db.close()
