@@ -88,8 +88,10 @@ async def _from_kafka(log: KafkaLog, prunings: Prunings, run: str) -> list[str]:
     set_aside = await dead_lettered(log)
 
     def may_go(record: Record) -> bool:
-        """Garbage is whole in its dead letter."""
-        return _is_void(record, prunings) or (record.position in set_aside and event_or_none(record) is None)
+        """Garbage, and a task for a run that was pruned, are whole in their dead letters."""
+        if record.position in set_aside:
+            return run_of(record) in prunings or event_or_none(record) is None
+        return _is_void(record, prunings)
 
     cuts = {at: await _cut_of(log, at, may_go) for at in log.partitions(*_TOPICS)}
 

@@ -9,11 +9,12 @@ from rollbook.consumers.batch_feed import BATCHES, BatchFeed, Landmark
 from rollbook.consumers.batch_reading import read_batch
 from rollbook.consumers.episodes import Batch
 from rollbook.consumers.judge import Judge
+from rollbook.consumers.pruning import prunings
 from rollbook.consumers.receipts import Receipts
 from rollbook.consumers.repeats import Repeats
 from rollbook.infra.log.base import Log, Progress
 from rollbook.infra.tasks import Deadline
-from rollbook.schemas.errors import InputError
+from rollbook.schemas.errors import InputError, NoSuchRecord
 from rollbook.schemas.events import TrainerSubscribed, Update
 from rollbook.schemas.identity import checked_number
 
@@ -68,7 +69,12 @@ class AsyncSubscription:
         if (found := await self._feed.batch(self._next, Deadline(self._timeout))) is None:
             raise StopAsyncIteration
         offset, event = found
-        batch = await read_batch(self._log, self._judge, event, self._shard)
+        try:
+            batch = await read_batch(self._log, self._judge, event, self._shard)
+        except NoSuchRecord:
+            if pruned := (await prunings(self._log)).get(event.run):
+                raise InputError(pruned.in_words()) from None
+            raise
         self._served.add(event.batch, offset + 1, event.groups_so_far)
         self._repeats.served(event)
         self._next = event.batch + 1

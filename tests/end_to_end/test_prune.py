@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import aclosing, closing
 
 import pytest
 
@@ -16,14 +16,20 @@ from rollbook.consumers.policies.state import PolicyState
 from rollbook.infra.log import sqlite_store
 from rollbook.infra.log.base import Entry
 from rollbook.infra.log.embedded import EmbeddedLog
+from rollbook.infra.log.kafka.cluster import MAX_MESSAGE_BYTES
+from rollbook.infra.log.kafka.overflow import OVERFLOW
+from rollbook.producers.receiver.desk import Desk
+from rollbook.producers.receiver.roll import Conflict
 from rollbook.schemas.config_file import load_config
 from rollbook.schemas.errors import NoSuchRecord
-from rollbook.schemas.events import DeadLetter, Verdict
+from rollbook.schemas.events import DeadLetter, PinnedText, Verdict
 from rollbook.schemas.policy_events import PolicyWanted
 from rollbook.schemas.topics import Partition, Topic
 from rollbook.schemas.upkeep_events import RunPruned
 from tests.consumers.policies.test_state import opened, published
+from tests.producers.receiver.test_desk import delivery
 from tests.support.commands import run_command
+from tests.support.deliveries import result
 from tests.support.project import wait_until
 from tests.support.records import append, written
 from tests.support.roles import logged, running
@@ -72,6 +78,33 @@ def test_the_archive_answers_as_the_log_did_and_nothing_else_notices(either, mod
     assert {entry.key for entry in written(either, *PRUNED_TOPICS)} == {b"next", None}
 
 
+@pytest.mark.kafka
+def test_a_large_records_parts_stay_for_as_long_as_its_stub(project, kafka_settings):
+    project.configure(**kafka_settings)
+    small = Entry.of(PinnedText(run="first", pin="p", value="v", text=""))
+    large = Entry.of(PinnedText(run="second", pin="p", value="v", text="x" * MAX_MESSAGE_BYTES))
+    with rollbook.connect(project.file) as book:
+        for name in ("first", "second"):
+            book.submit(rows(1), run=name)
+            book.cancel(name)
+    append(project, small, large)
+    assert "behind records of run 'first', in tasks, steps" in project.cli("prune", "second").out
+    assert written(project, Topic.STEPS) == [small, large]
+    project.cli("prune", "first")
+    assert written(project, *PRUNED_TOPICS, OVERFLOW) == []
+
+
+async def test_a_receiver_refuses_a_pruned_run(tmp_path):
+    log = await EmbeddedLog.open(tmp_path, 1)
+    async with aclosing(Desk(log, "run")) as desk:
+        await desk.deliver(delivery(result("a")))
+    await log.append([Entry.of(RunPruned(run="run", archive="", ends={}))])
+    async with aclosing(Desk(log, "run")) as desk:
+        with pytest.raises(Conflict, match="was pruned"):
+            await desk.deliver(delivery(result("a")))
+    await log.close()
+
+
 def test_what_is_needed_is_refused_and_the_name_is_not_used_again(project, gym):
     run(project, "run", rows(2))
     with rollbook.connect(project.file) as book:
@@ -96,6 +129,7 @@ def test_what_is_needed_is_refused_and_the_name_is_not_used_again(project, gym):
             lambda: book.collect(rows(1), run="run"),
             lambda: book.subscribe("run"),
             lambda: book.seal("run"),
+            lambda: next(batches),
         ):
             with pytest.raises(rollbook.InputError, match="run 'run' was pruned"):
                 use()
