@@ -13,7 +13,7 @@ from rollbook.cli.common import run_async
 from rollbook.cli.kafka import local_kafka
 from rollbook.cli.ledger_access import current_ledger
 from rollbook.cli.project import TASK_FILE, starter_files, write_files
-from rollbook.cli.serving import run_to_end
+from rollbook.cli.running import run_to_end
 from rollbook.cli.show import transcript
 from rollbook.cli.sql import result_table
 from rollbook.infra.log.opening import open_log

@@ -88,7 +88,7 @@ def build_parser() -> argparse.ArgumentParser:
     summary = "print the routed rows and publish nothing"
     command.add_argument("--dry-run", action="store_const", dest="handler", const=instead, help=summary)
 
-    command = add("run", "serving", "Submit and serve until every episode has a verdict. Run again, it resumes")
+    command = add("run", "running", "Submit and serve until every episode has a verdict. Run again, it resumes")
     _add_pins(command)
     add_submission(command)
     add_monitoring(command)
@@ -149,7 +149,9 @@ def build_parser() -> argparse.ArgumentParser:
     mcp = add("mcp", "mcp", "The search tools, for outside agents").add_subparsers(required=True, metavar="ACTION")
     add_mcp_actions(partial(add, under=mcp))
 
-    kafka = add("kafka", "kafka", "A local Apache Kafka under home").add_subparsers(required=True, metavar="ACTION")
+    kafka = add("kafka", "kafka", "Run a local Apache Kafka, or import a log").add_subparsers(
+        required=True, metavar="ACTION"
+    )
     add("up", "kafka", "Start it", kafka).add_argument("--port", type=int, help="default: the configured one, or 9092")
     add("down", "kafka", "Stop it. Its data stays", kafka)
     add_upkeep(add, partial(add, under=kafka))
@@ -164,7 +166,7 @@ def _log_to_stderr() -> None:
 
 def _can_start_again(arguments: argparse.Namespace) -> bool:
     """Not a `run` whose tasks come through a pipe."""
-    if arguments.handler == ("rollbook.cli.serving", "run"):
+    if arguments.handler == ("rollbook.cli.running", "run"):
         return arguments.file != "-" and os.path.isfile(arguments.file)  # noqa: PTH113  It never raises.
     return bool(arguments.handler == ("rollbook.cli.serving", "serve"))
 

@@ -9,7 +9,6 @@ from rollbook.cli.listening import listen, url_of
 from rollbook.consumers.judge import Judge
 from rollbook.infra.log.base import Log
 from rollbook.producers.receiver.access import token_for
-from rollbook.producers.receiver.service import PATH, receiving
 from rollbook.schemas.config import Config
 from rollbook.schemas.events import MAX_SAMPLES, Callback
 from rollbook.schemas.identity import checked_name, checked_number
@@ -44,6 +43,8 @@ class Receiver:
 
     @asynccontextmanager
     async def running(self, log: Log) -> AsyncIterator[None]:
+        from rollbook.producers.receiver.service import PATH, receiving  # other roles do without a web server
+
         async with receiving(log, self._listener, self._settings, self._token, self._rules, self._findings):
             print(url := url_of(self._listener, PATH), flush=True)
             run = "the run that ?run=NAME names" if self._settings.run is None else f"run {self._settings.run!r}"

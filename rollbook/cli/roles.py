@@ -1,21 +1,27 @@
 """The roles, wired together in one process. Each is imported only if it runs, so that a process starts quickly."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 from rollbook.cli.main import ROLES
+from rollbook.cli.monitoring import Monitor
+from rollbook.cli.stopping import draining_on_sigterm
 from rollbook.consumers import validator
 from rollbook.consumers.batcher import batch
 from rollbook.consumers.judge import Judge
 from rollbook.consumers.persistence import persist
 from rollbook.consumers.scheduler import schedule
+from rollbook.infra import guardian
 from rollbook.infra.log.base import Log, reached
 from rollbook.infra.tasks import alongside
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import LogError
 from rollbook.schemas.topics import Topic
+
+logger = logging.getLogger(__name__)
 
 Work = Callable[[], Coroutine[Any, Any, None]]
 
@@ -58,6 +64,19 @@ async def serving(
             starters["engine"] = worker.run
         async with alongside(*(persist(role, log, starters[role]) for role in ROLES if role in roles)):
             yield drain
+
+
+def draining(config: Config, drain: Work, monitor: Monitor | None) -> AbstractContextManager[None]:
+    """For the block in which the roles are up."""
+
+    async def announced() -> None:
+        if monitor is not None:
+            monitor.draining()
+        logger.info("Draining for up to %g s. Another SIGTERM stops at once.", config.drain_seconds)
+        await drain()
+
+    guardian.note_ready(config.drain_seconds)
+    return draining_on_sigterm(announced)
 
 
 async def _until_judged(log: Log) -> None:

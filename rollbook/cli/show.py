@@ -93,6 +93,10 @@ def _header(episode: dict[str, Any]) -> Iterator[str]:
     if episode["last_policy_version"] or (episode["source"] == "polar" and episode["policy_version"] is not None):
         versions = dict.fromkeys([episode["policy_version"], episode["last_policy_version"]])
         yield f"policy {episode['policy']}, version {' to '.join(map(str, versions))}"
+    if episode["replayed_calls"] or episode["changed_steps"]:
+        yield "attempt {attempt}: {replayed_calls} model calls replayed, {changed_steps} steps changed".format_map(
+            episode
+        )
     revision = f", in revision {episode['revision']}" if episode["revision"] else ""
     yield f"judged {under_pins(episode['pins_hash'])}{revision}"
     yield from (f"finding: {finding}" for finding in episode["findings"])

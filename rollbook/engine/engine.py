@@ -116,7 +116,7 @@ class Engine:
             reward=so_far.grade.reward,
             turns=len(journal.model_calls),
             tool_calls=journal.tool_calls,
-            seconds=time.monotonic() - began,
+            seconds=time.monotonic() - began + journal.replayed_seconds,
             search=case.index.method if case and case.index else None,
             artifacts=so_far.artifacts,
             reward_parts=so_far.grade.parts,

@@ -38,12 +38,15 @@ class Journal:
         self.model_calls: list[ModelCall] = []
         self.tool_calls = 0
         self.replayed_calls = 0
+        self.replayed_seconds = 0.0  # that those took when they were made
 
     async def record(self, call: ModelCall | ToolCall) -> None:
         await self._record(call, time.monotonic() - self._step_began)
 
     async def record_again(self, call: ModelCall | ToolCall, seconds: float, *, changed: bool = False) -> None:
-        self.replayed_calls += isinstance(call, ModelCall)
+        if isinstance(call, ModelCall):
+            self.replayed_calls += 1
+            self.replayed_seconds += seconds
         self.recording.changes += changed
         await self._record(call, seconds, replayed=True, changed=changed)
         if changed:

@@ -444,7 +444,7 @@ class DataEnded(RunEvent):
     group: str
     batches: int
     left_out: list[LeftOut]
-    revalidations: int = 0  # the run's `RunRevalidated` and `Resumed` so far
+    revalidations: int = 0  # the run's `RunRevalidated`, `Resumed` and `RunCancelled` so far
     failure: str | None = None  # why the run has halted
 
 

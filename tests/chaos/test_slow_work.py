@@ -7,7 +7,7 @@ import pytest
 from aiokafka import AIOKafkaConsumer
 
 import rollbook
-from rollbook.cli.serving import serving
+from rollbook.cli.roles import serving
 from rollbook.infra.log.opening import open_log
 from rollbook.schemas.events import Attempt, Update, Verdict
 from rollbook.schemas.topics import Topic

@@ -88,6 +88,8 @@ def test_a_killed_server_starts_again_and_goes_on_as_its_agent_says(project, mod
     assert "was killed by signal 9" in process.communicate(timeout=90)[1] and process.returncode == 0
     assert project.sql(f"SELECT DISTINCT {', '.join(outcome)} FROM episodes") == [outcome]
     assert len(model.exchanges) == 3 * calls
+    transcript = project.cli("show", project.value("SELECT min(episode_id) FROM episodes")).out
+    assert ("attempt 2: 3 model calls replayed, 2 steps changed" in transcript) == (setting == "resume")
 
 
 def test_a_tool_that_is_unsafe_to_repeat_runs_once_however_its_worker_dies(project, model, tools):
