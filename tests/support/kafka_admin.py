@@ -1,5 +1,6 @@
 """What an administrator does to a cluster, through another client library than Rollbook's."""
 
+import uuid
 from contextlib import closing
 
 from kafka.admin import (
@@ -12,6 +13,8 @@ from kafka.admin import (
     KafkaAdminClient,
     ResourcePattern,
     ResourceType,
+    ScramMechanism,
+    UserScramCredentialUpsertion,
 )
 
 from rollbook.infra.log.kafka.topics import TOPICS
@@ -63,6 +66,13 @@ class Administrator:
         with self._client() as client:
             client.create_partitions({self._prefix + topic: total for topic in topics})
         wait_until(lambda: all(len(self.partitions(topic)) == total for topic in topics))
+
+    def set_password(self, user, password):
+        with self._client() as client:
+            client.alter_user_scram_credentials(
+                [UserScramCredentialUpsertion(user, ScramMechanism.SCRAM_SHA_512, password)]
+            )
+        self.allow(f"{user}-{uuid.uuid4().hex}", topic=["Read"])  # a broker that has this change has the earlier one
 
     def allow(self, user, **operations):
         """By kind of resource, as `topic=["Read"]`, on all that starts with the prefix."""

@@ -210,3 +210,20 @@ async def test_a_limit_that_this_user_may_not_see_is_found_by_trying(use, admini
         assert record.value == value
         with pytest.raises(LogError, match="not allowed"):
             await log.delete_before({STEPS: 1})
+        administrator.allow("ada", topic=["Delete"])
+        await log.delete_before({STEPS: 1})
+        assert await log.starts([STEPS]) == {STEPS: 1}
+
+
+async def test_a_password_that_is_renewed_in_its_file_is_taken_up(project, use, administrator):
+    def renew(password):
+        administrator.set_password("grace", password)
+        (project.folder / "password").write_text(password)
+
+    renew("first")
+    administrator.allow("grace", topic=NEEDED["topic"] + CONVENIENT["topic"])
+    login = {"mechanism": "SCRAM-SHA-512", "username": "grace", "password_file": "password"}
+    async with open_log(use("CLEAR", sasl=login)) as log:
+        renew("second")
+        await log.append([Entry(STEPS, None, b"written")])
+        assert [record.value async for record in log.scan({STEPS: 0})] == [b"written"]

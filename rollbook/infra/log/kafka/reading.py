@@ -13,16 +13,20 @@ from rollbook.infra.log.kafka.fetching import Fetcher
 from rollbook.infra.log.kafka.kept_client import KeptClient
 from rollbook.infra.log.kafka.topics import SHARED_TOPICS, TopicFacts
 from rollbook.infra.log.kafka.writing import FORMAT_HEADER
-from rollbook.schemas.errors import LogError, LogInterrupted
+from rollbook.schemas.errors import ConfigurationError, LogError, LogInterrupted
 from rollbook.schemas.topics import Partition
 
 logger = logging.getLogger(__name__)
 
 
+class _PartitionsAdded(LogError, ConfigurationError):
+    """Of the second kind too, because only a new connection cures it, and a role must not start again on this one."""
+
+
 def refuse_added_partitions(cluster: Cluster, topic: str, known: int, count: int) -> None:
     """Whatever was written to them would go unread."""
     if count > known and topic in SHARED_TOPICS:
-        raise LogError(
+        raise _PartitionsAdded(
             f"Kafka at {cluster.bootstrap}: {cluster.name(topic)} had {known} partitions when this process connected,"
             " and has more now. Start it again"
         )
