@@ -16,7 +16,11 @@ import numpy as np
 from rollbook.engine.chat_tokenizer import Ids
 from rollbook.schemas.events import ModelCall, Step, ToolCall, TraceEvidence
 
-_WORD_WITH_DIGIT = re.compile(r"\b\w*\d\w*")  # a time, a date, a process id or a random name
+# In a word that is part of a time, a date, a process id or a random name.
+_PASSING = re.compile(
+    r"\d|tmp\.\w|^\W*([AP]M|(Mon|Tues?|Wed(nes)?|Thu(rs)?|Fri|Sat(ur)?|Sun)(day)?"
+    r"|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)\W*$"
+)
 
 Chat = list[dict[str, Any]]
 
@@ -52,6 +56,9 @@ class Recording:
         self._results: dict[str, tuple[ToolCall, float]] = {}
         for steps in attempts:
             self._merge(steps)
+            for step in steps:  # an effect has happened, whatever came before it
+                if step.tool and step.tool.call_id in self.effects:
+                    self._results.setdefault(step.tool.call_id or "", (step.tool, step.seconds))
         self._calls_left = len(self._calls)
         self._following: dict[int | None, list[Recorded]] = defaultdict(list)
         for _, recorded in sorted(self._calls.items()):
@@ -97,12 +104,10 @@ class Recording:
         then, now = _messages_of(recorded), _but_results(asked.messages)
         if recorded.shown.tools != asked.tools or _roles(then) != _roles(now):
             return False
-        may_quote_output = asked.follows is not None or self.changes > 0
-        if then == now:  # otherwise, the same opening in other tokens means another template
-            return may_quote_output
-        if recorded.call.overlapped or not is_next:  # only its place in a sequence says that it is the same question
-            return False
-        return may_quote_output or _without_numbers(then) == _without_numbers(now)
+        if then == now:  # only results differ, unless it is an opening and the template has changed
+            return asked.follows is not None or self.changes > 0
+        # Side by side, "part 1" and "part 2" would be taken for each other.
+        return is_next and not recorded.call.overlapped and _steady_words(then) == _steady_words(now)
 
 
 def _with_their_places(steps: Sequence[Step]) -> Iterator[tuple[Step, Recorded | None]]:
@@ -137,5 +142,5 @@ def _roles(messages: Chat) -> list[str]:
     return [message["role"] for message in messages]
 
 
-def _without_numbers(messages: Chat) -> list[str]:
-    return [_WORD_WITH_DIGIT.sub("0", message["content"]) for message in messages]
+def _steady_words(messages: Chat) -> list[list[str]]:
+    return [[word for word in message["content"].split() if not _PASSING.search(word)] for message in messages]

@@ -70,12 +70,12 @@ class ToolResults:
         return f"{digest}-{self._made_up[digest]}"
 
     async def _record(self, call: Call, key: str, result: Result, *, stands: bool = False) -> Result:
-        """Once for each call that has an id."""
-        if call.id and call.id in self._outputs:
+        """Once for each call of the model's."""
+        if key in self._outputs:
             return result
         earlier = self._recording.result(key) if stands or self._recording.has_calls_left else None
         output, failed = (earlier[0].output, earlier[0].failed) if earlier else result
-        self._outputs[call.id] = output
+        self._outputs[key] = output
         self._turns.append(Message("tool", output, call_id=call.id, failed=failed))
         if earlier:
             await self._journal.record_again(*earlier, changed=result != (output, failed))

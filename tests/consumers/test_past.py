@@ -24,12 +24,18 @@ def attempt(past, steps, *, suspended=False, in_process=False, setting="resume")
     return course
 
 
-@pytest.mark.parametrize("setting", ["resume", "restart"])
+@pytest.mark.parametrize("setting", ["resume", "resume_if_same", "restart"])
 def test_an_episode_that_always_dies_at_one_step_gets_four_attempts_and_two_of_them_alone(setting):
     past = Past()
     assert [attempt(past, 3, setting=setting).trial_steps for _ in range(4)] == [None, None, 3, 3]
     with pytest.raises(KilledWorkers, match="died 4 times at its step 3"):
         past.course(setting, 0, False)
+
+
+def test_a_trial_starts_from_nothing_where_a_changed_output_would_cut_it_short():
+    past = Past()
+    courses = [attempt(past, 3, setting="resume_if_same") for _ in range(3)]
+    assert [course.recording is not None for course in courses] == [False, True, False]
 
 
 def test_deaths_are_not_held_against_an_episode_that_gains_steps_or_was_stopped_on_purpose():

@@ -6,6 +6,7 @@ import signal
 import pytest
 
 import rollbook
+from rollbook.schemas.attempt_events import AttemptSuspended
 from tests.support.project import child_of, finish, wait_until
 from tests.support.records import events_on
 from tests.support.scripted import call, script
@@ -183,6 +184,7 @@ def test_a_second_sigterm_stops_at_once(project, model, tools):
     server.terminate()
     finish(server, seconds=60)
     assert events_on(project, "callbacks") == []
+    assert isinstance(events_on(project, "steps")[-1], AttemptSuspended)  # so it will not count as a death
 
 
 def test_a_server_that_keeps_dying_stops_with_the_cause(project):

@@ -150,6 +150,25 @@ async def test_an_agent_that_now_opens_differently_is_sampled_afresh(project, mo
     assert (calls, callback.outcome.replayed_calls) == (1, 0)
 
 
+@pytest.mark.parametrize("as_a_follow_up", [False, True])
+async def test_another_question_in_a_recorded_ones_place_does_not_get_its_answer(
+    project, model, own_agent, monkeypatch, as_a_follow_up
+):
+    own_agent(f"""
+        import os
+        messages = [*episode.messages, await episode.chat(episode.messages)]
+        messages += [{{"role": "user", "content": time.ctime() + f" {{time.time_ns()}}"}}]
+        messages += [await episode.chat(messages)]
+        await episode.chat([*messages * {as_a_follow_up}, {{"role": "user", "content": os.environ["FRUIT"]}}])
+    """)
+    async with open_engine(project.config) as engine:
+        monkeypatch.setenv("FRUIT", "apples")
+        _, first = await run_episode(engine, "a", "b", "c")
+        monkeypatch.setenv("FRUIT", "pears")
+        callback, _, calls = await resumed(engine, model, "abc", [first])
+    assert (calls, callback.outcome.replayed_calls) == (1, 2) and "pears" in prompts(model)[-1]
+
+
 @pytest.mark.parametrize("seed", range(4))
 async def test_questions_asked_side_by_side_each_get_their_own_answer(project, model, own_agent, seed):
     own_agent("""
@@ -221,3 +240,25 @@ class TestUnsafeTools:
             effects, other = [first[1].tool.call_id], f"{script(*self.TURNS)} and more"
             callback, _, _ = await resumed(engine, model, (), [first[:2]], effects, prompt=other)
         assert sent() == ["a", "b"] and callback.outcome.end_reason == "interrupted"
+
+    async def test_calls_to_which_an_agent_gives_one_id_are_kept_apart(self, project, model, sent, own_agent):
+        body = """
+            for text in "ab":
+                await episode.use({"id": "same", "function": {"name": "send", "arguments": f'{{"text": "{text}"}}'}})
+            await episode.chat(episode.messages)
+        """
+        own_agent(body, **project.settings["agents"]["reader"])
+        async with open_engine(project.config) as engine:
+            _, first = await run_episode(engine, "done")
+            effects = [step.tool.call_id for step in first if step.tool]
+            callback, _, _ = await resumed(engine, model, ["done"], [first], effects)
+        assert (sent(), len(effects), callback.outcome.end_reason) == (["a", "b"], 2, "answered")
+
+    async def test_its_result_is_kept_when_a_later_attempt_has_parted_from_the_one_before(self, project, model, sent):
+        turns = call("absent") + self.TURNS[0], "done"
+        async with open_engine(project.config) as engine:
+            _, first = await run_episode(engine, *turns)
+            other = first[1].model_copy(update={"tool": first[1].tool.model_copy(update={"output": "another"})})
+            attempts = [[first[0], other], first[:3]]
+            callback, _, _ = await resumed(engine, model, turns, attempts, [first[2].tool.call_id])
+        assert (sent(), callback.outcome.end_reason) == (["a"], "answered")

@@ -17,7 +17,10 @@ from rollbook.infra import metrics
 from rollbook.infra.log.base import Entry, Log
 from rollbook.infra.tasks import alongside, task_group
 from rollbook.schemas.config import Config
+from rollbook.schemas.errors import LogError
 from rollbook.schemas.events import Callback, Release
+
+_LAST_WORDS_SECONDS = 1.0
 
 StoppedAttempts = dict[RunningAttempt, Entry]  # each with the record that will say that it killed no worker
 
@@ -41,11 +44,18 @@ class Crew:
 
     @asynccontextmanager
     async def at_work(self) -> AsyncIterator[None]:
+        await self._sign_off_the_stopped()
+        try:
+            async with alongside(self.steps.run(), self._texts.run(), self.steward.run()), task_group() as self._tasks:
+                yield
+        finally:
+            with suppress(TimeoutError, LogError):
+                await asyncio.wait_for(self._sign_off_the_stopped(), _LAST_WORDS_SECONDS)
+
+    async def _sign_off_the_stopped(self) -> None:
         if self._stopped:
             await self.log.append([*self._stopped.values()])
             self._stopped.clear()
-        async with alongside(self.steps.run(), self._texts.run(), self.steward.run()), task_group() as self._tasks:
-            yield
 
     def start(self, release: Release, sample: int, attempt: RunningAttempt) -> "asyncio.Task[Callback | None]":
         """The task gives None if the attempt was suspended."""

@@ -76,8 +76,11 @@ class Past:
         resumes = can_resume and not self._is_discarded and self.last.event.rollbacks == rollbacks
         if self._effects and not resumes:
             raise self._cannot_start_over()
+        starts_over_on_change = setting == "resume_if_same" and not self._effects
+        if starts_over_on_change and trial_steps is not None:  # or a change would end each trial before it had begun
+            resumes = False
         recording = Recording(self._standing_steps(), self._effects) if resumes else None
-        return Course(recording, trial_steps, setting == "resume_if_same" and not self._effects, can_resume)
+        return Course(recording, trial_steps, starts_over_on_change, can_resume)
 
     def _standing_steps(self) -> list[list[Step]]:
         standing = []

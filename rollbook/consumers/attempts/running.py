@@ -29,7 +29,8 @@ class RunningAttempt(Oversight):
         self._claim = claim
         self._steps_taken = 0
         self._calls_in_flight = 0
-        self._awaiting_claim = 0  # of those
+        self._awaiting_claim = self._effects_in_flight = 0  # of those
+        self._is_urgent = False
         self._has_claim = True
         self._stop_by: float | None = None
         self._scope: asyncio.Timeout | None = None
@@ -59,12 +60,16 @@ class RunningAttempt(Oversight):
         stop_by = asyncio.get_running_loop().time() + (0 if at_once else self._grace)
         self._stop_by = stop_by if self._stop_by is None else min(self._stop_by, stop_by)
         self._has_claim &= has_claim
+        self._is_urgent |= at_once
         self._reconsider()
 
     def _reconsider(self) -> None:
         if self._stop_by is not None and self._scope is not None and not self._scope.expired():
             can_still_end = self._calls_in_flight - (0 if self._has_claim else self._awaiting_claim)
-            self._scope.reschedule(self._stop_by if can_still_end else 0)
+            if self._effects_in_flight and not self._is_urgent:  # cutting one would lose its episode
+                self._scope.reschedule(None)
+            else:
+                self._scope.reschedule(self._stop_by if can_still_end else 0)
 
     async def write(self, step: Step) -> None:
         self._steps_taken += 1
@@ -91,7 +96,12 @@ class RunningAttempt(Oversight):
                 await self._claim.write(effect)
             finally:
                 self._awaiting_claim -= 1
-            yield
+            self._effects_in_flight += 1
+            try:
+                self._reconsider()
+                yield
+            finally:
+                self._effects_in_flight -= 1
 
     async def note_change(self) -> None:
         if self._course.starts_over_on_change:
