@@ -10,32 +10,31 @@ import rollbook
 from rollbook.cli.roles import serving
 from rollbook.infra.log.opening import open_log
 from rollbook.schemas.events import Attempt, Update, Verdict
-from rollbook.schemas.topics import Topic
 from tests.chaos.evidence import Topics, read_records
 from tests.chaos.waiting import until
 from tests.support.tiny_tokenizer import decode
 
-POLL_INTERVAL_MS = 9000  # in place of minutes, and longer than the session timeout
+USUAL_MS, SHORTENED_MS = 300_000, 9000  # which is still longer than the session timeout
 
 
 @pytest.fixture
 def short_poll_interval(monkeypatch):
-    """For every consumer, whatever it asks for."""
+    """Every consumer's is shortened in the same proportion, whatever it asks for."""
     start = AIOKafkaConsumer.__init__
 
-    def start_impatient(self, *topics, **settings):
-        start(self, *topics, **settings | {"max_poll_interval_ms": POLL_INTERVAL_MS})
+    def start_impatient(self, *topics, max_poll_interval_ms=USUAL_MS, **settings):
+        start(self, *topics, max_poll_interval_ms=max_poll_interval_ms * SHORTENED_MS // USUAL_MS, **settings)
 
     monkeypatch.setattr(AIOKafkaConsumer, "__init__", start_impatient)
 
 
-async def outlast_the_poll_interval(log):
-    """Until Kafka has expelled a member that stopped polling to do its work."""
-    async with log.join("busy", Topic.RELEASES) as membership:
-        await membership.changed()
-        assert await log.has_members("busy")
-        while await log.has_members("busy"):
-            await asyncio.sleep(0.2)
+async def outlast_the_poll_interval(log, kafka):
+    """Until an ordinary consumer that does not poll has lost its place."""
+    group = f"{kafka.prefix}.ordinary"
+    async with AIOKafkaConsumer(f"{kafka.prefix}.releases", bootstrap_servers=kafka.bootstrap, group_id=group):
+        for is_member in (True, False):
+            while await log.has_members("ordinary") != is_member:
+                await asyncio.sleep(0.2)
 
 
 @pytest.mark.kafka
@@ -48,7 +47,7 @@ async def test_an_episode_and_a_trainer_step_may_outlast_the_poll_interval(proje
     def train():
         with rollbook.connect(project.file) as book:
             book.submit([{"prompt": text} for text in ("one", "two", "slow")], run="run", agent="reader")
-            batches = book.subscribe("run", timeout=120)
+            batches = book.subscribe("run", timeout=60)
             for batch in batches:
                 served.append(batch.index)
                 if batch.index == 1:  # it holds its claim by now
@@ -60,7 +59,7 @@ async def test_an_episode_and_a_trainer_step_may_outlast_the_poll_interval(proje
         training = asyncio.create_task(asyncio.to_thread(train))
         try:
             assert await until(lambda: model.held and in_its_step.is_set(), 120)
-            await outlast_the_poll_interval(log)
+            await outlast_the_poll_interval(log, project.config.kafka)
             assert all([await log.has_members(role) for role in ("scheduler", "engine", "validator", "batcher")])
         finally:
             model.released.set()
