@@ -47,8 +47,8 @@ async def _checks(cluster: Cluster, admin: Admin, partitions: int) -> AsyncItera
         yield Check("topics", False, detail, "Start the brokers that are down")
         return
     async with aclosing(Fetcher(cluster, admin, topics)) as fetcher:
-        if topics and (lost := await loss(cluster, fetcher, topics)):
-            yield Check("deleted records", None, lost, "Keep the ledger, which has what it read. New runs are whole")
+        if topics and (deleted := await loss(cluster, fetcher, topics)):
+            yield Check("deleted records", None, deleted, "Keep the ledger, which has what it read. New runs are whole")
 
 
 def _security(kafka: KafkaConfig) -> str:
