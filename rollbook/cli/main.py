@@ -209,6 +209,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # `| head` has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
-        report_error(f"{error.filename or 'a file'}: {error.strerror or error}")
+        is_whole = not error.filename and not error.strerror  # as a blob store's is
+        report_error(str(error) if is_whole else f"{error.filename or 'a file'}: {error.strerror or error}")
         return 2
     return 0

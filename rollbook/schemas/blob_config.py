@@ -1,5 +1,6 @@
 """The `blobs` setting: a folder, or an fsspec URL. A URL may hold credentials, so no message quotes it as it is."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated
@@ -19,6 +20,8 @@ def _checked(place: object) -> str:
         raise ValueError("looks like a URL, but not like protocol://place")
     if text.startswith("file://") and not text.startswith("file:///"):
         raise ValueError("a file URL begins with file:///; write a relative folder without it")
+    if os.path.expanduser(text).startswith("~"):  # noqa: PTH111  pathlib's raises
+        raise ValueError("begins with ~, but this machine has no such user")
     return text
 
 

@@ -170,6 +170,7 @@ def test_a_drivers_error_loses_the_credentials(monkeypatch, login):
         ("", "blobs: should be a folder"),
         ({"password": "hunter2"}, "blobs: should be a folder"),
         ("s3:/me:hunter2@bucket", "looks like a URL"),
+        ("~no-such-user/blobs", "has no such user"),
         ("file://here", "begins with file:///"),
         ("s33://bucket", "did you mean 's3'"),
         ("s3://me:hunter2@bucket", "s3://bucket needs fsspec's driver for s3. Run: pip install s3fs"),

@@ -28,6 +28,7 @@ LOGIN = {"mechanism": "PLAIN", "username": "ada"}
         ("sasl: ada:hunter2", "keys with values"),
         ("sasl:", "keys with values"),
         ("bootstrap: ada:hunter2@broker:9092", "no user or password"),
+        ('tls: {ca_file: "a\\0"}', "ca_file: .* is not a file's name"),
         ("tls:", "is empty"),
         ("tls: {cert_file: c, key_password: hunter2}", "give `key_password_env`"),
         ("tls: {key_file: k}", "no `cert_file`"),
