@@ -50,12 +50,13 @@ def _is_in(blobs: BlobStore, file: str) -> bool:
     return (blobs / file).is_file() if isinstance(blobs, Path) else path.name in blobs.sizes(str(path.parent))
 
 
+def episodes_with_artifacts(home: Path) -> set[str]:
+    return {path.name for path in (home / _LAYOUT).glob("*")}
+
+
 def remove_artifacts(episodes: set[str], blobs: BlobStore) -> None:
     """With those of attempts that were abandoned."""
-    if isinstance(blobs, Path):
-        present = {path.name for path in (blobs / _LAYOUT).glob("*")}
-    else:
-        present = set(blobs.sizes(_LAYOUT))
+    present = episodes_with_artifacts(blobs) if isinstance(blobs, Path) else set(blobs.sizes(_LAYOUT))
     for episode in episodes & present:
         if isinstance(blobs, Path):
             remove(blobs / _LAYOUT / episode)

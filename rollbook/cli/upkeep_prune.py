@@ -1,5 +1,6 @@
 """`prune`. `RunPruned` divides its work: before it nothing is lost, and after it only deleting is left to do."""
 
+import os
 import re
 from argparse import Namespace
 from pathlib import Path
@@ -8,7 +9,7 @@ from rollbook.cli.common import config_of, run_async
 from rollbook.cli.ledger_access import catch_up_or_warn
 from rollbook.cli.terminal import printable
 from rollbook.cli.upkeep_archive import Archive
-from rollbook.cli.upkeep_artifacts import remove_artifacts
+from rollbook.cli.upkeep_artifacts import episodes_with_artifacts, remove_artifacts
 from rollbook.cli.upkeep_lock import alone_in
 from rollbook.cli.upkeep_removal import remove_records
 from rollbook.consumers.pruning import prunings, refuse_if_needed, run_of
@@ -27,7 +28,7 @@ from rollbook.schemas.upkeep_events import RunPruned
 
 def prune(arguments: Namespace) -> None:
     config, run = config_of(arguments), checked_name("run", arguments.run)
-    folder = (arguments.to or config.home / "archives" / _folder_name(run)).resolve()
+    folder = Path(os.path.realpath(arguments.to or config.home / "archives" / _folder_name(run)))  # never raises
 
     async def on_the_log() -> None:
         async with open_log(config) as log:
@@ -36,7 +37,10 @@ def prune(arguments: Namespace) -> None:
             else:
                 await _archive(log, config, run, folder, arguments.force)
             attempts = scan_events(log, Attempt, log.beginning(Topic.ATTEMPTS), run=run)
-            await in_thread(remove_artifacts, {each.episode_id async for each in attempts}, blob_store(config))
+            episodes = {each.episode_id async for each in attempts}
+            if earlier:  # any that it missed may have come back since, or be on this host alone
+                episodes &= episodes_with_artifacts(Path(earlier.archive))
+            await in_thread(remove_artifacts, episodes, blob_store(config))
             print("\n".join(await remove_records(log, await prunings(log), run)))
             await catch_up_or_warn(log, config)
 

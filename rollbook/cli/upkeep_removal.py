@@ -13,7 +13,7 @@ from rollbook.infra.log.embedded import EmbeddedLog
 from rollbook.infra.log.events import dead_lettered, event_or_none
 from rollbook.infra.log.kafka.import_note import NOTE_KEY
 from rollbook.infra.log.kafka.log import KafkaLog
-from rollbook.infra.log.kafka.overflow import OVERFLOW
+from rollbook.infra.log.kafka.overflow import OVERFLOW, SMALLEST_VALUE
 from rollbook.schemas.events import offsets_on
 from rollbook.schemas.topics import Partition, Position, Topic
 from rollbook.schemas.upkeep_events import RunPruned
@@ -101,7 +101,10 @@ async def _from_kafka(log: KafkaLog, prunings: Prunings, run: str) -> list[str]:
 
     # A large record's parts must stay for as long as its stub does.
     gone = {NOTE_KEY, *(name.encode() for name, pruned in prunings.items() if not left_of(pruned))}
-    parts = await _cut_of(log, Partition(OVERFLOW, 0), lambda part: part.key in gone)
+    needed = await _first_parts_of_what_stays(log, gone)
+    parts = await _cut_of(
+        log, Partition(OVERFLOW, 0), lambda part: part.key in gone and part.position.offset not in needed
+    )
     count, size = sum(cut.records for cut in cuts.values()), sum(cut.bytes for cut in cuts.values())
     lines = [f"Deleted {count} records, {_size(size)} before compression. Kafka frees its disks a segment at a time"]
     held = defaultdict(list)
@@ -115,6 +118,13 @@ async def _from_kafka(log: KafkaLog, prunings: Prunings, run: str) -> list[str]:
     if held:
         lines.append("Kafka deletes only from a partition's start. Each later prune deletes what has come free")
     return lines
+
+
+async def _first_parts_of_what_stays(log: KafkaLog, keys: set[bytes]) -> set[int | None]:
+    """A pruned run keeps its records on `control`, and may get dead letters later."""
+    records = log.scan(log.beginning(Topic.CONTROL, Topic.DEAD_LETTERS))
+    large = [each.position async for each in records if each.key in keys and len(each.value) > SMALLEST_VALUE]
+    return {await log.first_part(position) for position in large}
 
 
 async def _has_parts(log: Log, start: int, run: str) -> bool:

@@ -22,7 +22,7 @@ from rollbook.producers.receiver.desk import Desk
 from rollbook.producers.receiver.roll import Conflict
 from rollbook.schemas.config_file import load_config
 from rollbook.schemas.errors import NoSuchRecord
-from rollbook.schemas.events import DeadLetter, PinnedText, Verdict
+from rollbook.schemas.events import DeadLetter, PinnedText, RunHeld, Verdict
 from rollbook.schemas.policy_events import PolicyWanted
 from rollbook.schemas.topics import Partition, Topic
 from rollbook.schemas.upkeep_events import RunPruned
@@ -30,6 +30,7 @@ from tests.consumers.policies.test_state import opened, published
 from tests.producers.receiver.test_desk import delivery
 from tests.support.commands import run_command
 from tests.support.deliveries import result
+from tests.support.kafka_admin import Administrator
 from tests.support.project import wait_until
 from tests.support.records import append, written
 from tests.support.roles import logged, running
@@ -92,6 +93,64 @@ def test_a_large_records_parts_stay_for_as_long_as_its_stub(project, kafka_setti
     assert written(project, Topic.STEPS) == [small, large]
     project.cli("prune", "first")
     assert written(project, *PRUNED_TOPICS, OVERFLOW) == []
+
+
+@pytest.mark.kafka
+def test_tasks_in_any_partition_are_archived_and_a_large_record_on_control_stays_whole(project, kafka_settings):
+    project.configure(**kafka_settings)
+    administrator = Administrator(project.config.kafka.bootstrap, project.config.kafka.prefix)
+    administrator.create({"retention.ms": "-1", "max.message.bytes": "8192"})
+    administrator.add_partitions(3, [Topic.TASKS])
+    held = Entry.of(RunHeld(run="run", cause="x" * 10_000))
+    append(project, Entry(Partition(Topic.TASKS, 2), None, b'{"run": "run", "prompt": "?"}'), held)
+    project.cli("cancel", "run")
+    project.cli("prune", "run")
+    assert written(project, Topic.TASKS) == [] and held in written(project, Topic.CONTROL)
+    archive = load_config(project.config.home / "archives" / "run" / "rollbook.yaml")
+    assert len(views(archive)["tasks"]) == 1
+
+
+def test_an_archive_is_never_replaced_by_less(project):
+    run(project, "run", writing(1))
+    home, backup = project.config.home, project.folder / "backup"
+    shutil.copytree(home / "log", backup)
+    project.cli("prune", "run")
+    shutil.rmtree(home / "log")
+    backup.rename(home / "log")  # as a power cut can leave it too: the artifacts are gone, and the records are not
+    assert "what the log no longer has" in project.cli("prune", "run", status=2).err
+    assert [path.read_text() for path in home.glob("archives/run/artifacts/v1/*/1/note.md")] == ["Märta"]
+
+
+def test_an_archive_is_not_replaced_by_a_namesakes(project):
+    """Kafka's topics have the same identity when they are made again."""
+    home, empty = project.config.home, project.folder / "empty"
+    written(project, Topic.CONTROL)
+    shutil.copytree(home / "log", empty)
+    for status in (0, 2):
+        shutil.rmtree(home / "log")
+        shutil.copytree(empty, home / "log")
+        project.cli("submit", project.tasks(rows(1)), "--run", "run")
+        project.cli("cancel", "run")
+        said = project.cli("prune", "run", status=status).err
+    assert "what the log no longer has" in said
+    (project.folder / "loop").symlink_to("loop")
+    project.cli("prune", "run", "--to", project.folder / "loop", status=2)
+
+
+def test_no_artifact_is_deleted_that_the_archive_lacks(project):
+    run(project, "run", writing(2))
+    home = project.config.home
+    with closing(sqlite3.connect(home / "log" / "log.sqlite")) as db, db:  # as if no validator had been up
+        db.execute("DELETE FROM records WHERE topic = 'verdicts'")
+    project.cli("cancel", "run")
+    folder = next(home.glob("artifacts/v1/*"))
+    away = folder.rename(project.folder / "away")
+    with interrupted(EmbeddedLog, "remove"):
+        project.cli("prune", "run", status=130)
+    assert len([*home.glob("archives/run/artifacts/v1/*/1/note.md")]) == 1
+    away.rename(folder)
+    project.cli("prune", "run")
+    assert [*home.glob("artifacts/v1/*")] == [folder]
 
 
 async def test_a_receiver_refuses_a_pruned_run(tmp_path):

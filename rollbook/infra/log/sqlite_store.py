@@ -63,7 +63,11 @@ class SqliteStore:
                     self._db.execute("INSERT INTO log VALUES (?, ?)", (uuid.uuid4().hex, partitions))
                     self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         identity, partitions = self._db.execute("SELECT identity, partitions FROM log").fetchone()
-        return identity, {topic: partitions if topic in EPISODE_TOPICS else 1 for topic in Topic}
+        counts: dict[str, int] = {topic: partitions if topic in EPISODE_TOPICS else 1 for topic in Topic}
+        # An archive from Kafka has as many partitions of tasks as were in use there.
+        query = "SELECT coalesce(max(partition), 0) + 1 FROM records WHERE topic = ?"
+        counts[Topic.TASKS] = self._db.execute(query, (Topic.TASKS,)).fetchone()[0]
+        return identity, counts
 
     def _checked_format(self) -> int:
         """A later release raises the number before it writes records that this one would take for garbage."""

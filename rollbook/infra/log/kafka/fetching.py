@@ -82,6 +82,17 @@ class Fetcher:
             value = b"".join(parts[place].value or b"" for place in places)
         return Record(position, raw.key, value, raw.timestamp)
 
+    async def first_part(self, position: Position) -> int | None:
+        """The lowest offset in `overflow` that this record needs, if it is a stub."""
+        raw, first = (await self._find([position]))[position], None
+        value = raw.value or b""
+        for _ in range(overflow.depth_in(raw.headers)):
+            parts = await self._find(places := overflow.parts_in(value))
+            if not places or len(parts) < len(places):
+                break
+            first, value = places[0].offset, b"".join(parts[place].value or b"" for place in places)
+        return first
+
     async def _find(self, positions: Sequence[Position]) -> dict[Position, ConsumerRecord]:
         by_place: dict[tuple[str, int], set[int]] = defaultdict(set)
         for topic, number, offset in positions:

@@ -74,6 +74,9 @@ class KafkaLog(Log):
     async def fetch(self, positions: Sequence[Position]) -> list[Record]:
         return await self._fetcher.fetch(positions)
 
+    async def first_part(self, position: Position) -> int | None:
+        return await self._fetcher.first_part(position)
+
     async def starts(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
         """For each partition, the first offset that has not been deleted."""
         return await self._fetcher.starts(partitions)
