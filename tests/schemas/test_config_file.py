@@ -65,3 +65,8 @@ def test_sizes_take_units_and_a_section_may_be_commented_out(tmp_path):
     )
     config = load_config(tmp_path / "r.yaml")
     assert (config.search.mode, config.sandbox.max_output_bytes, config.sandbox.max_disk_bytes) == (None, 8000, 2**30)
+
+
+def test_a_tilde_before_no_users_name_is_part_of_the_path(tmp_path):
+    (file := tmp_path / "rollbook.yaml").write_text("home: ~no-such-user")
+    assert load_config(file).home == tmp_path / "~no-such-user"
