@@ -29,14 +29,17 @@ QUIET_SECONDS = 10
 @dataclass
 class Measured:
     sizes: dict[str, dict[int, list[int]]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(list)))
+    cpu: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))  # readings in the last quarter
     ahead: int = 0  # episodes sampled and not trained on, when the engine had come to rest in the pause
     left: int = 0  # episodes not sampled by then
 
 
-def resident_bytes(member: Member) -> int:
+def usage(member: Member) -> tuple[int, float] | None:
+    """Resident bytes, and CPU seconds with those of children that have ended."""
     with suppress(psutil.Error):
-        return sum(process.memory_info().rss for process in member.tree())
-    return 0
+        if tree := member.tree():
+            return sum(each.memory_info().rss for each in tree), sum(sum(each.cpu_times()[:4]) for each in tree)
+    return None
 
 
 async def measure(folder: Path, episodes: int, log: dict[str, str]) -> Measured:
@@ -60,8 +63,10 @@ async def measure(folder: Path, episodes: int, log: dict[str, str]) -> Measured:
                 for member in members:
                     if member.exits:
                         raise SystemExit(f"The {member.name} stopped: {member.exits[0][1]}")
-                    if size := resident_bytes(member):
-                        measured.sizes[member.name][quarter].append(size)
+                    if (used := usage(member)) and used[0]:
+                        measured.sizes[member.name][quarter].append(used[0])
+                        if quarter == 3:
+                            measured.cpu[member.name].append(used[1])
                 await asyncio.sleep(0.25)
 
         async with running(members):
@@ -78,12 +83,13 @@ async def measure(folder: Path, episodes: int, log: dict[str, str]) -> Measured:
 def report(measured: Measured, episodes: int) -> list[str]:
     """Gives what fell short."""
     faults = []
-    print("| Process | MiB, first quarter | Second | Third | Last | Last to second | Bytes an episode |")
-    print("|---" * 7 + "|")
+    print("| Process | MiB, first quarter | Second | Third | Last | Last to second | Bytes an episode | CPU, ms each |")
+    print("|---" * 8 + "|")
     for name, by_quarter in measured.sizes.items():
         medians = [statistics.median(by_quarter[quarter] or [float("nan")]) for quarter in range(4)]
         growth, slope = medians[3] / medians[1], (medians[3] - medians[1]) / (episodes / 2)
-        print(f"| {name} | {' | '.join(f'{size / 2**20:.0f}' for size in medians)} | {growth:.3f} | {slope:.0f} |")
+        sizes, cpu = " | ".join(f"{size / 2**20:.0f}" for size in medians), measured.cpu[name] or [float("nan")]
+        print(f"| {name} | {sizes} | {growth:.3f} | {slope:.0f} | {(max(cpu) - cpu[0]) * 4000 / episodes:.1f} |")
         faults += [f"the {name}'s memory grew {growth:.2f} times"] * (not growth <= MOST_GROWTH)
     # The checkpoint lags the trainer's commits by up to one interval.
     bound = (MAX_AHEAD + trainer.GROUPS_PER_BATCH * trainer.BATCHES_PER_CHECKPOINT) * workload.SAMPLES

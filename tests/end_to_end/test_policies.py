@@ -342,7 +342,7 @@ def test_a_pause_waits_for_the_server_to_be_idle_and_outlasts_a_restart(either, 
         book.publish_policy("run", 2, save(2))
         assert marks == [0]
         assert "resumed" in either.cli("sampling", "resume").out
-        assert [spans(episode) for episode in episodes(book, "run")] == [[(2, 2), (2, 2)]]
+        assert [spans(episode) for episode in episodes(book, "run")] == [[(0, 0), (2, 2)]]  # the first turn is kept
     assert "1 accepted" in finish(resumed) and not status(either)["sampling_paused"]
 
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import psutil
 import pytest
@@ -150,6 +151,7 @@ async def test_a_pause_longer_than_its_timeout_costs_a_program_neither_its_life_
     agent(command=f"sleep 5.1; {search} | grep Marta || exit; sleep {number} & {ASK}", timeout=4)
     async with open_engine(project.config) as engine:
         director = SimpleNamespace(may_sample=lambda policy: False, weights_of=lambda policy: None, is_paused=bool)
+        director.versions_unannounced = AsyncMock(return_value=set())
         engine.backend.directed_by(director)
         playing = asyncio.create_task(run_episode(engine, "Marta", answer="Marta", case_id="ferry", timestep=1))
         await asyncio.to_thread(wait_until, lambda: playing.done() or processes_with(number))

@@ -10,7 +10,7 @@ import pytest
 
 from rollbook.infra.scratch import worker_folder
 from tests.support import containers
-from tests.support.project import processes_with, unique_number, wait_until
+from tests.support.project import child_of, processes_with, unique_number, wait_until
 from tests.support.scripted import call, script
 
 
@@ -35,7 +35,7 @@ def test_a_detached_process_ends_with_its_episode(project, confine, ending):
             worker = project.start("run", project.tasks([row]), "--run", "r")
             [sleeper] = wait_until(lambda: processes_with(number))
             family = [sleeper, *psutil.Process(worker.pid).children(recursive=True)]
-            sockets = {Path(each.laddr) for each in psutil.Process(worker.pid).net_connections("unix") if each.laddr}
+            sockets = {Path(each.laddr) for each in child_of(worker).net_connections("unix") if each.laddr}
             assert len(sockets - sockets_before) == 1 and len(list(kept.parent.iterdir())) == 2
             if ending != "timeout":
                 worker.send_signal(ending)
