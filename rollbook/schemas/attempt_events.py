@@ -1,6 +1,6 @@
 """What an episode's next attempt must know of this one, beside its steps."""
 
-from rollbook.schemas.events import Event, RunEvent
+from rollbook.schemas.events import Attempt, Event, RunEvent
 from rollbook.schemas.topics import Topic
 
 
@@ -18,8 +18,15 @@ class AttemptSuspended(RunEvent):
     """An attempt was stopped on purpose, so it did not kill its worker. It follows the last of its steps."""
 
     topic = Topic.STEPS
+    format_version = 2
     episode_id: str
     attempt: int
+    # As in its `Attempt`. If that was never committed, the partition's next owner has used its number again.
+    worker: str | None = None
+    steps_from: int | None = None
+
+    def is_of(self, attempt: Attempt) -> bool:
+        return self.worker is None or (self.worker, self.steps_from) == (attempt.worker, attempt.steps_from)
 
 
 ATTEMPT_EVENTS: tuple[type[Event], ...] = (EffectBegun, AttemptSuspended)

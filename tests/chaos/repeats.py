@@ -11,18 +11,22 @@ be read before the next attempt began.
 
 That has one exception, which is counted. An expelled worker that comes back writes the steps of its calls in flight,
 and its successor may have read the log a moment before, though its attempt is not recorded yet.
+
+The model sees a request only when it arrives. One that was leaving as its worker froze is dated from the freeze.
 """
 
 import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import accumulate, pairwise
 
 from rollbook.schemas.events import Attempt, Step
 from tests.chaos.plan import CUT, FREEZE, KILLS, SESSION_SECONDS
 from tests.chaos.workload import seed_in
+
+_SLACK_SECONDS = 0.5  # for a signal to take effect, or a request to arrive
 
 
 @dataclass
@@ -45,7 +49,7 @@ def account(evidence, topics):
             if seen < began.get((step.episode_id, step.attempt + 1), math.inf):
                 settled_at[seed] = min(seen, settled_at.get(seed, math.inf))
     by_seed = defaultdict(list)
-    for request in evidence.requests:
+    for request in _dated_as_sent(evidence, topics):
         by_seed[request.seed].append(request)
 
     killed_at = defaultdict(list)
@@ -92,6 +96,28 @@ def account(evidence, topics):
             else:
                 found.breaches.append(f"{story}, and no fault accounts for it")
     return found
+
+
+def _dated_as_sent(evidence, topics):
+    """A request that arrives at a thaw was being sent at the freeze, if all that precedes it was written by then."""
+    due_at = {(each.event.episode_id, each.event.attempt, 0): each.written_at for each in topics.logged(Attempt)}
+    due_and_done = defaultdict(list)
+    for step, _, written_at in topics.logged(Step):
+        due_at.setdefault((step.episode_id, step.attempt, step.step + 1), written_at)
+        if step.model is not None:
+            due = due_at.get((step.episode_id, step.attempt, step.step), math.inf)
+            due_and_done[seed_in(step.model.text)].append((due, written_at))
+    freezes = [fault for fault in evidence.faults if fault.kind == FREEZE]
+
+    def dated(request):
+        for fault in freezes:
+            if request.worker in fault.workers and abs(request.at - fault.ended) < _SLACK_SECONDS:
+                was_due = fault.began + _SLACK_SECONDS
+                if any(due < was_due and done > request.at for due, done in due_and_done[request.seed]):
+                    return replace(request, at=fault.began)
+        return request
+
+    return sorted(map(dated, evidence.requests), key=lambda request: request.at)
 
 
 def _caught(fault, request, landed):

@@ -127,6 +127,18 @@ def test_a_step_before_the_next_attempt_is_excused_only_if_a_freeze_held_it_up(e
     assert (found.too_late, len(found.breaches)) == (is_excused, not is_excused)
 
 
+@pytest.mark.parametrize(("due_at", "arrived_at", "is_excused"), [(11, 21.1, True), (21, 21.1, False), (11, 23, False)])
+def test_a_woken_workers_call_is_excused_only_if_it_was_leaving_at_the_freeze(evidence, due_at, arrived_at, is_excused):
+    step, _ = first(evidence, Step)
+    evidence.requests = [Request(seed_in(step.model.text), *sent) for sent in (("b", 19), ("a", arrived_at))]
+    evidence.faults = [plan.Fault(plan.FREEZE, "engine", 0, began=11, ended=21, workers={"a"})]
+    evidence.records, evidence.seen_at = evidence.records[:1], {}
+    add(evidence, Topic.ATTEMPTS, encode(Attempt(run=step.run, episode_id=step.episode_id, attempt=1)), at=due_at)
+    add(evidence, Topic.STEPS, encode(step), at=24)
+    found = repeats.account(evidence, evidence.topics())
+    assert (found.repeated.total(), len(found.breaches)) == (is_excused, not is_excused)
+
+
 def test_the_seed_fixes_the_plan_and_a_long_one_strikes_every_role_in_every_way():
     kinds = plan.kinds_for(on_kafka=True, owns_brokers=True)
     faults = plan.plan(1, 200, kinds)

@@ -32,6 +32,14 @@ def test_an_episode_that_always_dies_at_one_step_gets_four_attempts_and_two_of_t
         past.course(setting, 0, False)
 
 
+@pytest.mark.parametrize(("worker", "steps_from", "counts"), [("b", 9, True), ("a", 9, False), ("b", 4, False)])
+def test_the_suspension_of_an_attempt_that_was_never_committed_is_not_its_successors(worker, steps_from, counts):
+    past = Past()
+    past.note(Attempt(**NAMED, attempt=1, worker="b", steps_from=9))
+    past.note(AttemptSuspended(**NAMED, attempt=1, worker=worker, steps_from=steps_from))
+    assert past.last.was_suspended == counts
+
+
 def test_a_trial_starts_from_nothing_where_a_changed_output_would_cut_it_short():
     past = Past()
     courses = [attempt(past, 3, setting="resume_if_same") for _ in range(3)]

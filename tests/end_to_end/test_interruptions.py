@@ -184,7 +184,9 @@ def test_a_second_sigterm_stops_at_once(project, model, tools):
     server.terminate()
     finish(server, seconds=60)
     assert events_on(project, "callbacks") == []
-    assert isinstance(events_on(project, "steps")[-1], AttemptSuspended)  # so it will not count as a death
+    last = events_on(project, "steps")[-1]
+    assert isinstance(last, AttemptSuspended)  # so it will not count as a death
+    assert last.worker and last.is_of(events_on(project, "attempts")[-1])
 
 
 def test_a_server_that_keeps_dying_stops_with_the_cause(project):

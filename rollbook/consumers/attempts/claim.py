@@ -24,8 +24,9 @@ class SharedClaim(GroupCommit[Entry]):
 
     async def confirm(self) -> None:
         """So that a worker that wakes from a freeze makes no call that its successor makes too."""
-        if time.monotonic() > self._confirmed_at + _TRUSTED_SECONDS:
-            await self.put()
+        for _ in range(2):  # the freeze may have come just after the first commit
+            if time.monotonic() > self._confirmed_at + _TRUSTED_SECONDS:
+                await self.put()
 
     async def _commit(self, entries: list[Entry]) -> None:
         began = time.monotonic()

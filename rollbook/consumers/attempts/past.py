@@ -56,7 +56,7 @@ class Past:
             self._is_discarded = False
         elif isinstance(event, EffectBegun):
             self._effects[event.call_id] = event.tool
-        elif attempt and isinstance(event, AttemptSuspended):
+        elif attempt and isinstance(event, AttemptSuspended) and event.is_of(attempt.event):
             attempt.was_suspended = True
         elif attempt and isinstance(event, Step) and event.step == len(attempt.steps):
             attempt.steps.append(event)

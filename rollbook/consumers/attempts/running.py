@@ -52,7 +52,8 @@ class RunningAttempt(Oversight):
 
     def suspension(self) -> Entry:
         """The record for when it has stopped without a callback."""
-        self._past.note(event := AttemptSuspended(**self._named))
+        event = AttemptSuspended(**self._named, worker=self.event.worker, steps_from=self.event.steps_from)
+        self._past.note(event)
         return Entry.of(event, self.steps.partition)
 
     def suspend(self, *, at_once: bool = False, has_claim: bool = True) -> None:
