@@ -136,8 +136,8 @@ class Segments:
                 tiers[segment.table, segment.merges].append(segment)
         for (name, merges), small in tiers.items():
             if len(small) >= MERGE_FROM or sum(segment.size for segment in small) >= _MERGE_FROM_BYTES:
-                tables = [self._read(segment) for segment in small]
-                self._write(name, pa.concat_tables(tables, promote_options="default"), merges + 1)
+                self._write(name, pa.concat_tables(map(self._read, small), promote_options="default"), merges + 1)
+                pa.default_memory_pool().release_unused()  # or the process would keep the size of its largest merge
                 for segment in small:
                     self._retire(segment)
 
@@ -147,7 +147,7 @@ class Segments:
         if not segment.is_intact(self._folder, thorough=True):
             path.unlink()
             raise FileNotFoundError(path)
-        return pq.ParquetFile(path).read()
+        return pq.ParquetFile(path).read(use_threads=False)  # each thread would keep a heap of its own
 
     def sweep(self) -> None:
         """Delete the files that the manifest no longer lists, once no reader can still want them."""

@@ -13,6 +13,7 @@ from rollbook.infra.log.base import FORMAT_VERSION, Record
 from rollbook.infra.log.kafka import overflow
 from rollbook.infra.log.kafka.admin import Admin
 from rollbook.infra.log.kafka.cluster import Cluster
+from rollbook.infra.log.kafka.internals import seek
 from rollbook.infra.log.kafka.kept_client import KeptClient
 from rollbook.infra.log.kafka.topics import TopicFacts, partitions_of
 from rollbook.infra.log.kafka.writing import FORMAT_HEADER
@@ -127,7 +128,7 @@ class Fetcher:
             nonlocal last_used, reply_is_spent
             if reply_is_spent or consumer is not last_used:
                 consumer.resume(at)
-                consumer.seek(at, remaining[-1])
+                seek(consumer, at, remaining[-1])
             last_used, reply_is_spent = consumer, True
             passed = start = int(await consumer.position(at))
             # A reply is decompressed only as far as it is taken. Every other offset may be a commit's marker.
@@ -150,5 +151,5 @@ class Fetcher:
                     remaining.pop()
         finally:
             last_used.pause(at)
-            last_used.seek(at, 0)  # drops the rest of the reply, which would hold up the broker's next one
+            seek(last_used, at, 0)  # drops the rest of the reply, which would hold up the broker's next one
         return found

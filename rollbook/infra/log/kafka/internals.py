@@ -32,6 +32,17 @@ def raise_any_group_error(consumer: AIOKafkaConsumer) -> None:
     consumer._coordinator.check_errors()
 
 
+def seek(consumer: AIOKafkaConsumer, partition: TopicPartition, offset: int) -> None:
+    """And free what is left of its reply. That is a reference cycle, and the collector counts objects, not bytes."""
+    _free(consumer._fetcher._records.get(partition))
+    consumer.seek(partition, offset)
+
+
+def _free(reply: object) -> None:
+    if (records := getattr(reply, "_partition_records", None)) is not None:
+        records._records_iterator = iter(())
+
+
 async def abandon(client: Client) -> None:
     """End a client at once. Closed in the ordinary way while a broker is away, its tasks would connect again later."""
 
@@ -45,6 +56,8 @@ async def abandon(client: Client) -> None:
         parts = getattr(client, "_fetcher", None), getattr(client, "_coordinator", None)
         connections, tasks = client._client, [getattr(part, name, None) for part in parts for name in names]
         tasks += getattr(parts[0], "_pending_tasks", ())
+        for reply in getattr(parts[0], "_records", {}).values():
+            _free(reply)
     client._closed = True
     connections._get_conn = connections.force_metadata_update = refuse
     for task in filter(None, tasks):

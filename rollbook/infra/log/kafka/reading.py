@@ -10,6 +10,7 @@ from aiokafka.errors import OffsetOutOfRangeError
 from rollbook.infra.log.base import FILLER_KEY, Offsets, Reader, Stretch
 from rollbook.infra.log.kafka.cluster import Cluster
 from rollbook.infra.log.kafka.fetching import Fetcher
+from rollbook.infra.log.kafka.internals import seek
 from rollbook.infra.log.kafka.kept_client import KeptClient
 from rollbook.infra.log.kafka.topics import SHARED_TOPICS, TopicFacts
 from rollbook.infra.log.kafka.writing import FORMAT_HEADER
@@ -49,7 +50,7 @@ class KafkaReader(Reader):
 
     def _seek(self, consumer: AIOKafkaConsumer) -> None:
         for partition, offset in self.offsets.items():
-            consumer.seek(self._theirs[partition], offset)
+            seek(consumer, self._theirs[partition], offset)
         self._is_in_step = True
 
     async def start(self) -> None:
