@@ -199,6 +199,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # whatever the locale
     try:
         if argv is None and _can_start_again(arguments):
+            # Arrow's usual allocator keeps much of what the ledger's merges have freed.
+            os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
             return _execute_guarded(arguments)
         _execute(arguments)
     except RollbookError as error:
