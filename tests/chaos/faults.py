@@ -16,7 +16,6 @@ from tests.chaos.processes import send
 from tests.chaos.waiting import until
 
 _EXPELLED_SECONDS = plan.SESSION_SECONDS + 2, plan.SESSION_SECONDS + 5
-_ARRIVAL_SECONDS = 0.5  # for what a stopped process had sent to reach the model
 _READY_SECONDS = 60
 _OF_A_ROLE = (*plan.KILLS, plan.PAUSE, plan.FREEZE, plan.TERMINATE)
 
@@ -73,7 +72,7 @@ class Striker:
             await member.kill_child()
         elif not await member.end(signal.SIGKILL, whole_tree=fault.kind == plan.KILL):
             self.breaches.append(f"{member.name}'s child outlived its parent")
-        await asyncio.sleep(_ARRIVAL_SECONDS)
+        await asyncio.sleep(plan.ARRIVAL_SECONDS)
         fault.ended = time.time()
         if fault.kind != plan.KILL_CHILD:
             await asyncio.sleep(rng.choice([0, 0, 1, 10]))  # back at once, or only after another has taken over

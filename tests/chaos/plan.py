@@ -19,6 +19,7 @@ WEIGHTS = {
     LEDGER_DISK: 5, LOG_DISK: 6, TRUNCATE: 5, DUPLICATES: 13, GARBAGE: 6, UNKNOWN: 6,
 }  # fmt: skip
 SESSION_SECONDS = 8  # of silence, after which a member is expelled
+ARRIVAL_SECONDS = 0.5  # for a signal to take effect, or for what a process had sent to reach the model
 KILLS = (KILL, KILL_CHILD, KILL_PARENT)
 OF_BROKERS = (RESTART_BROKER, LOSE_BROKER, LOSE_COORDINATOR)
 _SERVERS = ("engine", "validator", "scheduler", "engine", "batcher", "ledger", "engine")

@@ -23,10 +23,8 @@ from datetime import datetime
 from itertools import accumulate, pairwise
 
 from rollbook.schemas.events import Attempt, Step
-from tests.chaos.plan import CUT, FREEZE, KILLS, SESSION_SECONDS
+from tests.chaos.plan import ARRIVAL_SECONDS, CUT, FREEZE, KILLS, SESSION_SECONDS
 from tests.chaos.workload import seed_in
-
-_SLACK_SECONDS = 0.5  # for a signal to take effect, or a request to arrive
 
 
 @dataclass
@@ -111,8 +109,8 @@ def _dated_as_sent(evidence, topics):
 
     def dated(request):
         for fault in freezes:
-            if request.worker in fault.workers and abs(request.at - fault.ended) < _SLACK_SECONDS:
-                was_due = fault.began + _SLACK_SECONDS
+            if request.worker in fault.workers and abs(request.at - fault.ended) < ARRIVAL_SECONDS:
+                was_due = fault.began + ARRIVAL_SECONDS
                 if any(due < was_due and done > request.at for due, done in due_and_done[request.seed]):
                     return replace(request, at=fault.began)
         return request
