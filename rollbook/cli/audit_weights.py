@@ -12,6 +12,7 @@ from rollbook.consumers.policies.store import WeightStore
 from rollbook.engine.backends.torch.teacher import Checkpoint
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, ModelError
+from rollbook.schemas.paths import expanded
 from rollbook.schemas.policy_events import PolicyPublished
 
 
@@ -54,7 +55,7 @@ class RunWeights:
 
     def _given(self, weights: str, model: str) -> Source:
         """What `--weights` names. An adapter, or a folder without a config, goes on the run's model."""
-        folder = Path(weights).expanduser()
+        folder = expanded(weights)
         if not folder.is_dir():
             if folder.exists() or weights.startswith((".", "/", "~")) or not weights.strip():
                 raise InputError(f"--weights: {weights!r} is not a folder")

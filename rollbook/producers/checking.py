@@ -14,6 +14,7 @@ from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, did_you_mean
 from rollbook.schemas.events import MAX_SAMPLES, TaskKey
 from rollbook.schemas.identity import checked_name, checked_number
+from rollbook.schemas.paths import expanded
 from rollbook.schemas.routes import DEFAULT, merged_map
 from rollbook.schemas.row_tools import check_served
 from rollbook.schemas.rows import Row, Split, row_fingerprint
@@ -187,5 +188,5 @@ class _Checker:
 def _keep_from_agents(config: Config, file: Path, tasks: TaskSet) -> None:
     for name in {placement.agent for placement in tasks.placements}:
         for mount in config.agents[name].mounts:
-            if file.resolve().is_relative_to((config.file.parent / mount.expanduser()).resolve()):
+            if file.resolve().is_relative_to((config.file.parent / expanded(mount)).resolve()):
                 raise InputError(f"{file}: agents.{name}.mounts would show it, with its answers, through {mount}")

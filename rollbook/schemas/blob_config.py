@@ -1,12 +1,13 @@
 """The `blobs` setting: a folder, or an fsspec URL. A URL may hold credentials, so no message quotes it as it is."""
 
-import os
 import re
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import unquote
 
 from pydantic import BeforeValidator
+
+from rollbook.schemas.paths import expanded
 
 _PROTOCOL = r"[A-Za-z][A-Za-z0-9+._-]*"
 
@@ -20,7 +21,7 @@ def _checked(place: object) -> str:
         raise ValueError("looks like a URL, but not like protocol://place")
     if text.startswith("file://") and not text.startswith("file:///"):
         raise ValueError("a file URL begins with file:///; write a relative folder without it")
-    if os.path.expanduser(text).startswith("~"):  # noqa: PTH111  pathlib's raises
+    if text.startswith("~") and not expanded(text).is_absolute():
         raise ValueError("begins with ~, but this machine has no such user")
     return text
 
@@ -32,7 +33,7 @@ def blob_folder(blobs: str, config_file: Path) -> Path | None:
     """None if only fsspec can reach it."""
     if blobs.startswith("file://"):
         return Path(blobs.removeprefix("file://"))
-    return None if "://" in blobs else config_file.absolute().parent / Path(blobs).expanduser()
+    return None if "://" in blobs else config_file.absolute().parent / expanded(blobs)
 
 
 def without_credentials(url: str) -> str:

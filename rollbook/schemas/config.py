@@ -1,6 +1,5 @@
 """What `rollbook.yaml` may say. Unknown keys are errors, and paths are relative to the file."""
 
-import os
 import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -25,6 +24,7 @@ from rollbook.schemas.kafka_config import KafkaConfig as KafkaConfig
 from rollbook.schemas.model_config import ModelConfig as ModelConfig
 from rollbook.schemas.model_config import Sampling as Sampling
 from rollbook.schemas.monitoring_config import MonitoringConfig
+from rollbook.schemas.paths import expanded
 from rollbook.schemas.receiver_config import ReceiverConfig
 from rollbook.schemas.routes import AgentMap
 from rollbook.schemas.section import Count as Count
@@ -37,10 +37,6 @@ def checked_image(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._:/@-]{0,999}", name) or ":/" in name:
         raise ValueError(f"should be an image's name, such as python:3.12-slim, not {name!r:.60}")
     return name
-
-
-def _expanded(path: Path | str) -> str:
-    return os.path.expanduser(path)  # noqa: PTH111  pathlib's raises for an unknown user
 
 
 class SandboxConfig(Section):
@@ -136,11 +132,11 @@ class Config(Section):
         """This configuration with its paths made absolute, as if it had been read from `file`."""
         folder = file.absolute().parent
         paths = {"home": self.home, "corpus": self.corpus, "decisions": self.decisions, "pins": self.pins}
-        anchored = self.model_copy(update={key: folder / _expanded(path) for key, path in paths.items() if path})
+        anchored = self.model_copy(update={key: folder / expanded(path) for key, path in paths.items() if path})
         anchored._file = file.absolute()
         return anchored
 
     def locate_model(self, name: str) -> str:
         """The folder of that name beside the configuration if there is one, else the name itself, for the hub."""
-        folder = self.file.parent / _expanded(name)
+        folder = self.file.parent / expanded(name)
         return str(folder) if folder.is_dir() else name

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from rollbook.schemas.config import Config, Section
 from rollbook.schemas.errors import ConfigurationError, InputError, PinsConfigurationError
+from rollbook.schemas.paths import expanded
 from rollbook.schemas.text import explain, read_text
 from rollbook.schemas.yaml_text import StrictLoader, yaml_errors
 
@@ -22,7 +23,7 @@ def with_pins(config: Config, named: str | os.PathLike[str] | None = None) -> Co
         named = next(filter(None, map(os.environ.get, PINS_VARIABLES)), None)
     if named == "":
         raise PinsConfigurationError("the pins file's name is empty")
-    return config if named is None else config.model_copy(update={"pins": Path(os.path.expanduser(named)).absolute()})  # noqa: PTH111
+    return config if named is None else config.model_copy(update={"pins": expanded(named).absolute()})
 
 
 def load_config(file: str | os.PathLike[str] = DEFAULT_FILE) -> Config:

@@ -233,6 +233,7 @@ def test_a_run_without_accepted_episodes_does_not_pass(project, start):
         (["run", "--episodes", "0"], "--episodes"),
         (["run", "--tolerance", "nan"], "--tolerance"),
         (["run", "--weights", "./nowhere"], "is not a folder"),
+        (["run", "--weights", "~no-such-user/weights"], "is not a folder"),
         (["run", "--weights", "corpus"], "has no model.safetensors"),
     ],
 )

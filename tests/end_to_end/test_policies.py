@@ -375,6 +375,7 @@ def test_a_pause_costs_an_episode_neither_its_turns_nor_its_time(project, model,
         ({"weights": ""}, "weights must be"),
         ({"weights": {"w": 1}}, "weights must be"),
         ({"weights": "no/such"}, "no such folder"),
+        ({"weights": "~no-such-user/weights"}, "no such folder"),
         ({"timeout": "1"}, "timeout must be"),
     ],
 )

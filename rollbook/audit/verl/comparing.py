@@ -11,6 +11,7 @@ from rollbook.audit.findings import Report, UnusableEvidence
 from rollbook.audit.phrases import some
 from rollbook.audit.verl.checking import check_read_log, read_log
 from rollbook.audit.verl.history import Config
+from rollbook.schemas.paths import expanded
 from rollbook.schemas.settings import flatten
 
 # Where a run resumed from, and how it reports, do not change what it learns.
@@ -65,7 +66,7 @@ def check_logs(
 
 def _files(pattern: str) -> list[Path]:
     """A name that exists is taken as it is, though it may hold a glob's marks."""
-    path = Path(pattern).expanduser() if pattern.startswith("~/") else Path(pattern)
+    path = expanded(pattern) if pattern.startswith("~/") else Path(pattern)
     if pattern == "-" or (path.exists() and not path.is_dir()):
         return [path]
     found = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207  pathlib's takes no absolute pattern

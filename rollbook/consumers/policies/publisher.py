@@ -19,6 +19,7 @@ from rollbook.infra.log.base import Entry, Log
 from rollbook.infra.tasks import alongside, in_thread, mark_seen
 from rollbook.schemas.errors import Fenced, InputError, PublishFailed, WaitTimeout, did_you_mean
 from rollbook.schemas.identity import checked_name, checked_number, short_hash
+from rollbook.schemas.paths import expanded
 from rollbook.schemas.policy_events import (
     PolicyPublished,
     PolicyReleased,
@@ -54,7 +55,7 @@ class Publisher:
         if weights is not None and not (isinstance(weights, str | os.PathLike) and os.fspath(weights)):
             raise InputError(f"weights must be a folder's path, or None, not {weights!r:.60}")
         state, store = self._state, weight_store(self._blobs, self._home, self._log.identity, policy)
-        source = None if weights is None else Path(weights).expanduser()
+        source = None if weights is None else expanded(weights)
         subject, error = f"version {version} of policy {policy!r}", None
         late = f"{subject} was not yet in service. It may still come: the same call again waits for it"
         async with self._following(timeout, late):

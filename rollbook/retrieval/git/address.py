@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from rollbook.schemas.errors import ConfigurationError
+from rollbook.schemas.paths import expanded
 
 TOKEN_VARIABLE = "ROLLBOOK_GIT_TOKEN"
 _FORMS = "give http(s)://HOST/OWNER, a file:// URL or a folder"
@@ -56,7 +57,7 @@ def parse_address(text: str, relative_to: Path) -> Address:
         first = text.partition("/")[0]
         if re.search(r":|^[\w-]+(\.[\w-]+)+/", text[: len(first) + 1]) and not (relative_to / first).is_dir():
             raise ConfigurationError(f"the git host looks like a URL without http:// or https://; {_FORMS}")
-        return (relative_to / os.path.expanduser(text)).absolute()  # noqa: PTH111  Path's raises for `~nobody`
+        return (relative_to / expanded(text)).absolute()
     try:
         url = urlsplit(text)
         _ = url.port

@@ -114,6 +114,8 @@ async def test_a_missing_program_or_gpu_is_named_before_anything_starts(project,
     with pytest.raises(ConfigurationError, match=r"'\./other' is not a program"):
         await open_model(launch(program="./other")).__aenter__()
     monkeypatch.setattr(launching.shutil, "which", lambda *_, **__: None)
+    with pytest.raises(ConfigurationError, match="'~no-such-user/vllm' is not a program"):
+        await open_model(launch(program="~no-such-user/vllm")).__aenter__()
     [check] = await examine_model(launch(program=None), None)
     assert check.ok is False and "pip install '.[vllm]'" in check.detail
     assert not starts(project)

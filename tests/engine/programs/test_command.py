@@ -139,7 +139,7 @@ async def test_a_program_that_exits_0_without_asking_is_quoted_with_advice(agent
 
 def test_a_task_file_that_its_agent_would_see_is_refused(project, agent):
     (project.folder / "data").mkdir()
-    agent(command="true", mounts=["data"])
+    agent(command="true", mounts=["~no-such-user", "data"])
     tasks = project.tasks([{"prompt": "?"}], "data/tasks.jsonl")
     assert "would show it" in project.cli("submit", tasks, "--run", "r", status=2).err
 

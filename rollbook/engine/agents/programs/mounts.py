@@ -11,6 +11,7 @@ from rollbook.engine.sandbox.opening import private_stores
 from rollbook.retrieval.workspace import MOUNT_POINT, OUT
 from rollbook.schemas.config import AgentConfig, Config
 from rollbook.schemas.errors import ConfigurationError
+from rollbook.schemas.paths import expanded
 
 INSTALLED = Path(sys.prefix) / "agents"  # by `make agents`
 
@@ -33,7 +34,7 @@ class Mounts:
         return {place: source for place, source in places.items() if places.keys().isdisjoint(place.parents)}
 
     def locate(self, path: Path) -> Path:
-        return Path(os.path.normpath(self._config.file.parent / os.path.expanduser(path)))  # noqa: PTH111  It never raises.
+        return Path(os.path.normpath(self._config.file.parent / expanded(path)))
 
     def add(self, path: Path, in_workspace: bool = False) -> None:
         """With `in_workspace`, a path below the configuration is there too, so that a command can name it as it is."""

@@ -14,6 +14,7 @@ from rollbook.infra.supervisor import Supervised, supervising
 from rollbook.schemas.config import Config, ModelConfig
 from rollbook.schemas.errors import ConfigurationError, ModelError
 from rollbook.schemas.model_config import Launch
+from rollbook.schemas.paths import expanded
 from rollbook.schemas.secrets import environment_without_secrets
 
 # Unless the user's environment says otherwise. The first two keep vLLM's inner sockets on loopback.
@@ -23,7 +24,7 @@ _RELOADING = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "
 
 def find_program(config: Config, launch: Launch) -> str:
     if launch.program is not None and "/" in launch.program:
-        found = shutil.which(config.file.parent / Path(launch.program).expanduser())
+        found = shutil.which(config.file.parent / expanded(launch.program))
     else:  # this environment need not be activated
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
         found = shutil.which(launch.program or "vllm", path=path)

@@ -11,6 +11,7 @@ from typing import Any
 
 from rollbook.schemas.errors import ConfigurationError, InputError
 from rollbook.schemas.kafka_config import KafkaConfig, TlsConfig
+from rollbook.schemas.paths import expanded
 from rollbook.schemas.text import encoding_of, read_bytes, read_text
 
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----", re.ASCII)
@@ -49,7 +50,7 @@ def _setting(key: str) -> Iterator[None]:
 
 
 def _located(file: Path, folder: Path) -> Path:
-    return folder / os.path.expanduser(file)  # noqa: PTH111  pathlib's raises for an unknown user
+    return folder / expanded(file)
 
 
 def _password(key: str, variable: str | None, file: Path | None, folder: Path) -> str | None:
