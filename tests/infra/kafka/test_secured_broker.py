@@ -18,6 +18,7 @@ from rollbook.schemas.errors import LogError, LogInterrupted
 from rollbook.schemas.topics import Partition, Topic
 from tests.support.cluster import KafkaCluster
 from tests.support.kafka_admin import Administrator
+from tests.support.records import written
 from tests.support.scripted import script
 
 pytestmark = pytest.mark.kafka
@@ -199,6 +200,21 @@ def test_a_run_with_the_fewest_rights_survives_a_killed_broker_and_leaks_no_pass
     recorded = json.dumps(project.sql("FROM runs")) + "".join(printed)
     files = [file.read_bytes() for file in project.config.home.rglob("*") if file.is_file()]
     assert SCRAM_PASSWORD not in recorded and not any(SCRAM_PASSWORD.encode() in data for data in files)
+
+
+def test_import_needs_no_further_rights_and_prune_goes_on_once_it_may_delete(project, use, administrator):
+    project.cli("run", project.tasks([{"prompt": script("yes")}]), "--run", "run", "-n", 3)
+    exported = project.exported("run")
+    administrator.create({"retention.ms": -1})
+    administrator.allow("ada", **NEEDED)
+    use("LOGIN", tls=TLS, sasl=SCRAM)
+    project.cli("kafka", "import")
+    assert project.exported("run") == exported
+
+    assert "cannot delete records: this user is not allowed" in project.cli("prune", "run", status=2).err
+    administrator.allow("ada", topic=["Delete"])
+    project.cli("prune", "run")
+    assert written(project, Topic.STEPS, Topic.CALLBACKS) == []
 
 
 async def test_a_limit_that_this_user_may_not_see_is_found_by_trying(use, administrator):

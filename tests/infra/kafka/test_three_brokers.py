@@ -21,6 +21,7 @@ from rollbook.schemas.topics import Partition, Topic
 from tests.support.cluster import KafkaCluster
 from tests.support.kafka_admin import Administrator
 from tests.support.project import finish
+from tests.support.records import written
 from tests.support.scripted import script
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
@@ -217,3 +218,15 @@ def test_a_server_and_a_trainer_go_on_when_each_broker_is_killed_in_turn(project
     finish(server)
     assert [row["batch"] for row in project.sql("FROM updates ORDER BY batch")] == list(range(15))
     assert project.value("SELECT count(*) FROM episodes WHERE accepted") == 30
+
+
+def test_an_import_survives_a_lost_broker_and_a_prune_works_without_it(project, cluster, kafka):
+    project.cli("run", project.tasks([{"prompt": script("yes")}] * 4), "--run", "run", "-n", 2)
+    exported = project.exported("run")
+    project.configure(kafka=kafka | {"bootstrap": cluster.bootstrap})
+    project.cli("kafka", "import")
+    cluster.kill(cluster.leader(f"{kafka['prefix']}.callbacks"))
+    assert project.exported("run") == exported
+
+    project.cli("prune", "run")
+    assert written(project, Topic.STEPS, Topic.CALLBACKS) == []
