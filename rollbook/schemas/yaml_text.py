@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import yaml
 
@@ -11,7 +12,7 @@ from rollbook.schemas.errors import InputError
 class StrictLoader(yaml.SafeLoader):
     """YAML lets a repeated key replace the first one without a word."""
 
-    def compose_mapping_node(self, anchor: dict[object, yaml.Node]) -> yaml.MappingNode:
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:  # releases of the stubs disagree on its type
         node = super().compose_mapping_node(anchor)
         seen = set()
         for key, _ in node.value:
