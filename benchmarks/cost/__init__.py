@@ -1,0 +1,1 @@
+"""What an episode costs: one workload, run by a bare loop, by Rollbook and by NeMo Gym."""
