@@ -64,6 +64,17 @@ _SECTIONS = {
         SELECT run, source, count(*) AS rows, min(number) AS first, arg_min(cause, number) AS cause
         FROM skipped_rows GROUP BY run, source, submission_id ORDER BY max("at") DESC, run, source""",
 }
+# A section is empty unless one of these stored tables has rows. Planning its query would take longer than running it.
+_SOURCES = {
+    "trainers": {"batches"},
+    "policies": {"publications"},
+    "sampling_paused": {"pauses"},
+    "halted": {"halts"},
+    "left_out": {"left_out", "cancellations"},
+    "held_back": {"holds"},
+    "dead_letters": {"dead_letters"},
+    "skipped_rows": {"skipped_rows"},
+}
 _LINES_PER_SECTION = 50
 _BEHIND = "The ledger may be behind: %s"
 _WATCH_PATIENCE_SECONDS = 10.0
@@ -138,7 +149,9 @@ async def _rows_of(standings: RoleStandings) -> Rows:
 async def _sections(ledger: Ledger, roles: Rows) -> dict[str, Rows]:
     def query() -> dict[str, Rows]:
         try:
-            return {name: ledger.rows(sql) for name, sql in _SECTIONS.items()}
+            filled = ledger.filled_tables()
+            empty = {name for name, sources in _SOURCES.items() if filled.isdisjoint(sources)}
+            return {name: [] if name in empty else ledger.plain_rows(sql) for name, sql in _SECTIONS.items()}
         finally:
             ledger.release()
 

@@ -5,7 +5,6 @@ import types
 import typing
 from typing import Any, Literal
 
-import numpy as np
 from pydantic import BaseModel
 
 from rollbook.schemas.codec import EVENTS, SCHEMA_FOLDER, schema_file
@@ -37,8 +36,6 @@ def _avro_type(annotation: Any, defined: set[type]) -> Any:
         return sorted((_avro_type(argument, defined) for argument in arguments), key=lambda branch: branch != "null")
     if origin is Literal:
         return "string"  # not an Avro enum, so that a new value is no new format
-    if origin is np.ndarray:
-        return "bytes"
     if origin is list:
         return {"type": "array", "items": _avro_type(arguments[0], defined)}
     if origin is dict:

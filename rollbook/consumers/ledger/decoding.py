@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from rollbook.consumers.ledger.cursors import Cursors, Flags, Integers
+from rollbook.schemas.arrays import ArrayOf
 from rollbook.schemas.codec import header_of
 from rollbook.schemas.events import Event
 
@@ -49,9 +50,8 @@ def _value(annotation: Any, cursors: Cursors) -> pa.Array:
         return texts
     if origin is Annotated and arguments[0] is int:
         return _bounded(arguments[1:], cursors)
-    if origin is Annotated and get_origin(arguments[0]) is np.ndarray:
-        [number] = get_args(get_args(arguments[0])[1])
-        lengths, spare_bytes = np.divmod(cursors.span()[1], np.dtype(number).itemsize)
+    if origin is Annotated and isinstance(arguments[1], ArrayOf):
+        lengths, spare_bytes = np.divmod(cursors.span()[1], np.dtype(arguments[1].dtype).itemsize)
         cursors.doubt(spare_bytes != 0)
         return _array(lengths, cursors)
     if origin is list:

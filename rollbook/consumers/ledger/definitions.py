@@ -5,18 +5,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-import pyarrow as pa
-
-from rollbook.consumers.ledger.tables import TABLES
-
-_TYPES = {
-    pa.string(): "VARCHAR",
-    pa.int64(): "BIGINT",
-    pa.float64(): "DOUBLE",
-    pa.bool_(): "BOOLEAN",
-    pa.binary(): "BLOB",
-    pa.timestamp("ms"): "TIMESTAMP",
-}
+from rollbook.consumers.ledger.column_types import COLUMN_TYPES
 
 
 def literal(text: str) -> str:
@@ -27,16 +16,10 @@ def literals(texts: Iterable[str]) -> str:
     return f"[{', '.join(map(literal, texts))}]"
 
 
-def _type(kind: pa.DataType) -> str:
-    if pa.types.is_map(kind):
-        return f"MAP({_type(kind.key_type)}, {_type(kind.item_type)})"
-    return f"{_type(kind.value_type)}[]" if pa.types.is_list(kind) else _TYPES[kind]
-
-
 @cache
 def no_rows(table: str) -> str:
     """It has every column, also those that older segments lack."""
-    columns = ", ".join(f'NULL::{_type(field.type)} AS "{field.name}"' for field in TABLES[table])
+    columns = ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in COLUMN_TYPES[table].items())
     return f"SELECT {columns} WHERE false"
 
 

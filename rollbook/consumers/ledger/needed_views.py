@@ -3,8 +3,8 @@
 import re
 from functools import cache
 
+from rollbook.consumers.ledger.column_types import COLUMN_TYPES
 from rollbook.consumers.ledger.definitions import views
-from rollbook.consumers.ledger.tables import TABLES
 
 # With one of these, a query can list the views, or name one without spelling it out.
 _SEES_ALL = re.compile(r"show|describe|pragma\w*|information_schema|query(_table)?|(duckdb|pg|sqlite)_\w+")
@@ -19,7 +19,7 @@ def view_statements() -> dict[str, str]:
 
 @cache
 def every_view() -> frozenset[str]:
-    return frozenset([*(f"stored.{table}" for table in TABLES), *view_statements()])
+    return frozenset([*(f"stored.{table}" for table in COLUMN_TYPES), *view_statements()])
 
 
 def views_for(sql: str) -> frozenset[str]:

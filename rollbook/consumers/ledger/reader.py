@@ -7,19 +7,21 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
-import pyarrow as pa
 
+from rollbook.consumers.ledger.column_types import COLUMN_TYPES
 from rollbook.consumers.ledger.definitions import literals, no_rows, with_segments
 from rollbook.consumers.ledger.manifest import Manifest
 from rollbook.consumers.ledger.needed_views import every_view, view_statements, views_for
 from rollbook.consumers.ledger.read_only import check_read_only
 from rollbook.consumers.ledger.retired import SPILL_PREFIX, Reading
-from rollbook.consumers.ledger.tables import TABLES
 from rollbook.infra.log.base import Offsets
 from rollbook.schemas.errors import InputError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 T = TypeVar("T")
 
@@ -83,11 +85,19 @@ class Ledger:
         self._views: set[str] = set()  # those of views.sql that it has
         self._reading: Reading | None = None
 
-    def query(self, sql: str, parameters: Parameters = ()) -> pa.Table:
+    def query(self, sql: str, parameters: Parameters = ()) -> "pa.Table":
         return self.fetch(sql, parameters, lambda result: result.to_arrow_table())
 
     def rows(self, sql: str, parameters: Parameters = ()) -> list[dict[str, Any]]:
         return list(self.query(sql, parameters).to_pylist())
+
+    def plain_rows(self, sql: str) -> list[dict[str, Any]]:
+        """For a few rows of scalars, which are not worth importing Arrow for."""
+
+        def read(result: Relation) -> list[dict[str, Any]]:
+            return [dict(zip(result.columns, row, strict=True)) for row in result.fetchall()]
+
+        return self.fetch(sql, (), read)
 
     def fetch(self, sql: str, parameters: Parameters, read: Callable[[Relation], T]) -> T:
         """The result, in whatever shape `read` gives it."""
@@ -95,8 +105,9 @@ class Ledger:
 
     def stream(
         self, sql: str, parameters: Parameters, size: int, shape: Callable[[Relation], Relation] = lambda result: result
-    ) -> Iterator[pa.RecordBatch]:
+    ) -> Iterator["pa.RecordBatch"]:
         """For a result too large to hold. Other queries can run meanwhile."""
+        import pyarrow as pa
 
         def start(db: duckdb.DuckDBPyConnection) -> pa.RecordBatchReader:
             return shape(_quiet(db.cursor()).sql(_bare(sql), params=parameters or None)).to_arrow_reader(size)
@@ -109,6 +120,11 @@ class Ledger:
 
     def sorted_chunks(self, sql: str, parameters: Parameters, size: int) -> Iterator[list[dict[str, Any]]]:
         return (batch.to_pylist() for batch in self.stream(sql, parameters, size))
+
+    def filled_tables(self) -> set[str]:
+        """The stored tables that have any row."""
+        self._opened()
+        return {segment.table for segment in self._manifest.segments}
 
     def reaches(self, ends: Offsets) -> bool:
         """Whether the last query saw the log that far. It has not if the ledger was deleted under it."""
@@ -175,7 +191,7 @@ class Ledger:
 
     def _define(self, db: duckdb.DuckDBPyConnection, names: Set[str]) -> None:
         """Views are bound anew by each query, so a database that has them needs only the tables that changed."""
-        for table in (table for table in TABLES if f"stored.{table}" in names):
+        for table in (table for table in COLUMN_TYPES if f"stored.{table}" in names):
             files = [each.file for each in self._manifest.segments if each.table == table]
             if self._files.get(table) != files:
                 paths = literals(glob.escape(str(self._folder / file)) for file in files)

@@ -7,9 +7,9 @@ until the ledger is deleted or a run is pruned.
 from contextlib import suppress
 from pathlib import Path
 
+from rollbook.consumers.ledger.column_types import COLUMN_TYPES
 from rollbook.consumers.ledger.definitions import literal, literals, no_rows, views, with_segments
 from rollbook.consumers.ledger.manifest import Manifest
-from rollbook.consumers.ledger.tables import TABLES
 
 FILE = "views.sql"
 
@@ -69,7 +69,7 @@ def _script(folder: Path, manifest: Manifest) -> str:
         parts.append(_FINDING.format(newest=literal(manifest.segments[-1].file), places=literals(places)))
     # A cursor of the user's connection has none of its variables.
     found = f"coalesce(getvariable('rollbook_found'), {literal(str(folder))})"
-    for table in TABLES:
+    for table in COLUMN_TYPES:
         copied, stored = f"rollbook_ledger.stored.{table}_copied", f"rollbook_ledger.stored.{table}"
         for what, query, final in (
             (f"TABLE {copied}", no_rows(table), False),

@@ -6,15 +6,15 @@ import uuid
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
-
-import pyarrow as pa
-import pyarrow.parquet as pq
+from typing import TYPE_CHECKING
 
 from rollbook.consumers.ledger.manifest import Manifest, Segment, checksum, synced
-from rollbook.consumers.ledger.pruned import PRUNINGS, without_pruned
 from rollbook.consumers.ledger.retired import RetiredFiles
 from rollbook.consumers.ledger.script import write_script
 from rollbook.infra.log.base import Offsets
+
+if TYPE_CHECKING:  # Arrow is imported only to write, since every reading command opens the segments to check them
+    import pyarrow as pa
 
 logger = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ class Segments:
     def has_subscriptions(self) -> bool:
         return self._manifest.has_subscriptions
 
-    def add_subscriptions(self, tables: Mapping[str, pa.Table]) -> None:
+    def add_subscriptions(self, tables: Mapping[str, "pa.Table"]) -> None:
         """All that lie before the offsets."""
         self._manifest.has_subscriptions = True
         self.add(tables, self.offsets)
@@ -83,7 +83,7 @@ class Segments:
             segment.changed_ns = (self._folder / segment.file).stat().st_ctime_ns
         return is_intact
 
-    def add(self, tables: Mapping[str, pa.Table], offsets: Offsets) -> None:
+    def add(self, tables: Mapping[str, "pa.Table"], offsets: Offsets) -> None:
         """After an error, only new `Segments` may go on."""
         self._unlisted = []
         try:
@@ -94,7 +94,9 @@ class Segments:
             raise
         self.sweep()
 
-    def _add(self, tables: Mapping[str, pa.Table], offsets: Offsets) -> None:
+    def _add(self, tables: Mapping[str, "pa.Table"], offsets: Offsets) -> None:
+        from rollbook.consumers.ledger.pruned import PRUNINGS, without_pruned
+
         if PRUNINGS in tables:
             self._purge({row["run"]: row["dead_letters_end"] for row in reversed(tables[PRUNINGS].to_pylist())})
         for name, table in tables.items():
@@ -107,6 +109,8 @@ class Segments:
 
     def _purge(self, runs: dict[str, int]) -> None:
         """Whichever of their records were still there to be read, the ledger ends with the same rows."""
+        from rollbook.consumers.ledger.pruned import without_pruned
+
         self._manifest.pruned = runs | self._manifest.pruned
         for segment in [*self._manifest.segments]:
             table = self._read(segment)
@@ -118,7 +122,9 @@ class Segments:
         self._manifest.segments.remove(segment)
         self._retired.add(segment.file)
 
-    def _write(self, name: str, table: pa.Table, merges: int) -> None:
+    def _write(self, name: str, table: "pa.Table", merges: int) -> None:
+        import pyarrow.parquet as pq
+
         if not len(table):
             return
         path = self._folder / f"{name}-{uuid.uuid4().hex}.parquet"
@@ -130,6 +136,8 @@ class Segments:
 
     def _merge_small_segments(self) -> None:
         """Only segments that were merged equally often are merged again, so a row is rewritten just a few times."""
+        import pyarrow as pa
+
         tiers = defaultdict(list)
         for segment in self._manifest.segments:
             if not segment.is_final:
@@ -141,8 +149,10 @@ class Segments:
                 for segment in small:
                     self._retire(segment)
 
-    def _read(self, segment: Segment) -> pa.Table:
+    def _read(self, segment: Segment) -> "pa.Table":
         """A merge must not give damaged rows a new checksum. Without the file, the writer starts again and rebuilds."""
+        import pyarrow.parquet as pq
+
         path = self._folder / segment.file
         if not segment.is_intact(self._folder, thorough=True):
             path.unlink()

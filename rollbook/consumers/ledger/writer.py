@@ -13,7 +13,6 @@ from pathlib import Path
 
 from rollbook.consumers.ledger.manifest import Manifest
 from rollbook.consumers.ledger.mending import mend
-from rollbook.consumers.ledger.pending import Pending
 from rollbook.consumers.ledger.segments import Segments
 from rollbook.infra.log.base import Log, Offsets, Record, reached
 from rollbook.infra.log.events import dead_letter, dead_lettered
@@ -101,6 +100,8 @@ async def _follow(log: Log, folder: Path, held: Callable[[], bool], until: Offse
     taken = log.beginning(*TOPICS) | dict(segments.offsets)
     if until is not None and reached(taken, until):
         return
+    from rollbook.consumers.ledger.pending import Pending  # a ledger that is up to date needs no Arrow
+
     pending, letters = Pending(), _DeadLetters(log)
     interval = _FLUSH_SECONDS if until is None else _CATCH_UP_FLUSH_SECONDS
     inspect_at = time.monotonic() + _INSPECT_SECONDS
