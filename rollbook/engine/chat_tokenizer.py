@@ -5,8 +5,8 @@ import math
 import re
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property, lru_cache
-from typing import Any, Self, cast
+from functools import cached_property, lru_cache, partial
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from tokenizers import Tokenizer
 from rollbook.engine.chat_template import ChatTemplate
 from rollbook.engine.model_files import ModelFiles
 from rollbook.engine.tool_formats.harmony import is_harmony
+from rollbook.engine.word_cache import WordCache
 from rollbook.pins.hashes import UNHASHABLE, git_blob_id
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError
@@ -47,6 +48,7 @@ class ChatTokenizer:
         tokenizer.no_truncation()
         tokenizer.no_padding()
         self._tokenizer = tokenizer
+        self._words = WordCache.of(tokenizer, partial(_id_list, tokenizer))
         self.template = template
         added = tokenizer.get_added_tokens_decoder()
         self._added_ids = {token.content: number for number, token in added.items()}
@@ -116,7 +118,7 @@ class ChatTokenizer:
 
     def encode(self, text: str) -> Ids:
         if _BREAK not in text:
-            return _ids(self._tokenizer, text)
+            return self._words.encode(text) if self._words else _ids(self._tokenizer, text)
         pieces = [
             np.array([self._added_ids[piece]], np.int32) if index % 2 else self._spelt(piece, is_first=index == 0)
             for index, piece in enumerate(self._control.split(text))
@@ -145,10 +147,11 @@ class ChatTokenizer:
 
     def decode(self, ids: Ids) -> str:
         """Without the token that ends the turn."""
-        return self.spell(cast(Sequence[int], ids[:-1] if len(ids) and ids[-1] in self.stop_ids else ids))
+        listed = ids.tolist()
+        return self.spell(listed[:-1] if listed and listed[-1] in self.stop_ids else listed)
 
     def spell(self, ids: Sequence[int]) -> str:
-        return str(self._tokenizer.decode(ids, skip_special_tokens=False))
+        return self._words.decode(ids) if self._words else str(self._tokenizer.decode(ids, skip_special_tokens=False))
 
     def count_roughly(self, text: str, up_to: float = math.inf) -> int:
         """Never too high. It goes by pieces, since tokenising takes hundreds of times a text's size in memory."""
@@ -180,6 +183,10 @@ def _defuse(control: re.Pattern[str], text: str) -> str:
     return control.sub(lambda found: found[0][0] + _BREAK + found[0][1:], text)
 
 
-def _ids(tokenizer: Tokenizer, text: str) -> Ids:
+def _id_list(tokenizer: Tokenizer, text: str) -> list[int]:
     [encoding] = tokenizer.encode_batch_fast([text], add_special_tokens=False)  # no offsets, and it frees the GIL
-    return np.array(encoding.ids, dtype=np.int32)
+    return list(encoding.ids)
+
+
+def _ids(tokenizer: Tokenizer, text: str) -> Ids:
+    return np.array(_id_list(tokenizer, text), dtype=np.int32)
