@@ -12,6 +12,7 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 from pydantic import ValidationError
 
 from rollbook.schemas.attempt_events import ATTEMPT_EVENTS
+from rollbook.schemas.encoding import Write, writer_for
 from rollbook.schemas.errors import UnreadableRecord
 from rollbook.schemas.events import RUN_EVENTS, Event
 from rollbook.schemas.policy_events import POLICY_EVENTS
@@ -67,12 +68,15 @@ def header_of(event: type[Event]) -> bytes:
     return _current(event).header
 
 
+@cache
+def _writer(event: type[Event]) -> Write:
+    return writer_for(json.loads((SCHEMA_FOLDER / schema_file(event)).read_text()))
+
+
 def encode(event: Event) -> bytes:
-    current = _current(type(event))
-    buffer = io.BytesIO()
-    buffer.write(current.header)
-    fastavro.schemaless_writer(buffer, current.schema, event.model_dump(), strict=True)
-    return buffer.getvalue()
+    parts = [_current(type(event)).header]
+    _writer(type(event))(event, parts.append)
+    return b"".join(parts)
 
 
 @lru_cache(16)

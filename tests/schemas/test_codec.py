@@ -11,6 +11,7 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 from rollbook.schemas import codec
 from rollbook.schemas.codec import EVENTS
 from rollbook.schemas.derive import avro_schema
+from rollbook.schemas.encoding import writer_for
 from rollbook.schemas.errors import UnreadableRecord
 from rollbook.schemas.events import Attempt, Callback
 from rollbook.schemas.topics import Topic
@@ -44,6 +45,60 @@ def holds(now, then):
     return (now.hex() if isinstance(now, bytes) else now) == then
 
 
+def as_fastavro_writes(event):
+    body = io.BytesIO()
+    fastavro.schemaless_writer(body, avro_schema(type(event)), event.model_dump(), strict=True)
+    return codec.header_of(type(event)) + body.getvalue()
+
+
+def any_value(schema, rng, named):
+    match schema:
+        case "long":
+            return rng.choice([0, -1, 63, 64, -64, -65, 2**63 - 1, -(2**63), rng.getrandbits(rng.randrange(1, 63))])
+        case "double":
+            return rng.choice([0.0, -0.0, float("inf"), rng.random(), 3])
+        case "string":
+            return "".join(rng.choices("a\0é漢🙂", k=rng.choice([0, 1, 70, 9000])))
+        case "bytes":
+            return rng.randbytes(rng.choice([0, 4, 400]))
+        case "boolean":
+            return rng.random() < 0.5
+        case str():
+            return any_value(named[schema], rng, named)
+        case ["null", other]:
+            return rng.choice([None, any_value(other, rng, named)])
+        case {"type": "array", "items": items}:
+            return [any_value(items, rng, named) for _ in range(3)][: rng.randrange(4)]
+        case {"type": "map", "values": values}:
+            return {f"é{number}": any_value(values, rng, named) for number in range(rng.randrange(3))}
+    named[schema["name"]] = schema
+    return Fields({field["name"]: any_value(field["type"], rng, named) for field in schema["fields"]})
+
+
+class Fields(dict):
+    """Both as fastavro takes a record, and as the codec does."""
+
+    def __init__(self, fields):
+        super().__init__(fields)
+        self.__dict__.update(fields)
+
+
+@pytest.mark.parametrize("event", EVENTS)
+def test_any_value_is_written_as_fastavro_writes_it(event):
+    rng, schema = random.Random(0), avro_schema(event)
+    write, parsed = writer_for(schema), fastavro.parse_schema(schema)
+    for _ in range(10):
+        value, ours, theirs = any_value(schema, rng, {}), io.BytesIO(), io.BytesIO()
+        write(value, ours.write)
+        fastavro.schemaless_writer(theirs, parsed, value, strict=True)
+        assert ours.getvalue() == theirs.getvalue()
+
+
+def test_a_number_that_avro_cannot_hold_is_not_written():
+    with pytest.raises(OverflowError):
+        codec.encode(Attempt(run="run", episode_id="e", attempt=2**63))
+
+
 @pytest.mark.parametrize("record", RELEASED, ids=lambda record: record["schema"])
 def test_records_of_every_release_read_whole(record):
     kind = BY_NAME[record["schema"].split(".")[0]]
@@ -51,6 +106,7 @@ def test_records_of_every_release_read_whole(record):
     assert type(event) is kind
     assert holds(event.model_dump(), record["fields"])
     assert codec.decode(kind.topic, codec.encode(event)).model_dump() == event.model_dump()
+    assert codec.encode(event) == as_fastavro_writes(event)
 
 
 @pytest.mark.parametrize("has_default", [True, False])
