@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from rollbook.engine.chat_tokenizer import Ids
 from rollbook.engine.conversation import Answer, Call, Message, ToolSchema
@@ -51,6 +51,13 @@ class Route:
     stretches: list[Stretch]
 
 
+class _Read(NamedTuple):
+    tools: Sequence[ToolSchema]
+    messages: list[Message]
+    in_order: list[Message]
+    path: Path
+
+
 class History:
     def __init__(self) -> None:
         self._numbers: dict[Hashable, int] = {}
@@ -59,10 +66,11 @@ class History:
         self._by_path: dict[Path, list[Turn]] = defaultdict(list)
         self._asked_by: dict[Turn, Path] = {}
         self._with_thought_inline: dict[Hashable, int] = {}
+        self._latest = _Read((), [], [], (self._number("[]"),))
 
     def route(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> Route:
-        messages = _results_in_order_of_calls(messages)
-        path = (self._number(json.dumps(tools, sort_keys=True)), *map(self._recognise, messages))
+        self._latest = self._read([*messages], tools)
+        messages, path = self._latest.in_order, self._latest.path
         base, start = None, 0
         for place in reversed(range(len(messages))):
             if path[place + 1] in self._by_content and (turns := self._by_path.get(path[: place + 2])):
@@ -76,6 +84,17 @@ class History:
             else:
                 stretches[-1].messages.append(message)
         return Route(path, base, stretches)
+
+    def _read(self, messages: list[Message], tools: Sequence[ToolSchema]) -> _Read:
+        """Most questions go on from the one before, and then only their new messages are looked at."""
+        latest = self._latest
+        roster = latest.path[0] if tools is latest.tools else self._number(json.dumps(tools, sort_keys=True))
+        known = len(latest.messages)
+        if not (len(messages) > known and messages[known].role != "tool" and messages[:known] == latest.messages):
+            known = 0
+        new = _results_in_order_of_calls(messages[known:])
+        path = (roster, *latest.path[1 : known + 1], *map(self._recognise, new))
+        return _Read(tools, messages, latest.in_order[:known] + new, path)
 
     def remember(self, route: Route, turn: Turn) -> None:
         message = turn.answer.message
