@@ -1,6 +1,7 @@
 """The command line's shape. A command's module is imported only when it runs, so that `--help` is quick."""
 
 import argparse
+import gc
 import io
 import keyword
 import logging
@@ -171,9 +172,21 @@ def _can_start_again(arguments: argparse.Namespace) -> bool:
     return bool(arguments.handler == ("rollbook.cli.serving", "serve"))
 
 
-def _execute(arguments: argparse.Namespace) -> None:
+def _import_for_good(module: str) -> None:
+    """What an import makes lasts as long as the process, so the collector need not search it, now or at the exit."""
+    gc.disable()
+    try:
+        import_module(module)
+        gc.freeze()
+    finally:
+        gc.enable()
+
+
+def _execute(arguments: argparse.Namespace, is_whole_process: bool) -> None:
     module, function = arguments.handler
     with needs_extra(getattr(arguments, "extra", "server"), f"`{arguments.command}`"):
+        if is_whole_process:
+            _import_for_good(module)
         getattr(import_module(module), function)(arguments)
     sys.stdout.flush()
 
@@ -185,7 +198,7 @@ def _execute_guarded(arguments: argparse.Namespace) -> int:
     if (status := guardian.guard()) is not None:
         return status
     try:
-        _execute(arguments)
+        _execute(arguments, is_whole_process=True)
     finally:
         guardian.note_leaving()
     return 0
@@ -202,7 +215,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             # Arrow's usual allocator keeps much of what the ledger's merges have freed.
             os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
             return _execute_guarded(arguments)
-        _execute(arguments)
+        _execute(arguments, is_whole_process=argv is None)
     except RollbookError as error:
         report_error(error)
         return error.exit_status

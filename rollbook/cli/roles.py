@@ -49,6 +49,7 @@ async def serving(
             router = Router(config)
             starters["scheduler"] = lambda: schedule(log, config, router)
         if "ledger" in roles:
+            from rollbook.consumers.ledger import pending  # noqa: F401  The writer would load it, and Arrow, later.
             from rollbook.consumers.ledger.manifest import ledger_folder
             from rollbook.consumers.ledger.writer import keep_ledger
 

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
+import pyarrow  # noqa: F401  If it is missing, that is said here and not in the middle of a query.
 
 from rollbook.client.background import Background
 from rollbook.consumers.ledger.manifest import Manifest, ledger_folder
