@@ -2,10 +2,11 @@
 
 python -m benchmarks.start_up
 
-`status` reads four finished runs, whose ledger is up to date.
+`status` reads a project in which `rollbook run` has finished a run, and a trainer has taken its batches.
 """
 
 import argparse
+import asyncio
 import os
 import resource
 import subprocess
@@ -17,11 +18,12 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks.made_project import RUNS, make_project
-from benchmarks.served import LOGS, new_folder
-from tests.support.broker import kafka_broker
+import rollbook
+from benchmarks.served import LOGS, log_settings, new_folder
+from tests.chaos import processes, workload
+from tests.chaos.model import CountingModel
 
-_EPISODES = 1024
+_EPISODES = 64
 _BARE = '`python -c "import pydantic"`'
 _ONE_MODEL = "from pydantic import BaseModel\nclass Model(BaseModel):\n    number: int\nModel(number=1)"
 _ONE_QUERY = "import duckdb\nduckdb.sql('SELECT 1').fetchall()"
@@ -53,7 +55,7 @@ def _timed(command: _Command) -> _Seconds:
 
 
 def _medians(commands: Mapping[str, _Command], rounds: int) -> dict[str, _Seconds]:
-    """A first round is left out: it builds the ledgers, and fills the caches of files and bytecode."""
+    """A first round is left out: it catches the ledgers up, and fills the caches of files and bytecode."""
     _, *timings = ([_timed(command) for command in commands.values()] for _ in range(1 + rounds))
     return {
         name: _Seconds(median(each.wall for each in own), median(each.cpu for each in own))
@@ -61,17 +63,34 @@ def _medians(commands: Mapping[str, _Command], rounds: int) -> dict[str, _Second
     }
 
 
+async def _run(folder: Path, log: dict[str, str]) -> Path:
+    async with CountingModel() as model:
+        config = workload.write_config(folder, "rollbook", model.url("worker"), **log)
+        tasks = workload.write_tasks(folder, workload.tasks(_EPISODES, shell_every=None))
+        await processes.rollbook("run", tasks, "--run", workload.RUN, "-n", workload.SAMPLES, "--config", config)
+    return Path(config)
+
+
+def _finished_project(folder: Path, log: dict[str, str]) -> Path:
+    """Gives its configuration file."""
+    config = asyncio.run(_run(folder, log))
+    with rollbook.connect(config) as book:
+        batches = book.subscribe(workload.RUN, group="trainer", groups_per_batch=8)
+        for update, batch in enumerate(batches):
+            batches.commit(batch, update=update)
+    return config
+
+
 def _commands(logs: Sequence[str], stack: ExitStack) -> dict[str, _Command]:
-    program, folder = Path(sys.executable).with_name("rollbook"), stack.enter_context(new_folder())
+    program = Path(sys.executable).with_name("rollbook")
     if not program.exists():
         raise SystemExit(f"{program} is missing. Run: make install")
     commands = {_BARE: _Command([sys.executable, "-c", "import pydantic"])}
     commands["`rollbook --help`"] = _Command([program, "--help"], "usage: rollbook")
     for log in logs:
-        bootstrap = stack.enter_context(kafka_broker(stack.enter_context(new_folder()))) if log == "kafka" else None
-        make_project(folder / log, _EPISODES, bootstrap)
-        status = _Command([program, "status", "--config", folder / log / "rollbook.yaml"], RUNS[-1])
-        commands[f"`rollbook status`, {'Kafka' if bootstrap else 'embedded log'}"] = status
+        config = _finished_project(stack.enter_context(new_folder()), stack.enter_context(log_settings(log))())
+        status = _Command([program, "status", "--config", config], "finished")
+        commands[f"`rollbook status`, {'Kafka' if log == 'kafka' else 'embedded log'}"] = status
     return commands | {
         "For context: Python alone": _Command([sys.executable, "-c", "pass"]),
         "For context: pydantic with one model": _Command([sys.executable, "-c", _ONE_MODEL]),
@@ -81,7 +100,7 @@ def _commands(logs: Sequence[str], stack: ExitStack) -> dict[str, _Command]:
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=11, help="each runs every command once. Default: 11")
+    parser.add_argument("--rounds", type=int, default=9, help="each runs every command once. Default: 9")
     parser.add_argument("--log", choices=LOGS, help="default: both")
     options = parser.parse_args(arguments)
     if options.rounds < 1:
