@@ -17,6 +17,7 @@ from rollbook.cli.task_checking import tasks_of
 from rollbook.cli.terminal import printable
 from rollbook.consumers.run_progress import RunProgress
 from rollbook.engine.vetting import vet_submission
+from rollbook.infra import cache_hits
 from rollbook.infra.log.base import Log
 from rollbook.infra.log.opening import open_log
 from rollbook.infra.structured_logs import logs_are_json
@@ -50,14 +51,17 @@ async def run_to_end(log: Log, config: Config, plan: Plan, monitor: Monitor | No
     await progress.catch_up()
     if not (was_finished := progress.finished):
         vet_submission(config, plan.tasks(), plan.config_json)
-        async with serving(log, config, for_a_run=True) as drain:
-            await plan.publish(log)
-            await _lift_any_halt(log, progress, name)
-            with draining(config, drain, monitor):
-                if monitor is not None:
-                    monitor.ready()
-                logger.info("Running %s: %d episodes, %d done", name, episodes, len(progress.judged))
-                await _watch(progress, name, episodes)
+        with cache_hits.tallied() as hits:
+            async with serving(log, config, for_a_run=True) as drain:
+                await plan.publish(log)
+                await _lift_any_halt(log, progress, name)
+                with draining(config, drain, monitor):
+                    if monitor is not None:
+                        monitor.ready()
+                    logger.info("Running %s: %d episodes, %d done", name, episodes, len(progress.judged))
+                    await _watch(progress, name, episodes)
+        if hits.prompt_tokens:
+            logger.info("Prefix cache hits: %s", hits)
     else:
         await _lift_any_halt(log, progress, name)
     await catch_up_or_warn(log, config)

@@ -25,7 +25,6 @@ async def open_model(config: Config) -> AsyncIterator[Model]:
             backend = await _start_backend(config, settings, tokenizer, stack)
         except ConfigurationError as error:
             raise ConfigurationError(f"{config.file}: {str(error).removeprefix(f'{config.file}: ')}") from None
-        stack.push_async_callback(backend.close)
         window = min(backend.context_window, settings.context_window or backend.context_window)
         yield Model(settings.name, tokenizer, backend, config.sampling, window)
 
@@ -33,20 +32,29 @@ async def open_model(config: Config) -> AsyncIterator[Model]:
 async def _start_backend(
     config: Config, settings: ModelConfig, tokenizer: ChatTokenizer, stack: AsyncExitStack
 ) -> Backend:
+    """The stack closes it."""
     if settings.backend == "vllm":
         from rollbook.engine.backends.vllm import VllmBackend
+        from rollbook.engine.backends.vllm.cache_counts import following_cache_counts
         from rollbook.engine.backends.vllm.launch import open_servers
         from rollbook.engine.backends.vllm.marks import deployment_of
 
         servers = await stack.enter_async_context(open_servers(config, settings))
         source = config.locate_model(settings.name)
-        return await VllmBackend.start(settings, servers, tokenizer, deployment_of(config), source)
+        backend = await VllmBackend.start(settings, servers, tokenizer, deployment_of(config), source)
+        stack.push_async_callback(backend.close)
+        await stack.enter_async_context(following_cache_counts(servers))  # after the checks, which it leaves out
+        return backend
     if settings.backend != "torch":
         from rollbook.engine.backends.custom import CustomBackend
 
-        return await CustomBackend.start(config, settings)
+        custom = await CustomBackend.start(config, settings)
+        stack.push_async_callback(custom.close)
+        return custom
     logger.info("Loading %s", settings.name)
     with needs_extra("torch", "the torch back end"):
         from rollbook.engine.backends.torch.backend import TorchBackend
 
-        return await TorchBackend.start(config.locate_model(settings.name), settings, tokenizer.decode)
+        in_process = await TorchBackend.start(config.locate_model(settings.name), settings, tokenizer.decode)
+    stack.push_async_callback(in_process.close)
+    return in_process

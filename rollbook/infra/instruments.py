@@ -44,6 +44,8 @@ class Instruments:
         )
         tokens = counter("tokens", "New tokens of model calls.", "kind")
         self._sampled, self._context = tokens.labels("sampled"), tokens.labels("context")
+        self._prompt_tokens = counter("prefix_cache_queried_tokens", "Tokens of whole prompts given to the model.")
+        self._cached_tokens = counter("prefix_cache_hit_tokens", "Those that it found in its prefix cache.")
         replayed = counter("replayed_calls", "Calls that were taken over from an earlier attempt.", "kind")
         self._replayed_model, self._replayed_tool = replayed.labels("model"), replayed.labels("tool")
         self._model_seconds = histogram("model_call", "Time of a model call.")
@@ -81,6 +83,10 @@ class Instruments:
             tool = self._tools.of(step.tool.name, may_be_new=not step.tool.failed)  # a made-up tool always fails
             self._tool_seconds.labels(tool).observe(step.seconds)
             self._tool_failures.labels(tool).inc(step.tool.failed)
+
+    def prompts_read(self, tokens: int, cached: int) -> None:
+        self._prompt_tokens.inc(tokens)
+        self._cached_tokens.inc(cached)
 
     def verdict_written(self, end_reason: str, codes: Sequence[str], seconds: float) -> None:
         self._verdicts.labels("quarantined" if codes else "accepted", self._end_reasons.of(end_reason)).inc()

@@ -31,6 +31,11 @@ def step_recorded(step: Step) -> None:
         _instruments.step_recorded(step)
 
 
+def prompts_read(tokens: int, cached: int) -> None:
+    if _instruments is not None:
+        _instruments.prompts_read(tokens, cached)
+
+
 def verdict_written(end_reason: str, codes: Sequence[str], seconds: float) -> None:
     if _instruments is not None:
         _instruments.verdict_written(end_reason, codes, seconds)
