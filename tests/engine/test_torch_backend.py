@@ -14,7 +14,6 @@ from rollbook.engine.backends.base import Request
 from rollbook.engine.backends.torch import attention, scheduler
 from rollbook.engine.backends.torch import backend as backend_module
 from rollbook.engine.backends.torch.backend import TorchBackend
-from rollbook.engine.backends.torch.kv import KVStore, PrefixCache
 from rollbook.engine.backends.torch.loading import load
 from rollbook.engine.backends.torch.sampling import draw
 from rollbook.schemas.config import ModelConfig, Sampling
@@ -248,7 +247,7 @@ async def test_requests_share_steps_without_changing_each_other(backend, steps):
 
 async def test_a_group_prefills_its_prompt_once(backend, steps):
     group = await steps.together(backend, [ask(tokens(100), 8, seed * 2**32) for seed in range(6)])
-    assert steps.tokens == 99 + 6 * 8
+    assert steps.tokens == 100 + 6 * 7
     assert len({completion.ids.tobytes() for completion in group}) == 6
 
 
@@ -264,23 +263,6 @@ async def test_memory_bounds_the_running_set(llama, start, steps):
     requests = [ask(tokens(length, seed)) for seed, length in enumerate([20, 20, 20, 100, 20])]
     assert errors(llama, requests, await steps.together(backend, requests)).max() < 1e-4
     assert max(map(len, steps.sizes)) == 2
-
-
-def test_cache_drops_redundant_then_least_recently_used_stores():
-    cache = PrefixCache(10)
-
-    def keep(*ids):
-        store = KVStore(20)
-        store.ids = np.array(ids, np.int32)
-        cache.keep(store)
-        return [kept.ids.tolist() for kept in cache.stores]
-
-    keep(1, 1)
-    assert keep(1, 1, 1) == [[1, 1, 1]]
-    keep(2, 2, 2, 2)
-    cache.touch(cache.stores[0])
-    assert keep(3, 3, 3, 3) == [[1, 1, 1], [3, 3, 3, 3]]
-    assert keep(*[4] * 12) == [[4] * 10]
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from rollbook.engine.backends.torch.loading import Limits, load, one_line
 from rollbook.engine.backends.torch.scheduler import Scheduler
 from rollbook.engine.backends.torch.sequence import Sequence
 from rollbook.engine.backends.torch.versions import Shelf
+from rollbook.infra import cache_hits
 from rollbook.infra.tasks import in_thread
 from rollbook.schemas.config import ModelConfig
 from rollbook.schemas.errors import ModelError
@@ -58,7 +59,9 @@ class TorchBackend:
             raise ModelError(CLOSED)
         sequence = Sequence(request, self._limits, self._decode)
         self._inbox.put((self._shelf.model_for(request.weights), sequence))
-        return await asyncio.wrap_future(sequence.result)
+        completion = await asyncio.wrap_future(sequence.result)
+        cache_hits.note(len(request.prompt_ids), sequence.cached_tokens)
+        return completion
 
     async def load(self, weights: Weights | None) -> None:
         """The new model is built beside the old, on which the requests in flight then finish."""

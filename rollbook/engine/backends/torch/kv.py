@@ -1,8 +1,9 @@
-"""The keys and values of one sequence, and a cache of those of finished sequences."""
+"""The keys and values of one sequence."""
 
 from typing import Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -25,42 +26,28 @@ class KVStore:
         """Put `new` after `ids` and return everything up to its end. Writing again overwrites, so steps can retry."""
         if slot not in self.tensors:
             self.tensors[slot] = new.new_empty(1, new.shape[1], self.capacity, new.shape[3])
-        filled = self.tensors[slot][:, :, : len(self.ids) + new.shape[2]]
-        filled[:, :, len(self.ids) :] = new
-        return filled
+        tensor, start, count = self.tensors[slot], len(self.ids), new.shape[2]
+        tensor.narrow(2, start, count).copy_(new)
+        return tensor.narrow(2, 0, start + count)
 
     def fork(self, length: int, capacity: int) -> Self:
         """A copy of the first `length` tokens."""
-        fork = type(self)(capacity)
+        return self.joined([(self, length)], capacity)
+
+    def cut(self, start: int, end: int) -> Self:
+        """A copy of these tokens, with no room for more."""
+        part = type(self)(end - start)
         for slot, tensor in self.tensors.items():
-            fork.write(slot, tensor[:, :, :length])
-        fork.ids = self.ids[:length].copy()
-        return fork
+            part.write(slot, tensor[:, :, start:end])
+        part.ids = self.ids[start:end].copy()
+        return part
 
-
-class PrefixCache:
-    """Holds at most `capacity` tokens, and drops the least recently used store first."""
-
-    def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
-        self.stores: list[KVStore] = []
-
-    def resize(self, capacity: int) -> None:
-        if capacity < self.capacity:
-            while sum(store.capacity for store in self.stores) > capacity:
-                self.stores.pop(0)
-        self.capacity = capacity
-
-    def touch(self, store: KVStore) -> None:
-        if store in self.stores:
-            self.stores.remove(store)
-            self.stores.append(store)
-
-    def keep(self, store: KVStore) -> None:
-        length = min(len(store.ids), self.capacity)
-        # An episode's latest turn makes its earlier ones redundant.
-        self.stores = [old for old in self.stores if common_prefix(old.ids, store.ids) < len(old.ids)]
-        excess = sum(old.capacity for old in self.stores) + length - self.capacity
-        while excess > 0:
-            excess -= self.stores.pop(0).capacity
-        self.stores.append(store if length == store.capacity else store.fork(length, length))
+    @classmethod
+    def joined(cls, parts: list[tuple["KVStore", int]], capacity: int) -> Self:
+        """A copy of so many of the first tokens of each store, one after another."""
+        whole = cls(capacity)
+        for slot in parts[0][0].tensors if parts else ():
+            pieces = [store.tensors[slot][:, :, :length] for store, length in parts]
+            whole.write(slot, torch.cat(pieces, 2) if len(pieces) > 1 else pieces[0])
+        whole.ids = np.concatenate([whole.ids, *(store.ids[:length] for store, length in parts)])
+        return whole

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 from transformers import PreTrainedModel
 
 from rollbook.engine.backends.torch.attention import Batch, forward
-from rollbook.engine.backends.torch.kv import PrefixCache, common_prefix
+from rollbook.engine.backends.torch.kv import common_prefix
 from rollbook.engine.backends.torch.loading import Limits, one_line
+from rollbook.engine.backends.torch.prefix_cache import PrefixCache
 from rollbook.engine.backends.torch.sequence import Sequence
 
-WORTH_WAITING_FOR = 16  # tokens that another sequence is about to prefill
+WORTH_WAITING_FOR = 16  # tokens that a sequence with another prompt is about to prefill
 
 Plan = list[tuple[Sequence, NDArray[np.int32]]]
 
@@ -45,7 +46,7 @@ class Scheduler:
             budget -= len(new) - 1
             plan.append((sequence, new))
         if plan and not self._run_together(plan):
-            self.cache.stores.clear()  # the usual cause is a lack of memory
+            self.cache.clear()  # the usual cause is a lack of memory
             for sequence, new in plan:
                 with _failing(sequence):
                     sequence.advance(len(new), forward(self.model, Batch([(sequence.store, new)]))[0])
@@ -53,7 +54,8 @@ class Scheduler:
     def abandon(self, message: str) -> None:
         for sequence in self.waiting + self.running:
             sequence.fail(message)
-        self.waiting, self.running, self.cache.stores = [], [], []
+        self.waiting, self.running = [], []
+        self.cache.clear()
 
     def _run_together(self, plan: Plan) -> bool:
         try:
@@ -77,19 +79,35 @@ class Scheduler:
         for sequence in list(self.waiting):
             if not self._has_room_for(sequence):
                 break  # in order of arrival, so that long requests are not starved
-            prompt = sequence.request.prompt_ids[:-1]  # the last token must be read to get its logits
-            stores = [*self.cache.stores, *(other.store for other in self.running), sequence.store]
-            source = max(stores, key=lambda store: common_prefix(store.ids, prompt))
-            known = common_prefix(source.ids, prompt)
-            coming = max((common_prefix(other.request.prompt_ids, prompt) for other in self.running), default=0)
-            if coming >= known + WORTH_WAITING_FOR:
-                continue
-            if known:
-                self.cache.touch(source)
-                with suppress(RuntimeError):  # no memory for a copy: the step frees some, or fails the request
-                    sequence.store = source.fork(known, sequence.store.capacity)
+            with _failing(sequence):
+                if not self._start(sequence):
+                    continue
             self.waiting.remove(sequence)
-            self.running.append(sequence)
+            if not sequence.result.done():
+                self.running.append(sequence)
+
+    def _start(self, sequence: Sequence) -> bool:
+        """Gives it the longest prefix that has been read. False if it should wait for one that is being read."""
+        prompt, capacity = sequence.request.prompt_ids, sequence.store.capacity
+        twins = [*filter(sequence.has_prompt_of, self.running)]  # such as the other samples of its group
+        logprobs = next((twin.first_logprobs for twin in twins if twin.first_logprobs is not None), None)
+        if logprobs is None:
+            prompt = prompt[:-1]  # the last token must be read to get its logits
+        known, source = self.cache.known(prompt), None
+        for other in self.running:
+            if (shared := common_prefix(other.store.ids, prompt)) > known:
+                known, source = shared, other.store
+        coming = (common_prefix(other.request.prompt_ids, prompt) for other in self.running)
+        if max(coming, default=0) >= known + (1 if twins else WORTH_WAITING_FOR):
+            return False
+        try:
+            store = source.fork(known, capacity) if source else self.cache.fork(prompt, capacity)
+        except RuntimeError:  # no memory for a copy: the step frees some, or fails the request
+            return True
+        sequence.start_from(store)
+        if logprobs is not None:
+            sequence.advance(0, logprobs)
+        return True
 
     def _has_room_for(self, sequence: Sequence) -> bool:
         """Room is reserved up to `max_tokens`, so nothing is ever preempted. A request too large to fit runs alone."""

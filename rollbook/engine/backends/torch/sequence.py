@@ -29,6 +29,8 @@ class Sequence:
         self.request = request
         self.result: Future[Completion] = Future()  # never marked as running, so it can be cancelled at any time
         self.store = KVStore(len(prompt) + room - 1)  # the model never reads the last token
+        self.cached_tokens = 0  # of the prompt, which the model did not have to read for it
+        self.first_logprobs: NDArray[np.float32] | None = None  # for others with the same prompt
         self._ids = np.concatenate([prompt, np.zeros(room, np.int32)], dtype=np.int32)
         self._logprobs = np.empty(room, np.float32)
         self._sampled = 0
@@ -40,11 +42,19 @@ class Sequence:
         """The ids that the model must read before it can sample."""
         return self._ids[len(self.store.ids) : len(self.request.prompt_ids) + self._sampled]
 
+    def has_prompt_of(self, other: "Sequence") -> bool:
+        return np.array_equal(self.request.prompt_ids, other.request.prompt_ids)
+
+    def start_from(self, store: KVStore) -> None:
+        self.store, self.cached_tokens = store, len(store.ids)
+
     def advance(self, read: int, logprobs: NDArray[np.float32]) -> None:
         """Record that the model has read more tokens, and sample if it has read them all."""
         self.store.ids = self._ids[: len(self.store.ids) + read]
         if len(self.unread):
             return
+        if not self._sampled:
+            self.first_logprobs = logprobs.copy()  # a view would keep the whole step's rows
         token = draw(logprobs, self.request.sampling, self._rng)
         if not np.isfinite(logprobs[token]):
             raise ArithmeticError("its logits are not numbers")

@@ -12,6 +12,7 @@ from transformers import PreTrainedModel
 from rollbook.engine.backends.base import Weights
 from rollbook.engine.backends.torch.attention import IMPLEMENTATION, Batch, forward
 from rollbook.engine.backends.torch.kv import KVStore
+from rollbook.engine.backends.torch.linear import pack
 from rollbook.engine.backends.torch.loading import read_model
 from rollbook.schemas.errors import ModelError
 
@@ -27,6 +28,7 @@ class Shelf:
         self._source, self._source_stamps = source, _stamps(source)
         if self._source_stamps:
             _detach_from_files(model)
+        pack(model)
         self._shape, self._dtype, self._device = copy.deepcopy(model.config), model.dtype, model.device
         self._shape._attn_implementation = None
         self._models = {_START: model}  # replaced whole, since other threads read it
@@ -73,6 +75,7 @@ class Shelf:
         torch.nn.Module.to(model, self._device)
         _detach_from_files(model)
         model.set_attn_implementation(IMPLEMENTATION)
+        pack(model)
         return _checked(model)
 
 
