@@ -21,6 +21,7 @@ class _Group:
     released: int  # a bit for each sample
     unjudged: int
     trainable: bool = False
+    partition: int | None = None  # once it is dealt
     place: Position | None = None  # of its first release, where it may need replacements
 
 
@@ -40,6 +41,7 @@ class RunQueue:
         self.opened = opened
         self.sealed_at: list[Pointer] | None = None
         self.released_tasks = 0
+        self.unjudged_in = Counter[int]()  # episodes, by partition
         self._counted_episodes = 0  # with the replacements that are due
         self._window = window
         self._standing = standing
@@ -80,6 +82,12 @@ class RunQueue:
                 self._count(key, release.samples)
         elif key in self._groups and not self._groups[key].released >> release.replacement & 1:
             self._count_replacement(self._groups[key], release.replacement)
+
+    def dealt(self, release: Release, partition: int) -> None:
+        """Its replacements go to the same partition."""
+        if (group := self._groups.get(_digest(release.task.task_key))) and group.partition is None:
+            group.partition = partition
+            self.unjudged_in[partition] += group.unjudged.bit_count()
 
     def placed(self, release: Release, position: Position) -> None:
         if self.opened.max_replacements and release.replacement is None:
@@ -149,8 +157,13 @@ class RunQueue:
     def _count_replacement(self, group: _Group, sample: int) -> None:
         group.released |= 1 << sample
         group.unjudged |= 1 << sample
-        self._outstanding += 1
+        self._count_unjudged(group, 1)
         self._counted_episodes += 1
+
+    def _count_unjudged(self, group: _Group, change: int) -> None:
+        self._outstanding += change
+        if group.partition is not None:
+            self.unjudged_in[group.partition] += change
 
     def judged(self, verdict: Verdict) -> None:
         key, sample = _digest(verdict.outcome.task_key), verdict.outcome.sample
@@ -163,7 +176,7 @@ class RunQueue:
             return
         group.unjudged ^= 1 << sample
         group.trainable |= verdict.trainable
-        self._outstanding -= 1
+        self._count_unjudged(group, -1)
         replacement = replacement_for(verdict, self.opened.max_replacements)
         if replacement is not None and not group.released >> replacement & 1:
             self._count_replacement(group, replacement)

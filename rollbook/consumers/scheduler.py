@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Protocol
 
+from rollbook.consumers.dealing import Dealer
 from rollbook.consumers.failures import FailureWatch
 from rollbook.consumers.ownership import lead
 from rollbook.consumers.run_queue import RunQueue, lies_before
@@ -33,6 +34,7 @@ from rollbook.schemas.events import (
     offsets_on,
     pointers,
 )
+from rollbook.schemas.policy_events import WorkerJoined
 from rollbook.schemas.task_records import task_from_record
 from rollbook.schemas.topics import Position, Topic
 from rollbook.schemas.training_events import Halted, Resumed, TasksWanted
@@ -40,6 +42,8 @@ from rollbook.schemas.training_events import Halted, Resumed, TasksWanted
 logger = logging.getLogger(__name__)
 
 GROUP = "scheduler"
+
+_Dealt = tuple[Release, int]  # with its partition
 
 
 class Router(Protocol):
@@ -68,6 +72,7 @@ class _Scheduler:
         self._router = router
         self._route: Callable[[Task], Task] = lambda task: task if task.routed else router.route(task)
         self._partitions = log.partition_counts[Topic.RELEASES]
+        self._dealer = Dealer(self._partitions)
         self._queues: dict[str, RunQueue] = {}
         self._finished: dict[str, list[Pointer]] = {}  # by run: where its part of the tasks topic ends
         self._from_polar: set[str] = set()  # the receiver writes all that there is of these runs
@@ -84,6 +89,7 @@ class _Scheduler:
         async for record in self._log.scan(self._log.beginning(Topic.RELEASES)):
             if (queue := self._queues.get(_run_of(record))) and isinstance(release := event_or_none(record), Release):
                 queue.recall(release)
+                queue.dealt(release, record.position.partition)
                 queue.placed(release, record.position)
         self._watched_from = await self._log.ends(self._log.partitions(Topic.VERDICTS))
         starts = {**self._log.beginning(Topic.TASKS, Topic.VERDICTS, Topic.UPDATES), **self._control}
@@ -105,10 +111,10 @@ class _Scheduler:
                     await self._commit(releases, entries, read)
                     committed, self._halts = read, []
 
-    async def _commit(self, releases: list[Release], others: list[Entry], read: Offsets) -> None:
-        entries = [Entry.of(release, release.task_index % self._partitions) for release in releases]
+    async def _commit(self, releases: list[_Dealt], others: list[Entry], read: Offsets) -> None:
+        entries = [Entry.of(release, partition) for release, partition in releases]
         positions = await self._writer.commit(entries + others, {at: Progress(offset) for at, offset in read.items()})
-        for release, position in zip(releases, positions, strict=False):
+        for (release, _), position in zip(releases, positions, strict=False):
             if queue := self._queues.get(release.run):
                 queue.placed(release, position)
 
@@ -137,6 +143,8 @@ class _Scheduler:
             self._watches.setdefault(event.run, FailureWatch(event.max_failure_rate))
         elif isinstance(event, Resumed) and event.run in self._watches:
             self._watches[event.run].forget()
+        elif isinstance(event, WorkerJoined):
+            self._dealer.owned(event.partition, event.worker)
         self._apply(event)
 
     def _watch(self, verdict: Verdict) -> None:
@@ -216,20 +224,23 @@ class _Scheduler:
             await self._writer.commit([Entry.of(RunOpened.of(run, self._config, corpus_hash))])
             await self._read_control()
 
-    async def _release_due(self) -> list[Release]:
+    async def _release_due(self) -> list[_Dealt]:
         releases = []
         for queue in self._queues.values():
             if replacements := queue.take_replacements():
                 firsts = map(event_in, await self._log.fetch([position for position, _ in replacements]))
-                for first, (_, sample) in zip(firsts, replacements, strict=True):
+                for first, (position, sample) in zip(firsts, replacements, strict=True):
                     assert isinstance(first, Release)
-                    releases.append(first.model_copy(update={"replacement": sample}))
+                    releases.append((first.model_copy(update={"replacement": sample}), position.partition))
             if due := queue.take_due():
                 for record in await self._log.fetch(due):
                     task = self._route(sent := task_from_record(record.value, record.position))
                     if task.case_id is not None and not sent.routed:
                         task = await asyncio.to_thread(self._router.with_corpus_hash, task)
-                    releases.append(queue.release(self._router.held_out_if_eval(task)))
+                    release = queue.release(self._router.held_out_if_eval(task))
+                    partition = self._dealer.partition_for(release.task_index, queue.unjudged_in)
+                    queue.dealt(release, partition)
+                    releases.append((release, partition))
         return releases
 
     def _finish_runs(self, read: Offsets) -> list[Entry]:
