@@ -2,7 +2,7 @@
 
 Changes of weights happen one at a time, in the log's order. The workers are the owners of the engine's partitions.
 
-1. Each stops starting requests that the change affects, notes it on those in flight, and answers `ready`.
+1. Each fetches the weights, stops starting requests that they affect, notes it on those in flight, and answers `ready`.
 2. Once all are ready, each in turn loads the weights and answers `loaded`, or `failed`.
 3. After a failure, if any may have loaded them, each in turn puts the former weights back and answers `restored`.
 
@@ -40,6 +40,7 @@ class Change:
     target: PolicyPublished | None  # the version that its policy is to be sampled from
     answered: defaultdict[Stage, set[str]] = field(default_factory=lambda: defaultdict(set))
     failure: str | None = None
+    may_be_loading: bool = False  # all were ready once, though a worker that has joined since may not be
     touched: bool = False  # whether the new weights may be on a server
 
     @property
@@ -189,6 +190,10 @@ class PolicyState:
         is_next = not self._lacking(change, "ready") and self._lacking(change, stage)[:1] == [worker]
         return stage if is_next else None
 
+    def waits_for(self, worker: str, change: Change) -> bool:
+        """Whether no server's weights can change until this worker answers `ready`."""
+        return change is self.change and self.duty(worker) == "ready" and not change.may_be_loading
+
     def refusal(self, asked: PolicyPublished | PolicyWanted) -> str | None:
         """Why this change may not begin now."""
         target = self._target(asked)
@@ -248,7 +253,9 @@ class PolicyState:
         while self.change or self.waiting:
             if (change := self.change) is None:
                 self._begin(self.waiting.popleft())
-            elif change.failure is None and not self._lacking(change, "loaded"):
+                continue
+            change.may_be_loading |= not self._lacking(change, "ready")
+            if change.failure is None and not self._lacking(change, "loaded"):
                 self._put_in_service(change)
             elif change.failure is not None and not (change.touched and self._lacking(change, "restored")):
                 if change.touched and self.occupant and self.occupant.folder is None:

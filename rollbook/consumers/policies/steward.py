@@ -50,6 +50,7 @@ class Steward:
         self._episodes: dict[tuple[str, str], set[asyncio.Timeout]] = defaultdict(set)  # by policy and run
         self._failures: dict[str, _Failure] = {}  # by policy
         self._was_working = False
+        self._fetching_for: Change | None = None  # sampling goes on meanwhile
         self._catching_up = GroupCommit[None](self._catch_up_with_control)
         self._caught_up_at = -_TRUSTED_SECONDS
         backend.directed_by(self)
@@ -73,7 +74,8 @@ class Steward:
             yield
 
     def may_sample(self, policy: str) -> bool:
-        return self._is_steady(policy) and self._has(policy)
+        is_only_fetching = self._fetching_for is not None and not self.is_paused()
+        return (is_only_fetching or self._is_steady(policy)) and self._has(policy)
 
     def rollbacks(self, policy: str) -> int:
         return self._state.rollbacks[policy]
@@ -136,6 +138,8 @@ class Steward:
             if pause := self._state.pause:
                 logger.warning("Sampling is paused, by %r. `rollbook sampling resume` lifts that", pause.by)
         self._was_working = working
+        if self._fetching_for and not self._state.waits_for(self._name, self._fetching_for):
+            self._stop_for(self._fetching_for)
         self._backend.reconsider()
         for policy, run in self._episodes:
             self._end_if_displaced(policy, run)
@@ -234,12 +238,7 @@ class Steward:
     async def _do(self, duty: Stage, change: Change) -> tuple[Stage, str | None]:
         policy, target = change.asked.policy, change.target
         if duty == "ready":
-            self._backend.expect(
-                policy, target.version if target else 0, self._state.is_changing, change.came_to_nothing
-            )
-            if isinstance(self._blobs, RemoteStore):  # workers load in turn, but can all fetch at once
-                with suppress(ModelError):  # loading meets it again
-                    await self._weights(target, verify=False)
+            await self._get_ready(change)
         elif duty == "restored":
             await self._restore(policy)
         else:
@@ -249,6 +248,23 @@ class Steward:
                 return "failed", str(error).encode(errors="replace").decode()
             logger.info("Loaded version %d of policy %r", target.version if target else 0, policy)
         return duty, None
+
+    async def _get_ready(self, change: Change) -> None:
+        if not (isinstance(self._blobs, RemoteStore) and change.target and change.target.folder):
+            return self._stop_for(change)
+        self._fetching_for = change  # workers load in turn, but can all fetch at once
+        self._control.announce()
+        try:
+            with suppress(ModelError):  # loading meets it again
+                await self._weights(change.target, verify=False)
+        finally:
+            if self._fetching_for:
+                self._stop_for(change)
+
+    def _stop_for(self, change: Change) -> None:
+        self._fetching_for, version = None, change.target.version if change.target else 0
+        self._backend.expect(change.asked.policy, version, self._state.is_changing, change.came_to_nothing)
+        self._backend.reconsider()
 
     async def _restore(self, policy: str) -> None:
         state = self._state
