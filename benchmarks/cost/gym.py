@@ -24,6 +24,7 @@ from benchmarks.cost import workload
 from benchmarks.cost.bench import Bench, Cost, cpu_seconds, family, open_bench, peak_bytes, wait_until
 from benchmarks.cost.gym_project import ENVIRONMENT, PYTHON, write_project, write_tasks
 
+_WARM_UP_TURNS = 512
 _OFFLINE = {"NEMO_GYM_OTEL_ENABLED": "0", "HF_HUB_OFFLINE": "1", "UV_OFFLINE": "1", "WANDB_MODE": "disabled"}
 
 
@@ -41,7 +42,7 @@ def gym_cost(bench: Bench, turns: int, episodes: int, seed: int = 0) -> GymCost:
     with tempfile.TemporaryDirectory(prefix="gym-", dir=bench.folder) as name:
         folder = Path(name)
         write_project(folder, f"http://127.0.0.1:{_model_port(bench)}/{turns}/v1", turns)
-        write_tasks(folder / "warm-up.jsonl", workload.IN_FLIGHT, seed + 1)
+        write_tasks(folder / "warm-up.jsonl", min(workload.IN_FLIGHT, 1 + _WARM_UP_TURNS // turns), seed + 1)
         write_tasks(folder / "measured.jsonl", episodes, seed)
         with _collector(bench, folder) as process:
             _collect(process, folder, "warm-up", 300 + workload.IN_FLIGHT * turns)
