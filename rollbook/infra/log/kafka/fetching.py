@@ -15,11 +15,12 @@ from rollbook.infra.log.kafka.admin import Admin
 from rollbook.infra.log.kafka.cluster import Cluster
 from rollbook.infra.log.kafka.internals import seek
 from rollbook.infra.log.kafka.kept_client import KeptClient
+from rollbook.infra.log.kafka.read_ahead import ReadAhead
 from rollbook.infra.log.kafka.topics import TopicFacts, partitions_of
 from rollbook.infra.log.kafka.writing import FORMAT_HEADER
 from rollbook.infra.tasks import task_group
 from rollbook.schemas.errors import NewerFormat, NoSuchRecord
-from rollbook.schemas.topics import Partition, Position
+from rollbook.schemas.topics import Partition, Position, Topic
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ class Fetcher:
         self._admin = admin
         self._partitions = partitions_of(topics)
         self._turn = asyncio.Lock()
+        self._ahead = ReadAhead()
         # A fetch that waits at a partition's end would hold up the next one, hence the short wait.
         make = partial(cluster.consumer, committed_only=False, fetch_max_wait_ms=5, max_partition_fetch_bytes=2**18)
         self._consumer = KeptClient(cluster, make, self._assign)
@@ -56,7 +58,11 @@ class Fetcher:
         return {self._cluster.ours(at): end for at, end in found.items()}
 
     async def fetch(self, positions: Sequence[Position]) -> list[Record]:
-        found = await self._find(positions)
+        found = self._ahead.take(positions)
+        if missing := {position for position in positions if position not in found}:
+            read = await self._find([*missing, *self._ahead.on_the_way_to(missing)])
+            found |= {position: read.pop(position) for position in missing if position in read}
+            self._ahead.keep(read)
         for position in positions:
             if position not in found:
                 cause = ": it has been deleted" if await self._is_deleted(position) else ""
@@ -132,7 +138,7 @@ class Fetcher:
             last_used, reply_is_spent = consumer, True
             passed = start = int(await consumer.position(at))
             # A reply is decompressed only as far as it is taken. Every other offset may be a commit's marker.
-            most = (remaining[0] - start) // 2 + 1
+            most = (remaining[0] - start) // (1 if partition.topic == Topic.STEPS else 2) + 1
             while passed <= start:
                 try:
                     records = (await consumer.getmany(at, timeout_ms=200, max_records=most)).get(at, ())

@@ -147,6 +147,7 @@ class KafkaWriter:
         self._producer = producer
         self._group = group
         self._transaction: asyncio.Task[list[Position]] | None = None
+        self._committed: Mapping[Partition, Progress] = {}
 
     async def commit(
         self, entries: Sequence[Entry], progress: Mapping[Partition, Progress] | None = None
@@ -164,10 +165,11 @@ class KafkaWriter:
         async with cluster.attempt(f"commit for {self._group}", cluster.config.timeout):
             await producer.begin_transaction()
             positions = await self._sender.send(records, producer)
-            if progress:
+            if progress and not (records and progress == self._committed):  # with neither, nothing would be fenced
                 offsets = {cluster.theirs(partition): tuple(place) for partition, place in progress.items()}
                 await producer.send_offsets_to_transaction(offsets, cluster.name(self._group))
             await producer.commit_transaction()
+        self._committed = dict(progress or self._committed)
         return positions
 
     async def settle(self) -> None:

@@ -1,0 +1,49 @@
+"""Keeps the steps that a fetch passes over. No I/O.
+
+Those of episodes that run together are interleaved in the same batches. Without this, each episode's verdict would
+fetch and unpack all those batches again.
+"""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+
+from aiokafka import ConsumerRecord
+
+from rollbook.schemas.topics import Position, Topic
+
+_MOST_BYTES = 48 * 2**20
+_RECORD_BYTES = 600  # of Python's objects
+_LONGEST_LEAP = 8192  # offsets
+
+
+class ReadAhead:
+    def __init__(self) -> None:
+        self._kept: OrderedDict[Position, ConsumerRecord] = OrderedDict()
+        self._bytes = 0
+        self._read_up_to: dict[int, int] = {}  # by partition
+
+    def take(self, wanted: Iterable[Position]) -> dict[Position, ConsumerRecord]:
+        taken = {position: self._kept.pop(position) for position in {*wanted} if position in self._kept}
+        self._bytes -= sum(map(_size, taken.values()))
+        return taken
+
+    def on_the_way_to(self, wanted: Iterable[Position]) -> list[Position]:
+        """The steps between those that were read last and these."""
+        last = {at.partition: at.offset for at in sorted(wanted) if at.topic == Topic.STEPS}
+        between = []
+        for partition, offset in last.items():
+            start = self._read_up_to.get(partition, offset)
+            if offset - start < _LONGEST_LEAP:
+                between += [Position(Topic.STEPS, partition, each) for each in range(start, offset)]
+            self._read_up_to[partition] = max(start, offset + 1)
+        return between
+
+    def keep(self, records: Mapping[Position, ConsumerRecord]) -> None:
+        self._kept.update(records)
+        self._bytes += sum(map(_size, records.values()))
+        while self._bytes > _MOST_BYTES:
+            self._bytes -= _size(self._kept.popitem(last=False)[1])
+
+
+def _size(record: ConsumerRecord) -> int:
+    return len(record.value or b"") + _RECORD_BYTES
