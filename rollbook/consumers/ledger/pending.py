@@ -37,11 +37,14 @@ class Pending:
     def is_full(self) -> bool:
         return self._bytes > _FULL_BYTES or self._count > _FULL_RECORDS
 
-    def add(self, stretches: Iterable[Stretch]) -> None:
+    def add(self, stretches: Iterable[Stretch]) -> int:
+        """Gives their size in bytes."""
+        before = self._bytes
         for stretch in stretches:
             self._stretches[stretch.partition.topic].append(stretch)
             self._bytes += sum(map(len, stretch.values))
             self._count += len(stretch.values)
+        return self._bytes - before
 
     def take(self) -> Tabulated:
         parts: dict[str, list[pa.Table]] = defaultdict(list)

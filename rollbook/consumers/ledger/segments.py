@@ -19,6 +19,7 @@ if TYPE_CHECKING:  # Arrow is imported only to write, since every reading comman
 logger = logging.getLogger(__name__)
 
 MERGE_FROM = 16
+_LASTING_FROM_BYTES = 2**20
 _MERGE_FROM_BYTES = 8 * 2**20  # bounds a merge's memory, and what a user's own DuckDB copies
 
 
@@ -129,7 +130,8 @@ class Segments:
             return
         path = self._folder / f"{name}-{uuid.uuid4().hex}.parquet"
         self._unlisted.append(path)
-        pq.write_table(table, path, compression="zstd")
+        is_to_last = merges and table.nbytes > _LASTING_FROM_BYTES
+        pq.write_table(table, path, compression="zstd", compression_level=5 if is_to_last else 1)
         status = synced(path).stat()
         marks = {"size": status.st_size, "crc32": checksum(path), "changed_ns": status.st_ctime_ns}
         self._manifest.segments.append(Segment(table=name, file=path.name, merges=merges, **marks))

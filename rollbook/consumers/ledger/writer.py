@@ -26,6 +26,7 @@ TOPICS = tuple(topic for topic in Topic if topic != Topic.CALLBACKS)
 
 STALL_SECONDS = 30.0  # longer than a killed writer's open transaction can hold it up
 _FLUSH_SECONDS = 0.5
+_GATHER_SECONDS, _BACKLOG_BYTES = 0.1, 2**19
 _CATCH_UP_FLUSH_SECONDS = 5.0  # only to show those who wait that it is moving
 _INSPECT_SECONDS = 3.0
 _FULL_DISK_SECONDS = 2.0
@@ -111,7 +112,7 @@ async def _follow(log: Log, folder: Path, held: Callable[[], bool], until: Offse
             writing = thread.submit(lambda: None)  # segments are written while the next records are read
             async with log.read(taken) as reader:
                 while until is None or not reached(taken, until):
-                    pending.add(await reader.poll_stretches(0.1 if until or reader.offsets != taken else 1.0))
+                    polled = pending.add(await reader.poll_stretches(0.1 if until or reader.offsets != taken else 1.0))
                     if not held():
                         return
                     if writing.done():
@@ -131,6 +132,8 @@ async def _follow(log: Log, folder: Path, held: Callable[[], bool], until: Offse
                         writing = thread.submit(segments.add, tables, taken)
                         flush_at = time.monotonic() + interval
                         del tables, unreadable
+                    if until is None and 0 < polled < _BACKLOG_BYTES:  # or it would be woken for every step
+                        await asyncio.sleep(_GATHER_SECONDS)
                 await asyncio.wrap_future(writing)
     finally:
         segments.sweep()
