@@ -27,7 +27,9 @@ _SELECT = "SELECT offset, timestamp_ms, key, zstd, value FROM records WHERE topi
 _COMPRESS_FROM_BYTES = 1024
 _GAP = 2  # for `zstd`: no record. It stands at a partition's end, so that removed records' offsets are not reused
 _INCREMENTAL = 2  # SQLite's `auto_vacuum`
-_PAGES_PER_SHRINK = 4096
+_PAGE_BYTES = 1024  # steps are one to three times that. They would leave a fifth of each larger page empty
+_PAGES_PER_SHRINK = 8192
+_PAGES_PER_CHECKPOINT = 4096
 _POLL_RECORDS = 1000
 _POLL_BYTES = 2**20
 _SMALL_FRAME = b"\x28\xb5\x2f\xfd\x60"  # begins a zstd frame whose next two bytes are its size unpacked, less 256
@@ -53,9 +55,11 @@ class SqliteStore:
             fcntl.flock(lock, fcntl.LOCK_EX)
             self._db = sqlite3.connect(self.path, timeout=60, isolation_level=None)
             if self._checked_format() == 0:
-                self._db.execute(f"PRAGMA auto_vacuum = {_INCREMENTAL}")  # only an empty file takes this
+                self._db.execute(f"PRAGMA page_size = {_PAGE_BYTES}")  # only an empty file takes these
+                self._db.execute(f"PRAGMA auto_vacuum = {_INCREMENTAL}")
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = NORMAL")  # survives a killed process, though not a power cut
+            self._db.execute(f"PRAGMA wal_autocheckpoint = {_PAGES_PER_CHECKPOINT}")
             if self._checked_format() == 0:
                 with self._transaction():
                     for table in _TABLES:
