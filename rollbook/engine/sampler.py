@@ -6,7 +6,7 @@ They are decoded for the agent to read, and never encoded again: when the agent 
 
 import asyncio
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from rollbook.engine.backends.base import Backend, Completion, Request
 from rollbook.engine.chat_template import TemplateRefuses
 from rollbook.engine.chat_tokenizer import LONG_TEXT, ChatTokenizer, Ids
-from rollbook.engine.conversation import Answer, Message, Question, Refusal, as_chat
+from rollbook.engine.conversation import Answer, Call, Message, Question, Refusal, as_chat
 from rollbook.engine.history import History, Route, Turn
 from rollbook.engine.journal import Journal
 from rollbook.engine.recording import Asked, Recorded
@@ -139,10 +139,10 @@ class Sampler:
             if not len(completion.ids):
                 raise ModelError("the model server returned no tokens")
             text = model.tokenizer.decode(completion.ids)
-            answer, place = self._add_turn(pending, number, prompt, completion, text)
+            answer, place = self._add_turn(pending, number, request.seed, prompt, completion, text)
             await self._journal.record(
                 ModelCall(
-                    messages_json=json.dumps(asked.messages, ensure_ascii=False),
+                    messages_json=json.dumps(asked.messages, ensure_ascii=False) if asked.messages else "[]",
                     context_ids=asked.context,
                     sampled_ids=completion.ids,
                     logprobs=completion.logprobs,
@@ -165,15 +165,16 @@ class Sampler:
         prompt = np.concatenate([self.traces.through(pending.route.base), call.context_ids])
         finish = cast(Any, call.finish_reason)
         completion = Completion(call.sampled_ids, call.logprobs, finish, call.policy_version, call.last_policy_version)
-        answer, place = self._add_turn(pending, recorded.number, prompt, completion, call.text)
+        seed = call_seed(self._terms.seed, recorded.number)
+        answer, place = self._add_turn(pending, recorded.number, seed, prompt, completion, call.text)
         await self._journal.record_again(call.model_copy(update=place), recorded.seconds, changed=changed)
         return answer
 
     def _add_turn(
-        self, pending: _Pending, number: int, prompt: Ids, completion: Completion, text: str
+        self, pending: _Pending, number: int, seed: int, prompt: Ids, completion: Completion, text: str
     ) -> tuple[Answer, dict[str, Any]]:
         """Also gives the fields of its step that depend on the turns before it."""
-        base, name = pending.route.base, short_hash(call_seed(self._terms.seed, number))
+        base, name = pending.route.base, short_hash(seed)
         answer = self._read(pending.question, text, completion, name, len(prompt))
         trace = self.traces.add(base, prompt, completion)
         self.turns.append(answer)
@@ -221,7 +222,7 @@ class Sampler:
         if completion.finish_reason == "stop_sequence":
             stop = min((stop for stop in question.stops if stop in text), key=text.index, default=None)
         reasoning, content, calls = self._renderer.read(text.partition(stop)[0] if stop else text, question.tools)
-        attempts = tuple(replace(call, id=f"call_{name}{place}") for place, call in enumerate(calls))
+        attempts = tuple(Call(c.name, c.arguments, f"call_{name}{place}", c.fault) for place, c in enumerate(calls))
         message = Message("assistant", content, reasoning, tuple(call for call in attempts if not call.fault))
         return Answer(name, message, attempts, completion.finish_reason, stop, prompt_tokens, len(completion.ids))
 

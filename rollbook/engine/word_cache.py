@@ -8,7 +8,9 @@ ids, piece by piece, as it has whole.
 import json
 import re
 from collections.abc import Callable, Iterable
-from itertools import accumulate, count
+from functools import lru_cache
+from itertools import accumulate, compress, count
+from operator import not_
 from typing import Any, Self
 
 import numpy as np
@@ -55,6 +57,7 @@ class WordCache:
         self._encode = encode
         self._spelling = _Spellings(tokenizer).__getitem__
         self._ids: dict[str, bytes] = {}  # of a space and then the key
+        self._opening = lru_cache(4096)(self._packed)
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, encode: Callable[[str], list[int]]) -> Self | None:
@@ -62,29 +65,30 @@ class WordCache:
 
     def encode(self, text: str) -> NDArray[np.int32]:
         first, *words = _CUT.split(text)
-        known = [*map(self._ids.get, words)]
-        missing = dict.fromkeys([word for word, ids in zip(words, known, strict=True) if ids is None])
-        if (pieces := self._each_of([first, *missing])) is None:
-            return np.array(self._encode(text), np.int32)
-        if missing:
-            learnt = dict(zip(missing, pieces[1:], strict=True))
-            if len(self._ids) > _MOST_WORDS:
-                self._ids = {}
-            self._ids.update(entry for entry in learnt.items() if len(entry[0]) <= _LONGEST_WORD)
-            known = [*map(learnt.get, words, known)]
-        return np.frombuffer(b"".join([pieces[0], *known]), np.int32)  # type: ignore[list-item]
+        known: list[Any] = [*map(self._ids.get, words)]
+        if gaps := [*compress(count(), map(not_, known))]:
+            if (learnt := self._learn([*{words[place]: None for place in gaps}])) is None:
+                return np.array(self._encode(text), np.int32)
+            for place in gaps:
+                known[place] = learnt[words[place]]
+        opening = self._opening(first) if len(first) <= _LONGEST_WORD else self._packed(first)
+        return np.frombuffer(b"".join([opening, *known]), np.int32)
 
-    def _each_of(self, words: list[str]) -> list[bytes] | None:
+    def _packed(self, text: str) -> bytes:
+        return np.array(self._encode(text), np.int32).tobytes()
+
+    def _learn(self, words: list[str]) -> dict[str, bytes] | None:
         """With one call. None if the ids do not spell the text: it was normalised, or a byte has no token."""
-        ids = self._encode(text := " ".join(words))
-        data = np.array(ids, np.int32).tobytes()
-        if len(words) == 1:
-            return [data]
+        ids = self._encode(text := " " + " ".join(words))
         if b"".join(spellings := [*map(self._spelling, ids)]) != text.encode():
             return None
-        end_of = dict(zip(accumulate(map(len, spellings)), count(4, 4)))
-        ends = [end_of[size - 1] for size in accumulate(len(word.encode()) + 1 for word in words)]
-        return [data[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+        data, end_of = np.array(ids, np.int32).tobytes(), dict(zip(accumulate(map(len, spellings)), count(4, 4)))
+        ends = [end_of[size] for size in accumulate(len(word.encode()) + 1 for word in words)]
+        learnt = {word: data[start:end] for word, start, end in zip(words, [0, *ends], ends, strict=False)}
+        if len(self._ids) > _MOST_WORDS:
+            self._ids = {}
+        self._ids.update(entry for entry in learnt.items() if len(entry[0]) <= _LONGEST_WORD)
+        return learnt
 
     def decode(self, ids: Iterable[int]) -> str:
         return b"".join(map(self._spelling, ids)).decode(errors="replace")

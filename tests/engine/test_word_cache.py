@@ -9,9 +9,10 @@ from rollbook.engine.model_files import ModelFiles
 from rollbook.engine.word_cache import PATTERNS, WordCache
 
 PARTS = [
-    *[" "] * 12, "  ", "    ", "\n", "\r\n", "\n\n", "\t", " \n ", "\u00a0", "\u2003", "\u2000", "\x1c", "\x85", "\u180e",
-    "the", "The", "HTTP", "don't", "'s", "'", "I'LL", "_", "x_1", "1", "12345", "²", "٣", ".", "...", "/", "(", "){", "-",
-    "é", "e\u0301", "\u0301", "ß", "漢字", "한", "\u1112\u1161", "🙂", "\x00", "\x04", "\ufeff", "Ġ", "<|im_end|>", "<|im", "<é>",
+    *[" "] * 12, "  ", "    ", "\n", "\r\n", "\n\n", "\t", " \n ", "\u00a0", "\u2003", "\u2000", "\x1c", "\x85",
+    "\u180e", "/", "(", "){", "-", "<|im_end|>", "<|im", "<é>",
+    "the", "The", "HTTP", "don't", "'s", "'", "I'LL", "_", "x_1", "1", "12345", "²", "٣", ".", "...",
+    "é", "e\u0301", "\u0301", "ß", "漢字", "한", "\u1112\u1161", "🙂", "\x00", "\x04", "\ufeff", "Ġ",
 ]  # fmt: skip
 
 
@@ -87,7 +88,7 @@ def test_a_known_word_is_not_tokenised_again():
     cache = cache_of(trained(byte_level()), asked := [])
     cache.encode("Say the word, the word")
     cache.encode("Now the word, then stop")
-    assert asked == ["Say the word, word", "Now then stop"]
+    assert asked == [" the word, word", "Say", " then stop", "Now"]
 
 
 def test_it_holds_a_bounded_number_of_short_words(monkeypatch):
