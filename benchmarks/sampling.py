@@ -28,6 +28,7 @@ import rollbook.engine.backends.torch  # noqa: F401  (before torch, so that ever
 from rollbook.cli.demo import SAMPLES
 from rollbook.cli.project import TASK_FILE, starter_files, write_files
 from rollbook.cli.running import run_to_end
+from rollbook.consumers.run_progress import RunProgress
 from rollbook.engine.backends.base import Completion, Request
 from rollbook.engine.model import open_model
 from rollbook.engine.policies import PolicyBackend
@@ -47,7 +48,8 @@ CPU_VLLM_ENVIRONMENT = {
     "VLLM_CPU_KVCACHE_SPACE": "1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
 }
-VLLM_OPTIONS = ["--max-model-len", "1024", "--enforce-eager"]
+# On a CPU, vLLM 0.32 dies if it reads a seeded request's prompt in several steps.
+VLLM_OPTIONS = ["--max-model-len", "1024", "--enforce-eager", "--no-enable-chunked-prefill"]
 
 GENERATE = "`generate`, once per turn"
 BACK_END = "The torch back end"
@@ -107,6 +109,9 @@ async def run_demo(config: Config, samples: int, seed: int) -> Measured:
         async with open_log(config) as log:
             plan = await plan_submission(log, config, tasks, samples=samples, settings=RunSettings(seed=seed))
             await run_to_end(log, config, plan)
+            await (progress := RunProgress(log, tasks.run)).catch_up()
+    if progress.quarantined:
+        raise SystemExit(f"error: {progress.quarantined.total()} episodes failed, so nothing is measured")
     in_order = sorted(episodes.values(), key=lambda calls: calls[0].request.affinity)
     return Measured(in_order, moments[-1] - moments[0], hits)
 
@@ -274,6 +279,8 @@ def compare_with_generate(options: argparse.Namespace) -> None:
 def vllm_hit_rate(options: argparse.Namespace) -> None:
     program = Path(options.vllm)
     launch = {"program": str(program.absolute()), "options": [*VLLM_OPTIONS, "--dtype", options.dtype]}
+    if options.block_size:
+        launch["options"] += ["--block-size", str(options.block_size)]
     environment = CPU_VLLM_ENVIRONMENT if program == CPU_VLLM else {}
     with patch.dict(os.environ, environment), demo_project(backend="vllm", launch=launch) as config:
         run = asyncio.run(run_demo(config, options.samples, 0))
@@ -298,6 +305,7 @@ def main(arguments: list[str] | None = None) -> None:
         metavar="PROGRAM",
         help="instead, launch this vLLM and print its prefix-cache hit rate; default: scripts/install-vllm-cpu's",
     )
+    parser.add_argument("--block-size", type=int, help="with --vllm: tokens in a block of its cache; default: its own")
     options = parser.parse_args(arguments)
     if min(options.rounds, options.samples, 1 if options.threads is None else options.threads) < 1:
         parser.error("--rounds, --samples and --threads must be at least 1")
