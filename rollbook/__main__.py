@@ -5,8 +5,9 @@ from rollbook.cli.main import main
 
 
 def program() -> int:
-    # Importing torch makes millions of lasting objects. By default, a fifth of that time goes to searching them.
-    gc.set_threshold(20_000)
+    # Small collections are frequent, so that none holds up a model call for long. Full ones are rare: torch and
+    # thousands of episodes in flight make millions of lasting objects.
+    gc.set_threshold(2000, 4, 250)
     return main()
 
 

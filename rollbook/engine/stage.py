@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from rollbook.engine.artifacts import Kept, keep_artifacts
 from rollbook.engine.cases import CaseChanged, Cases
 from rollbook.engine.sandbox.base import Furnishing, Room, Sandbox
-from rollbook.engine.sandbox.opening import configured_sandbox
+from rollbook.engine.sandbox.opening import allow_many_descriptors, configured_sandbox
 from rollbook.engine.sandbox.unconfined import Unconfined
 from rollbook.engine.scope import UNTIL_STOPPED, Scope
 from rollbook.infra.blobs import RemoteStore, blob_store
@@ -101,6 +101,7 @@ class Stage:
 @asynccontextmanager
 async def open_stage(config: Config) -> AsyncIterator[Stage]:
     """Checks all that is quick to check. `prepare_search` does the rest."""
+    allow_many_descriptors()
     agents = config.agents.values()
     if isinstance(blobs := blob_store(config), RemoteStore):
         blobs.require_driver()

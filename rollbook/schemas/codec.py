@@ -4,6 +4,7 @@ import io
 import json
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from pydantic import ValidationError
 from rollbook.schemas.attempt_events import ATTEMPT_EVENTS
 from rollbook.schemas.encoding import Write, writer_for
 from rollbook.schemas.errors import UnreadableRecord
-from rollbook.schemas.events import RUN_EVENTS, Event
+from rollbook.schemas.events import RUN_EVENTS, Event, Step
 from rollbook.schemas.policy_events import POLICY_EVENTS
 from rollbook.schemas.receiver_events import RECEIVER_EVENTS
 from rollbook.schemas.submission_events import SUBMISSION_EVENTS
@@ -99,6 +100,27 @@ def run_in(value: bytes) -> str | None:
         return str(fastavro.schemaless_reader(buffer, "string", None))
     except Exception:  # fastavro reports damage through many built-in types
         return None
+
+
+@cache
+def _step_up_to_its_call() -> Any:
+    fields = json.loads((SCHEMA_FOLDER / schema_file(Step)).read_text())["fields"]
+    before = [*takewhile(lambda field: field["name"] != "model", fields)]
+    return fastavro.parse_schema(
+        {"type": "record", "name": "Start", "fields": [*before, {"name": "branch", "type": "long"}]}
+    )
+
+
+def is_a_model_call(value: bytes) -> bool:
+    """Without decoding the call. Only for a `Step` of the current version."""
+    buffer = io.BytesIO(value)
+    try:
+        start: Any = buffer.read(_HEADER_SIZE) == header_of(Step) and fastavro.schemaless_reader(
+            buffer, _step_up_to_its_call(), None
+        )
+        return bool(start and start["branch"])
+    except Exception:  # fastavro reports damage through many built-in types
+        return False
 
 
 def decode(topic: str, value: bytes) -> Event:

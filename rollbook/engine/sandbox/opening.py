@@ -14,7 +14,7 @@ from rollbook.schemas.config import Config
 
 async def configured_sandbox(config: Config, scratch: Path) -> Sandbox:
     """Raises ConfigurationError, with what to do."""
-    _allow_many_descriptors()
+    allow_many_descriptors()
     if config.sandbox.kind == "unsandboxed":
         return Unconfined(config.sandbox, scratch)
     if config.sandbox.kind == "bubblewrap":
@@ -33,8 +33,8 @@ def private_stores(config: Config) -> dict[str, Path]:
     return {key: path for key, path in stores.items() if path}
 
 
-def _allow_many_descriptors() -> None:
-    """Each open room holds about eight, and the usual soft limit is 1,024."""
+def allow_many_descriptors() -> None:
+    """A model call holds one and an open room about eight, and the usual soft limit is 1,024."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

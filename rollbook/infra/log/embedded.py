@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_WATCH_SECONDS = 0.04
+_WATCH_SECONDS, _IDLE_WATCH_SECONDS = 0.04, 0.25
 _RETRY_SECONDS = 0.5
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
 
@@ -34,7 +34,10 @@ class EmbeddedLog(Log):
         self._folder = folder
         self._store = SqliteStore(folder / "log.sqlite")
         self._thread = ThreadPoolExecutor(1, "embedded-log")  # waiting for the file's lock must not stall the loop
+        self._polled = SqliteStore(self._store.path)
+        self._polling = ThreadPoolExecutor(1, "embedded-log-polls")  # so that no step waits for a reader's backlog
         self._readers: set[_Reader] = set()
+        self._changed_at = time.monotonic()
         self._watcher: asyncio.Task[None] | None = None
         self._turn_to_write = asyncio.Lock()
 
@@ -43,14 +46,15 @@ class EmbeddedLog(Log):
         log = cls(folder)
         try:
             log.identity, log.partition_counts = await log._call(log._store.open, partitions)
+            await log._call(log._polled.connect, thread=log._polling)
         except BaseException:
             await log.close()
             raise
         return log
 
-    async def _call(self, function: Callable[..., T], *arguments: Any) -> T:
+    async def _call(self, function: Callable[..., T], *arguments: Any, thread: ThreadPoolExecutor | None = None) -> T:
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
+            return await asyncio.get_running_loop().run_in_executor(thread or self._thread, function, *arguments)
         except (sqlite3.Error, OSError) as error:
             if getattr(error, "sqlite_errorcode", None) in _NO_ROOM:
                 raise _DiskFull(f"{self._store.path}: the disk is full") from None
@@ -77,7 +81,7 @@ class EmbeddedLog(Log):
         self, entries: Sequence[Entry], claim: Claim | None, progress: Mapping[Partition, Progress]
     ) -> list[Position]:
         positions = await self._once_there_is_room(self._store.write, entries, claim, progress)
-        written = {entry.partition for entry in entries}
+        written, self._changed_at = {entry.partition for entry in entries}, time.monotonic()
         for reader in self._readers:
             if not written.isdisjoint(reader.offsets):
                 reader.news.set()
@@ -90,9 +94,11 @@ class EmbeddedLog(Log):
             with suppress(LogError):  # the readers meet the same error, and can report it
                 before, version = version, await self._call(self._store.version)
                 if version != before:
+                    self._changed_at = time.monotonic()
                     for reader in self._readers:
                         reader.news.set()
-            await asyncio.sleep(_WATCH_SECONDS)
+            quiet_seconds = time.monotonic() - self._changed_at
+            await asyncio.sleep(min(max(quiet_seconds / 50, _WATCH_SECONDS), _IDLE_WATCH_SECONDS))
 
     async def append(self, entries: Sequence[Entry]) -> list[Position]:
         return await self._write(entries, None, {})
@@ -164,7 +170,9 @@ class EmbeddedLog(Log):
     async def close(self) -> None:
         if self._watcher is not None:
             self._watcher.cancel()
+        await self._call(self._polled.close, thread=self._polling)
         await self._call(self._store.close)
+        self._polling.shutdown()
         self._thread.shutdown()
 
 
@@ -178,11 +186,14 @@ class _Reader(Reader):
         self.news.set()
 
     async def poll_stretches(self, timeout: float = 1.0) -> list[Stretch]:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                await self.news.wait()
+        if not self.news.is_set():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    await self.news.wait()
         self.news.clear()
-        stretches, offsets = await self._log._call(self._log._store.read, dict(self.offsets))
+        stretches, offsets = await self._log._call(
+            self._log._polled.read, dict(self.offsets), thread=self._log._polling
+        )
         if offsets != self.offsets:
             self.offsets.update(offsets)
             self.news.set()  # there may be more than one poll holds

@@ -47,13 +47,17 @@ class SqliteStore:
     def __init__(self, path: Path) -> None:
         self.path = path
 
+    def connect(self) -> None:
+        """Enough for reading a file that another store has opened."""
+        self._db = sqlite3.connect(self.path, timeout=60, isolation_level=None)
+
     def open(self, partitions: int) -> tuple[str, dict[str, int]]:
         """The log's identity and its topics' partition counts. `partitions` matters only to a new file."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         # SQLite does not wait for its lock when it switches to WAL, so processes that start together take turns here.
         with self.path.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            self._db = sqlite3.connect(self.path, timeout=60, isolation_level=None)
+            self.connect()
             if self._checked_format() == 0:
                 self._db.execute(f"PRAGMA page_size = {_PAGE_BYTES}")  # only an empty file takes these
                 self._db.execute(f"PRAGMA auto_vacuum = {_INCREMENTAL}")

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord
@@ -27,15 +28,22 @@ logger = logging.getLogger(__name__)
 _KNOWN_FORMATS = {None, b"", *(b"%d" % version for version in range(1, FORMAT_VERSION + 1))}
 
 
+@dataclass(eq=False)
+class _Search:
+    positions: Sequence[Position]
+    found: dict[Position, ConsumerRecord] | None = None
+
+
 class Fetcher:
     def __init__(self, cluster: Cluster, admin: Admin, topics: Mapping[str, TopicFacts]) -> None:
         self._cluster = cluster
         self._admin = admin
         self._partitions = partitions_of(topics)
         self._turn = asyncio.Lock()
+        self._waiting: list[_Search] = []
         self._ahead = ReadAhead()
         # A fetch that waits at a partition's end would hold up the next one, hence the short wait.
-        make = partial(cluster.consumer, committed_only=False, fetch_max_wait_ms=5, max_partition_fetch_bytes=2**18)
+        make = partial(cluster.consumer, committed_only=False, fetch_max_wait_ms=5, max_partition_fetch_bytes=2**19)
         self._consumer = KeptClient(cluster, make, self._assign)
 
     def _assign(self, consumer: AIOKafkaConsumer) -> None:
@@ -101,16 +109,29 @@ class Fetcher:
         return first
 
     async def _find(self, positions: Sequence[Position]) -> dict[Position, ConsumerRecord]:
+        """Whoever has the turn finds for all that are waiting for it."""
+        self._waiting.append(search := _Search(positions))
+        try:
+            async with self._turn:
+                if search.found is None:
+                    together = [each for each in self._waiting if each.found is None]
+                    found = await self._find_all([position for each in together for position in each.positions])
+                    for each in together:
+                        each.found = {position: found[position] for position in each.positions if position in found}
+        finally:
+            self._waiting.remove(search)
+        return search.found or {}
+
+    async def _find_all(self, positions: Sequence[Position]) -> dict[Position, ConsumerRecord]:
         by_place: dict[tuple[str, int], set[int]] = defaultdict(set)
         for topic, number, offset in positions:
             by_place[topic, number].add(offset)
         wanted = {Partition(*place): offsets for place, offsets in by_place.items()}
-        async with self._turn:
-            if not wanted.keys() <= self._partitions:
-                await self._take_in_new_partitions()
-            async with task_group() as tasks:  # side by side, the partitions share requests to their broker
-                known = wanted.keys() & self._partitions
-                finding = {at: tasks.create_task(self._find_in(at, wanted[at])) for at in known}
+        if not wanted.keys() <= self._partitions:
+            await self._take_in_new_partitions()
+        async with task_group() as tasks:  # side by side, the partitions share requests to their broker
+            known = wanted.keys() & self._partitions
+            finding = {at: tasks.create_task(self._find_in(at, wanted[at])) for at in known}
         return {Position(*at, raw.offset): raw for at, found in finding.items() for raw in found.result()}
 
     async def _take_in_new_partitions(self) -> None:

@@ -23,6 +23,11 @@ def take_back(producer: AIOKafkaProducer, partition: TopicPartition, records: in
     producer._txn_manager.increment_sequence_number(partition, -records)
 
 
+def fetch_partitions_together(consumer: AIOKafkaConsumer) -> None:
+    """It would soon fetch without those whose records lie unpolled, and they would then wait out that fetch."""
+    consumer._fetcher._prefetch_backoff = 3600
+
+
 def member_id(consumer: AIOKafkaConsumer) -> str | None:
     """None while it knows no coordinator."""
     return None if consumer._coordinator.coordinator_id is None else str(consumer._coordinator.member_id)

@@ -1,4 +1,4 @@
-"""Keeps the steps that a fetch passes over. No I/O.
+"""Keeps the model calls that a fetch of steps passes over, until they are asked for. No I/O.
 
 Those of episodes that run together are interleaved in the same batches. Without this, each episode's verdict would
 fetch and unpack all those batches again.
@@ -9,11 +9,12 @@ from collections.abc import Iterable, Mapping
 
 from aiokafka import ConsumerRecord
 
+from rollbook.schemas.codec import is_a_model_call
 from rollbook.schemas.topics import Position, Topic
 
-_MOST_BYTES = 48 * 2**20
+_MOST_BYTES = 96 * 2**20  # 2,000 episodes of eight turns in flight take half of it
 _RECORD_BYTES = 600  # of Python's objects
-_LONGEST_LEAP = 8192  # offsets
+_LONGEST_LEAP = 32_768  # offsets
 
 
 class ReadAhead:
@@ -29,18 +30,21 @@ class ReadAhead:
 
     def on_the_way_to(self, wanted: Iterable[Position]) -> list[Position]:
         """The steps between those that were read last and these."""
-        last = {at.partition: at.offset for at in sorted(wanted) if at.topic == Topic.STEPS}
+        steps = sorted(at for at in wanted if at.topic == Topic.STEPS)
+        first, last = ({at.partition: at.offset for at in order} for order in (steps[::-1], steps))
         between = []
         for partition, offset in last.items():
-            start = self._read_up_to.get(partition, offset)
+            start = self._read_up_to.get(partition, first[partition])
             if offset - start < _LONGEST_LEAP:
                 between += [Position(Topic.STEPS, partition, each) for each in range(start, offset)]
             self._read_up_to[partition] = max(start, offset + 1)
         return between
 
     def keep(self, records: Mapping[Position, ConsumerRecord]) -> None:
-        self._kept.update(records)
-        self._bytes += sum(map(_size, records.values()))
+        for position, record in records.items():
+            if position not in self._kept and is_a_model_call(record.value or b""):
+                self._kept[position] = record
+                self._bytes += _size(record)
         while self._bytes > _MOST_BYTES:
             self._bytes -= _size(self._kept.popitem(last=False)[1])
 

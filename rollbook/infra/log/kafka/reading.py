@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping
+from functools import partial
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import OffsetOutOfRangeError
@@ -10,7 +11,7 @@ from aiokafka.errors import OffsetOutOfRangeError
 from rollbook.infra.log.base import FILLER_KEY, Offsets, Reader, Stretch
 from rollbook.infra.log.kafka.cluster import Cluster
 from rollbook.infra.log.kafka.fetching import Fetcher
-from rollbook.infra.log.kafka.internals import seek
+from rollbook.infra.log.kafka.internals import fetch_partitions_together, seek
 from rollbook.infra.log.kafka.kept_client import KeptClient
 from rollbook.infra.log.kafka.topics import SHARED_TOPICS, TopicFacts
 from rollbook.infra.log.kafka.writing import FORMAT_HEADER
@@ -18,6 +19,8 @@ from rollbook.schemas.errors import ConfigurationError, LogError, LogInterrupted
 from rollbook.schemas.topics import Partition
 
 logger = logging.getLogger(__name__)
+
+_LONGEST_FETCH_SECONDS = 3.0  # a broker answers as soon as there is news, so a long wait only spares an idle reader
 
 
 class _PartitionsAdded(LogError, ConfigurationError):
@@ -40,11 +43,13 @@ class KafkaReader(Reader):
         self._topics = topics
         self.offsets = dict(starts)
         self._theirs = {partition: cluster.theirs(partition) for partition in starts}
-        self._consumer = KeptClient(cluster, cluster.consumer, self._assign)
+        wait_ms = int(1000 * min(_LONGEST_FETCH_SECONDS, cluster.request_seconds / 4))
+        self._consumer = KeptClient(cluster, partial(cluster.consumer, fetch_max_wait_ms=wait_ms), self._assign)
         self._is_in_step = True  # false once the consumer has given records that a poll did not return
         self._silence = _Silence()
 
     def _assign(self, consumer: AIOKafkaConsumer) -> None:
+        fetch_partitions_together(consumer)
         consumer.assign(list(self._theirs.values()))
         self._seek(consumer)
 
