@@ -2,7 +2,7 @@ BIN := .venv/bin
 JOBS ?= 2
 SEED ?= 0
 
-.PHONY: install bubblewrap chromium gitea agents verl demo test test-cluster test-vllm test-polar test-slime quick chaos lint benchmarks format schemas
+.PHONY: install bubblewrap chromium gitea agents verl gym demo test test-cluster test-vllm test-polar test-slime quick chaos lint performance benchmarks format schemas
 
 install: .venv/installed
 
@@ -24,6 +24,9 @@ agents: install
 
 verl: install
 	@sh scripts/install-verl
+
+gym: install
+	@sh scripts/install-nemo-gym
 
 demo: install bubblewrap
 	$(BIN)/rollbook demo
@@ -63,6 +66,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# ARGS goes to the benchmark: try ARGS=--quick, or ARGS=--help.
+performance: install
+	$(BIN)/python -m benchmarks.performance $(ARGS)
 
 benchmarks: install bubblewrap
 	for name in search_recall search_scale sandbox gates submit batches ledger recovery memory; do $(BIN)/python -m benchmarks.$$name || exit; done

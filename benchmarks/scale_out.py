@@ -37,6 +37,7 @@ PATIENCE_SECONDS = 180
 
 class Throughput(NamedTuple):
     episodes_a_second: float
+    while_work_remains: float  # until fewer are unfinished than the workers have slots
     by_worker: list[int]  # episodes
     waited_for_a_core: float
 
@@ -75,9 +76,11 @@ async def measure(folder: Path, settings: dict[str, str], lengths: Lengths, work
             await book.submit(simulated_episodes.rows(tasks), run=RUN, samples=SAMPLES)
             await until_judged(log, tasks * SAMPLES)
             ended, waited = time.time(), waits.worst_share()
-            seconds = ended - (await server.record()).changes[0][0]
+            record = await server.record()
             ran = Counter([each.worker async for each in scan_events(log, Attempt, log.beginning(Topic.ATTEMPTS))])
-    return Throughput(tasks * SAMPLES / seconds, sorted(ran.values(), reverse=True), waited)
+    began, filling = record.changes[0][0], record.finishes[: 1 - workers * Config().concurrency]
+    rates = tasks * SAMPLES / (ended - began), len(filling) / (filling[-1] - began)
+    return Throughput(*rates, sorted(ran.values(), reverse=True), waited)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -89,25 +92,32 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--episodes", type=int, default=320, help="for each worker; default: 320")
     parser.add_argument("--decode-rate", type=float, default=EVEN.decode_rate, help="less needs less CPU; default: 60")
     options = parser.parse_args(arguments)
-    tasks, lengths = max(1, options.episodes // SAMPLES), replace(EVEN, decode_rate=options.decode_rate)
+    if options.episodes < defaults.concurrency:
+        parser.error(f"--episodes must fill a worker's {defaults.concurrency} slots")
+    tasks, lengths = options.episodes // SAMPLES, replace(EVEN, decode_rate=options.decode_rate)
     seconds = sum(sum(lengths.call_seconds(task, 0)) for task in range(tasks)) / tasks
     print(
         f"{tasks * SAMPLES} episodes for each worker, in groups of {SAMPLES}, each of which waits {seconds:.1f} s for"
         f" the model. `concurrency` is {defaults.concurrency} and `partitions` {defaults.partitions}, as by default."
-        " Timed from the first request to the last verdict.\n"
+        " Timed from the first request to the last verdict, or, while work remains, until fewer episodes are"
+        " unfinished than the workers have slots.\n"
     )
-    print("| Log | Workers | Episodes a second | To one worker | Of linear | Episodes by worker | Waited for a core |")
+    print(
+        "| Log | Workers | Episodes a second | To one worker | The same while work remains | Episodes by worker"
+        " | Waited for a core |"
+    )
     print("|---" * 7 + "|")
     for log in [options.log] if options.log else LOGS:
         with log_settings(log) as new_log:
-            rates: dict[int, float] = {}
+            results: dict[int, Throughput] = {}
             for workers in sorted({1, *options.workers}):
                 with new_folder() as folder:
                     found = asyncio.run(measure(folder, new_log(), lengths, workers, tasks * workers))
-                rates[workers] = found.episodes_a_second
-                ratio = rates[workers] / rates[1]
+                results[workers] = found
                 print(
-                    f"| {log} | {workers} | {rates[workers]:.1f} | {ratio:.2f} | {ratio / workers:.0%}"
+                    f"| {log} | {workers} | {found.episodes_a_second:.1f}"
+                    f" | {found.episodes_a_second / results[1].episodes_a_second:.2f}"
+                    f" | {found.while_work_remains / results[1].while_work_remains:.2f}"
                     f" | {', '.join(map(str, found.by_worker))} | {found.waited_for_a_core:.0%} |",
                     flush=True,
                 )

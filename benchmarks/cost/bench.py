@@ -67,9 +67,11 @@ class Bench:
     def __init__(self, folder: Path, stack: ExitStack) -> None:
         self.folder = folder
         self._stack = stack
-        workload.write_pages(folder)
-        self.environment = environment() | {PAGES_VARIABLE: str(folder / "pages.txt")}
+        self.environment = environment() | {PAGES_VARIABLE: str(workload.write_pages(folder))}
         self._port = self.listener("benchmarks.cost.model_server")
+
+    def environment_for(self, results: workload.Results) -> dict[str, str]:
+        return self.environment | {PAGES_VARIABLE: str(workload.write_pages(self.folder, results))}
 
     def listener(self, module: str) -> int:
         """Runs the module until the end, and gives its port."""
@@ -108,9 +110,9 @@ class Bench:
         with closing(opener.open(f"http://127.0.0.1:{self._port}/{path}")) as response:
             return json.load(response)
 
-    def floor(self, turns: int, episodes: int, seed: int = 0) -> Cost:
+    def floor(self, turns: int, episodes: int, seed: int = 0, results: workload.Results = "words") -> Cost:
         command = [sys.executable, "-m", "benchmarks.cost.floor", self.model_url(turns), str(seed), str(episodes)]
-        return Cost(json.loads(subprocess.check_output(command, env=self.environment)) / episodes)
+        return Cost(json.loads(subprocess.check_output(command, env=self.environment_for(results))) / episodes)
 
 
 @contextmanager

@@ -82,7 +82,14 @@ class Deployment:
 
 @contextmanager
 def deployed(
-    bench: Bench, log: str, turns: int, *, outside: bool = False, seconds: float = 0, **settings: Any
+    bench: Bench,
+    log: str,
+    turns: int,
+    *,
+    outside: bool = False,
+    seconds: float = 0,
+    results: workload.Results = "words",
+    **settings: Any,
 ) -> Iterator[Deployment]:
     """`seconds` is the model's mean latency."""
     name = f"benchmark-{uuid.uuid4().hex[:8]}"
@@ -99,7 +106,9 @@ def deployed(
     (config := folder / "rollbook.yaml").write_text(yaml.safe_dump(settings))
     command, said = [sys.executable, "-m", "rollbook", "serve", "--config", str(config)], folder / "serve.log"
     with said.open("w") as output:
-        process = psutil.Popen(command, env=bench.environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        process = psutil.Popen(
+            command, env=bench.environment_for(results), stdin=subprocess.DEVNULL, stdout=output, stderr=output
+        )
     try:
         wait_until("`rollbook serve`", lambda: "Serving " in said.read_text() or process.poll() is not None)
         if process.poll() is not None:

@@ -75,7 +75,7 @@ def main() -> None:
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # its threads would spin
     url, seed, episodes = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
     prompts = [task["prompt"] for task in workload.tasks(workload.IN_FLIGHT + episodes, seed)]
-    asyncio.run(_run(url, iter(prompts[episodes:])))
+    asyncio.run(_run(url, iter(prompts[episodes:][: min(episodes, workload.IN_FLIGHT)])))
     began = time.process_time()
     asyncio.run(_run(url, iter(prompts[:episodes])))
     print(json.dumps(time.process_time() - began))

@@ -49,10 +49,10 @@ class Model:
     def __init__(self) -> None:
         self._calling, self._last = _choices(PAGES, calls=True), _choices(_LAST_REPLIES, calls=False)
         self._opening = orjson.dumps(workload.tokenizer().encode("<|im_start|>assistant\n").ids)[1:-1]
-        self._answered_at: dict[int, float] = {}  # by episode
+        self._answered_at: dict[str, float] = {}  # by episode
         self._finished = 0
         self._gaps: list[tuple[float, float]] = []
-        self._ends: list[float] = []
+        self._ends: dict[str, float] = {}
 
     async def models(self, _: web.Request) -> web.Response:
         return web.json_response({"data": [{"id": workload.MODEL, "root": workload.MODEL, "max_model_len": _WINDOW}]})
@@ -64,16 +64,16 @@ class Model:
             return _completion(_choice([100, 101, 102, 2], [-0.5] * 4), prompt)
         is_last = prompt.count(self._opening) >= int(request.match_info["turns"])
         if seconds:
-            await self._take_time(seconds, hash(prompt[:3000]), is_last)
+            await self._take_time(seconds, _episode_of(prompt), is_last)
         self._finished += is_last
         return _completion(next(self._last if is_last else self._calling), prompt)
 
-    async def _take_time(self, seconds: float, episode: int, is_last: bool) -> None:
+    async def _take_time(self, seconds: float, episode: str, is_last: bool) -> None:
         if (answered_at := self._answered_at.pop(episode, None)) is not None:
             self._gaps.append((answered_at, time.time() - answered_at))
         await asyncio.sleep(seconds * random.uniform(0.5, 1.5))
         if is_last:
-            self._ends.append(time.time())
+            self._ends[episode] = time.time()
         else:
             self._answered_at[episode] = time.time()
 
@@ -83,8 +83,13 @@ class Model:
 
     async def times(self, _: web.Request) -> web.Response:
         """Since it was last asked: each reply's time and the wait for its episode's next call; last replies' times."""
-        told, self._gaps, self._ends = {"gaps": self._gaps, "ends": self._ends}, [], []
+        told, self._gaps, self._ends = {"gaps": self._gaps, "ends": self._ends}, [], {}
+        self._answered_at.clear()
         return web.json_response(told)
+
+
+def _episode_of(prompt: bytes) -> str:
+    return b",".join(prompt.split(b",", workload.TELLING_IDS.stop)[workload.TELLING_IDS]).decode()
 
 
 def _completion(choice: bytes, prompt: bytes) -> web.Response:

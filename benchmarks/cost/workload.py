@@ -2,9 +2,12 @@
 
 import json
 import re
+import sysconfig
 from collections.abc import Iterator
 from functools import cache
+from itertools import cycle, islice
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -16,6 +19,9 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT_TOKENS, SAMPLED_TOKENS, RESULT_TOKENS = 1000, 200, 300
 IN_FLIGHT = 64
 END = "<|im_end|>"
+TELLING_IDS = slice(200, 232)  # of a prompt: they lie in the task's own text, so they tell its episode
+
+Results = Literal["words", "code"]  # what the tool gives
 
 
 @cache
@@ -45,12 +51,29 @@ def tasks(count: int, seed: int = 0) -> Iterator[dict[str, str]]:
         yield {"id": f"t{number}", "prompt": text(PROMPT_TOKENS, rng), "answer": "the"}
 
 
-def write_pages(folder: Path) -> None:
-    """For `tool.py`: each page padded to one width, so that it is read with one call and never held in memory."""
+def _word_pages() -> Iterator[str]:
     rng = np.random.default_rng(1)
-    pages = [text(RESULT_TOKENS, rng) for _ in range(PAGES)]
-    width = max(map(len, pages))
-    (folder / "pages.txt").write_text("".join(page.ljust(width) for page in pages))
+    while True:
+        yield text(RESULT_TOKENS, rng)
+
+
+def _code_pages() -> Iterator[str]:
+    """Real text: the source of Python's own library."""
+    library = Path(sysconfig.get_path("stdlib"))
+    for path in sorted(library.rglob("*.py")):
+        if not {"site-packages", "test", "encodings"} & {*path.relative_to(library).parts}:
+            ids = tokenizer().encode_batch_fast([path.read_bytes().decode("ascii", errors="ignore")])[0].ids
+            starts = range(0, len(ids) - RESULT_TOKENS, RESULT_TOKENS)
+            yield from tokenizer().decode_batch([ids[start : start + RESULT_TOKENS] for start in starts])
+
+
+def write_pages(folder: Path, results: Results = "words") -> Path:
+    """For `tool.py`: each page padded to one width, so that it is read with one call and never held in memory."""
+    if not (path := folder / f"{results}.txt").exists():
+        pages = [*islice(cycle(_code_pages() if results == "code" else _word_pages()), PAGES)]
+        width = max(map(len, pages))
+        path.write_text("".join(page.ljust(width) for page in pages))
+    return path
 
 
 def reply(number: int, *, calls: bool) -> list[int]:

@@ -1,0 +1,12 @@
+"""Markdown, printed as it is measured."""
+
+
+def heading(title: str, *columns: str) -> None:
+    print(f"\n## {title}\n")
+    if columns:
+        row(*columns)
+        print("|---" * len(columns) + "|", flush=True)
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
