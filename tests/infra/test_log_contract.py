@@ -140,6 +140,20 @@ async def test_a_claim_fences_the_former_writer(log, log_config, stale):
     assert await values(log) == [b"before", b"after"]
 
 
+@pytest.mark.parametrize("stale", [entries(b"stale"), []], ids=["records", "progress only"])
+async def test_progress_that_has_not_moved_is_kept_and_still_fenced(log, log_config, stale):
+    progress = {STEPS: Progress(1)}
+    async with log.claim("group") as former, open_log(log_config) as other:
+        for note in "", "", "changed in place", "changed in place":
+            progress[STEPS] = Progress(1, note)
+            await former.commit(entries(b"before"), progress)
+        async with other.claim("group"):
+            with pytest.raises(Fenced):
+                await former.commit(stale, progress)
+            assert await log.progress("group", [STEPS]) == progress
+    assert await values(log) == [b"before"] * 4
+
+
 async def test_claims_of_other_places_and_groups_fence_nothing(log):
     async with log.claim("group", 0) as writer, log.claim("group", 1), log.claim("another", 0):
         await writer.commit(entries(b"fine"))
