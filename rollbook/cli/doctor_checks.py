@@ -23,7 +23,7 @@ from rollbook.engine.sandbox.opening import configured_sandbox
 from rollbook.engine.services.client import Service
 from rollbook.engine.stage import Stage
 from rollbook.engine.tools import tools_of
-from rollbook.engine.user_threads import DaemonThreads
+from rollbook.engine.user_loop import DaemonThreads
 from rollbook.engine.vetting import ADVICE
 from rollbook.infra.log.opening import open_log
 from rollbook.pins.files import PinsFile

@@ -1,5 +1,6 @@
 """Users' own code, named as `module:name` and found beside the configuration or on the import path."""
 
+import asyncio
 import inspect
 import sys
 from collections.abc import Awaitable, Callable
@@ -8,8 +9,7 @@ from importlib import import_module, invalidate_caches
 from pathlib import Path
 from typing import Any, cast
 
-from rollbook.engine.user_loop import as_if_on_user_loop, on_user_loop
-from rollbook.engine.user_threads import UserThreads
+from rollbook.engine.user_loop import DaemonThreads, as_if_on_user_loop, on_user_loop
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError
 
@@ -81,19 +81,16 @@ class UserCode:
     are, but SystemExit, StopIteration and the like as `Contained`.
     """
 
-    def __init__(self, function: Callable[..., Any], *, is_called_often: bool = False) -> None:
-        """Otherwise each plain call gets a new thread."""
+    def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        self._is_async = inspect.iscoroutinefunction(function)
-        self._threads = UserThreads(idle_seconds=10 if is_called_often else 0)
 
     async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         def call() -> Any:
             return self.function(*args, **kwargs)
 
-        if self._is_async:
+        if inspect.iscoroutinefunction(self.function):
             return (await on_user_loop(lambda: _awaited(call))).unwrap()
-        value = (await self._threads.call(lambda: _called(call))).unwrap()
+        value = (await asyncio.wrap_future(DaemonThreads().submit(_called, call))).unwrap()
         if inspect.isawaitable(value):  # from an async function behind a plain decorator, say
             return (await on_user_loop(lambda: _awaited(lambda: value))).unwrap()
         return value

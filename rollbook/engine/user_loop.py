@@ -7,17 +7,35 @@ of its own only while something blocks the shared one.
 import asyncio
 import threading
 from collections.abc import Callable, Coroutine, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, Generic, TypeVar
-
-from rollbook.engine.user_threads import DaemonThreads
+from typing import Any, Generic, ParamSpec, TypeVar
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
 # Counted in steps, so that a pause of the whole process does not pass for a blocked loop.
 PATIENCE = (0.1,) * 10
+
+
+class DaemonThreads(ThreadPoolExecutor):
+    """A thread for each call. Python waits at exit for those of an ordinary pool."""
+
+    def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        result: Future[T] = Future()
+
+        def run() -> None:
+            if result.set_running_or_notify_cancel():
+                try:
+                    result.set_result(function(*args, **kwargs))
+                except StopIteration as error:  # which an asyncio future refuses to carry
+                    result.set_exception(RuntimeError(repr(error)))
+                except BaseException as error:
+                    result.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()
+        return result
 
 
 class _Loop:

@@ -38,7 +38,7 @@ class UserTool:
         except Exception as error:
             cause = re.split(r"\. Set `|\n", str(error))[0]  # the rest is advice for pydantic's own users
             raise unusable(config, key, reference, cause) from None
-        self._code = UserCode(function, is_called_often=True)
+        self._code = UserCode(function)
         self._folders = [config.home, config.file.parent, Path(sys.prefix), Path.cwd(), Path.home()]
         self._logged: set[type] = set()
         self.name = reference.partition(":")[2]

@@ -66,7 +66,7 @@ async def test_new_weights_are_never_multiplied_by_the_old_copy(llama, start, tr
 def test_layers_stay_as_they_are_where_packing_does_not_suit(monkeypatch, obstacle):
     layer = torch.nn.Linear(50, 7, dtype=torch.bfloat16 if obstacle == "dtype" else torch.float32)
     if obstacle == "memory":
-        monkeypatch.setattr(linear.psutil, "virtual_memory", lambda: SimpleNamespace(available=7 * layer.weight.nbytes))
+        monkeypatch.setattr(linear, "free_memory", lambda: 7 * layer.weight.nbytes)
     elif obstacle == "cpu":
         monkeypatch.setattr(linear, "is_faster", lambda: False)
     elif obstacle == "operators":

@@ -48,6 +48,17 @@ async def test_calls_that_block_do_not_wait_for_each_other(kind):
     assert sorted(await asyncio.gather(*(UserCode(kind(all_in.wait))() for _ in range(5)))) == [0, 1, 2, 3, 4]
 
 
+async def test_a_plain_call_meets_nothing_that_an_earlier_one_left_in_its_thread():
+    local = threading.local()
+
+    def leave_something():
+        found, local.left = hasattr(local, "left"), True
+        return found
+
+    code = UserCode(leave_something)
+    assert not any([await code() for _ in range(20)])
+
+
 async def test_coroutines_share_a_loop_again_after_one_has_blocked_it(monkeypatch):
     release, semaphore = threading.Event(), asyncio.Semaphore(1)
 

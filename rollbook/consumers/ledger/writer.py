@@ -26,7 +26,8 @@ TOPICS = tuple(topic for topic in Topic if topic != Topic.CALLBACKS)
 
 STALL_SECONDS = 30.0  # longer than a killed writer's open transaction can hold it up
 _FLUSH_SECONDS = 0.5
-_GATHER_SECONDS, _BACKLOG_BYTES = 0.1, 2**19
+_GATHER_SECONDS = 0.1
+_BACKLOG_BYTES, _BACKLOG_RECORDS = 2**19, 1000  # a poll that has so many has probably left more
 _CATCH_UP_FLUSH_SECONDS = 5.0  # only to show those who wait that it is moving
 _INSPECT_SECONDS = 3.0
 _FULL_DISK_SECONDS = 2.0
@@ -112,7 +113,9 @@ async def _follow(log: Log, folder: Path, held: Callable[[], bool], until: Offse
             writing = thread.submit(lambda: None)  # segments are written while the next records are read
             async with log.read(taken) as reader:
                 while until is None or not reached(taken, until):
-                    polled = pending.add(await reader.poll_stretches(0.1 if until or reader.offsets != taken else 1.0))
+                    polled = await reader.poll_stretches(0.1 if until or reader.offsets != taken else 1.0)
+                    size, count = pending.add(polled), sum(len(stretch.offsets) for stretch in polled)
+                    del polled
                     if not held():
                         return
                     if writing.done():
@@ -132,8 +135,8 @@ async def _follow(log: Log, folder: Path, held: Callable[[], bool], until: Offse
                         writing = thread.submit(segments.add, tables, taken)
                         flush_at = time.monotonic() + interval
                         del tables, unreadable
-                    if until is None and 0 < polled < _BACKLOG_BYTES:  # or it would be woken for every step
-                        await asyncio.sleep(_GATHER_SECONDS)
+                    if until is None and 0 < count < _BACKLOG_RECORDS and size < _BACKLOG_BYTES:
+                        await asyncio.sleep(_GATHER_SECONDS)  # or it would be woken for every step
                 await asyncio.wrap_future(writing)
     finally:
         segments.sweep()

@@ -22,7 +22,7 @@ from rollbook.engine.dialects.wire import Json, decode
 from rollbook.engine.gateway import Gateway
 from rollbook.engine.plugins import UserCode, load_object, unusable
 from rollbook.engine.scope import Scope
-from rollbook.engine.user_threads import DaemonThreads
+from rollbook.engine.user_loop import DaemonThreads
 from rollbook.infra.tasks import uninterrupted
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import AgentError, EpisodeFailure

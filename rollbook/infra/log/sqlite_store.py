@@ -28,8 +28,8 @@ _COMPRESS_FROM_BYTES = 1024
 _GAP = 2  # for `zstd`: no record. It stands at a partition's end, so that removed records' offsets are not reused
 _INCREMENTAL = 2  # SQLite's `auto_vacuum`
 _PAGE_BYTES = 1024  # steps are one to three times that. They would leave a fifth of each larger page empty
-_PAGES_PER_SHRINK = 8192
-_PAGES_PER_CHECKPOINT = 4096
+_MOST_PAGES = 2**32 - 2  # four times SQLite's default, so 4 TiB
+_SHRINK_BYTES, _CHECKPOINT_BYTES = 16 * 2**20, 4 * 2**20
 _POLL_RECORDS = 1000
 _POLL_BYTES = 2**20
 _SMALL_FRAME = b"\x28\xb5\x2f\xfd\x60"  # begins a zstd frame whose next two bytes are its size unpacked, less 256
@@ -63,7 +63,8 @@ class SqliteStore:
                 self._db.execute(f"PRAGMA auto_vacuum = {_INCREMENTAL}")
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = NORMAL")  # survives a killed process, though not a power cut
-            self._db.execute(f"PRAGMA wal_autocheckpoint = {_PAGES_PER_CHECKPOINT}")
+            self._db.execute(f"PRAGMA wal_autocheckpoint = {self._pages_in(_CHECKPOINT_BYTES)}")
+            self._db.execute(f"PRAGMA max_page_count = {_MOST_PAGES}")
             if self._checked_format() == 0:
                 with self._transaction():
                     for table in _TABLES:
@@ -164,9 +165,12 @@ class SqliteStore:
         """It holds the lock throughout, and needs room for two more copies of what is left."""
         self._db.executescript(f"PRAGMA auto_vacuum = {_INCREMENTAL}; VACUUM")
 
+    def _pages_in(self, size: int) -> int:
+        return size // int(self._db.execute("PRAGMA page_size").fetchone()[0])
+
     def shrink_a_little(self) -> bool:
         """Whether there is more to give back."""
-        self._db.executescript(f"PRAGMA incremental_vacuum({_PAGES_PER_SHRINK})")
+        self._db.executescript(f"PRAGMA incremental_vacuum({self._pages_in(_SHRINK_BYTES)})")
         if self._db.execute("PRAGMA freelist_count").fetchone()[0]:
             return True
         self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()

@@ -7,19 +7,21 @@ from rollbook.infra.log.kafka.read_ahead import ReadAhead
 from rollbook.infra.log.opening import open_log
 from rollbook.schemas import codec
 from rollbook.schemas.config import Config
+from rollbook.schemas.errors import NoSuchRecord
 from rollbook.schemas.events import PinnedText, ToolCall
 from rollbook.schemas.topics import Partition, Position, Topic
 from tests.support import events
 from tests.support.logged_runs import steps_of
 
+STEPS = Partition(Topic.STEPS, 0)
 STEP = steps_of(events.outcome())[0]
 CALL = codec.encode(STEP)
 LOOK = ToolCall(name="look", arguments_json="{}", output="", failed=False)
 RESULT = codec.encode(STEP.model_copy(update={"model": None, "tool": LOOK}))
 
 
-def at(*offsets, partition=0):
-    return [Position(Topic.STEPS, partition, offset) for offset in offsets]
+def at(*offsets):
+    return [Position(Topic.STEPS, 0, offset) for offset in offsets]
 
 
 def records(values):
@@ -31,7 +33,8 @@ def records(values):
 
 def test_only_model_calls_are_kept_and_each_is_given_once():
     ahead, text = ReadAhead(), codec.encode(PinnedText(run="run", pin="tools", value="a", text="b"))
-    ahead.keep(passed := records([RESULT, CALL, text, b"garbage", None, CALL[:12], CALL]))
+    passed = records([RESULT, CALL, text, b"garbage", None, CALL[:12], CALL])
+    ahead.keep(passed.values())
     assert ahead.take(passed) == {position: passed[position] for position in at(1, 6)}
     assert ahead.take(passed) == {}
 
@@ -40,24 +43,25 @@ def test_the_oldest_make_room_and_what_is_taken_frees_its_own(monkeypatch):
     monkeypatch.setattr(read_ahead, "_MOST_BYTES", 3 * (len(CALL) + read_ahead._RECORD_BYTES))
     ahead = ReadAhead()
     for _ in range(2):
-        ahead.keep(passed := records([CALL] * 5))
+        ahead.keep((passed := records([CALL] * 5)).values())
         assert sorted(ahead.take(passed)) == at(2, 3, 4)
 
 
 def test_it_reads_each_stretch_once_and_does_not_follow_a_long_leap():
     ahead = ReadAhead()
-    assert ahead.on_the_way_to([*at(13, 10), Position(Topic.CALLBACKS, 0, 50)]) == at(10, 11, 12)
-    assert ahead.on_the_way_to(at(11, 16) + at(5, partition=1)) == at(14, 15)
-    assert ahead.on_the_way_to(at(3)) == []
-    assert ahead.on_the_way_to(at(1_000_000)) == []
-    assert ahead.on_the_way_to(at(1_000_002)) == at(1_000_001)
+    assert not ahead.on_the_way_to(Partition(Topic.CALLBACKS, 0), {1, 50})
+    assert not ahead.on_the_way_to(Partition(Topic.STEPS, 1), {5})
+    asked = {13, 10}, {11, 16}, {3}, set(), {1_000_000}, {1_000_002}
+    assert [[*ahead.on_the_way_to(STEPS, each)] for each in asked] == [[10, 11, 12], [14, 15], [], [], [], [1_000_001]]
 
 
 @pytest.mark.kafka
 async def test_the_broker_is_not_asked_again_for_episodes_that_ran_together(kafka_settings, tmp_path, monkeypatch):
     values = [codec.encode(STEP.model_copy(update={"step": number})) for number in range(40)]
     async with open_log(Config(home=tmp_path, **kafka_settings)) as log:
-        positions = await log.append([Entry(Partition(Topic.STEPS, 0), None, value) for value in values])
+        positions = await log.append([Entry(STEPS, None, value) for value in values])
+        with pytest.raises(NoSuchRecord):  # which must not leave it waiting for that offset
+            await log.fetch(at(2**40))
         assert [record.value for record in await log.fetch(positions[::13])] == values[::13]
         monkeypatch.delattr(AIOKafkaConsumer, "getmany")
         for episode in range(1, 13):

@@ -9,10 +9,11 @@ from functools import cache
 from pathlib import Path
 from typing import Self, cast
 
-import psutil
 import torch
 from torch import Tensor
 from torch.nn.functional import linear, pad
+
+from rollbook.infra.free_memory import free_memory
 
 # Inputs that are summed at once. With whole rows, oneDNN's rounding error is twice MKL's; with these it is the same.
 PANEL = 192
@@ -70,7 +71,7 @@ def pack(model: torch.nn.Module) -> None:
         and (layer.weight.device.type, layer.weight.dtype) == ("cpu", torch.float32)
         and layer.weight.numel() >= FEWEST_WEIGHTS
     ]
-    room = min(MOST_BYTES, psutil.virtual_memory().available // 8)
+    room = min(MOST_BYTES, free_memory() // 8)
     if layers and sum(layer.weight.nbytes for layer in layers) <= room and is_faster() and is_sound():
         for layer in layers:
             cast(PackedLinear, layer).panels = _Panels.of(layer.weight)

@@ -67,10 +67,8 @@ class Fetcher:
 
     async def fetch(self, positions: Sequence[Position]) -> list[Record]:
         found = self._ahead.take(positions)
-        if missing := {position for position in positions if position not in found}:
-            read = await self._find([*missing, *self._ahead.on_the_way_to(missing)])
-            found |= {position: read.pop(position) for position in missing if position in read}
-            self._ahead.keep(read)
+        if missing := [position for position in positions if position not in found]:
+            found |= await self._find(missing)
         for position in positions:
             if position not in found:
                 cause = ": it has been deleted" if await self._is_deleted(position) else ""
@@ -123,8 +121,9 @@ class Fetcher:
         return search.found or {}
 
     async def _find_all(self, positions: Sequence[Position]) -> dict[Position, ConsumerRecord]:
+        kept = self._ahead.take(positions)  # by the search that these waited for
         by_place: dict[tuple[str, int], set[int]] = defaultdict(set)
-        for topic, number, offset in positions:
+        for topic, number, offset in {*positions} - kept.keys():
             by_place[topic, number].add(offset)
         wanted = {Partition(*place): offsets for place, offsets in by_place.items()}
         if not wanted.keys() <= self._partitions:
@@ -132,7 +131,7 @@ class Fetcher:
         async with task_group() as tasks:  # side by side, the partitions share requests to their broker
             known = wanted.keys() & self._partitions
             finding = {at: tasks.create_task(self._find_in(at, wanted[at])) for at in known}
-        return {Position(*at, raw.offset): raw for at, found in finding.items() for raw in found.result()}
+        return kept | {Position(*at, raw.offset): raw for at, found in finding.items() for raw in found.result()}
 
     async def _take_in_new_partitions(self) -> None:
         if added := partitions_of(await self._admin.topics()) - self._partitions:
@@ -146,7 +145,9 @@ class Fetcher:
         end = last_used.highwater(at) or 0
         if max(offsets) >= end:
             end = (await self.ends([partition]))[partition]
-        remaining = sorted((offset for offset in offsets if 0 <= offset < end), reverse=True)
+        offsets = {offset for offset in offsets if 0 <= offset < end}
+        on_the_way = self._ahead.on_the_way_to(partition, offsets)
+        remaining = sorted({*offsets, *on_the_way}, reverse=True)
         found: list[ConsumerRecord] = []
         reply_is_spent = True
 
@@ -168,6 +169,7 @@ class Fetcher:
                     return first if first > start else end
                 passed = await consumer.position(at)
             found.extend(raw for raw in records if raw.offset in offsets)
+            self._ahead.keep(raw for raw in records if raw.offset in on_the_way and raw.offset not in offsets)
             reply_is_spent = len(records) < most
             return passed
 

@@ -5,12 +5,12 @@ fetch and unpack all those batches again.
 """
 
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable
 
 from aiokafka import ConsumerRecord
 
 from rollbook.schemas.codec import is_a_model_call
-from rollbook.schemas.topics import Position, Topic
+from rollbook.schemas.topics import Partition, Position, Topic
 
 _MOST_BYTES = 96 * 2**20  # 2,000 episodes of eight turns in flight take half of it
 _RECORD_BYTES = 600  # of Python's objects
@@ -28,20 +28,17 @@ class ReadAhead:
         self._bytes -= sum(map(_size, taken.values()))
         return taken
 
-    def on_the_way_to(self, wanted: Iterable[Position]) -> list[Position]:
-        """The steps between those that were read last and these."""
-        steps = sorted(at for at in wanted if at.topic == Topic.STEPS)
-        first, last = ({at.partition: at.offset for at in order} for order in (steps[::-1], steps))
-        between = []
-        for partition, offset in last.items():
-            start = self._read_up_to.get(partition, first[partition])
-            if offset - start < _LONGEST_LEAP:
-                between += [Position(Topic.STEPS, partition, each) for each in range(start, offset)]
-            self._read_up_to[partition] = max(start, offset + 1)
-        return between
+    def on_the_way_to(self, partition: Partition, wanted: Collection[int]) -> range:
+        """The offsets between those that were read last and these, which must lie before the partition's end."""
+        if partition.topic != Topic.STEPS or not wanted:
+            return range(0)
+        start, last = self._read_up_to.get(partition.number, min(wanted)), max(wanted)
+        self._read_up_to[partition.number] = max(start, last + 1)
+        return range(start, last) if last - start < _LONGEST_LEAP else range(0)
 
-    def keep(self, records: Mapping[Position, ConsumerRecord]) -> None:
-        for position, record in records.items():
+    def keep(self, steps: Iterable[ConsumerRecord]) -> None:
+        for record in steps:
+            position = Position(Topic.STEPS, record.partition, record.offset)
             if position not in self._kept and is_a_model_call(record.value or b""):
                 self._kept[position] = record
                 self._bytes += _size(record)
