@@ -7,7 +7,7 @@ from rollbook.cli.main import main
 def program() -> int:
     # Small collections are frequent, so that none holds up a model call for long. Full ones are rare: torch and
     # thousands of episodes in flight make millions of lasting objects.
-    gc.set_threshold(2000, 4, 250)
+    gc.set_threshold(10_000, 1, 250)
     return main()
 
 

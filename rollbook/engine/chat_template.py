@@ -54,6 +54,7 @@ class ChatTemplate:
             self._template = environment.from_string(source)
         except jinja2.TemplateError as error:
             raise ConfigurationError(f"model: its chat template cannot be read: {error}") from None
+        self._template.globals = dict(self._template.globals)  # each rendering copies them, and a ChainMap is slow
 
     def render(self, messages: Sequence[TemplateMessage], tools: Sequence[ToolSchema] = (), prompt: bool = True) -> str:
         """The conversation; with `prompt`, up to where the assistant's next turn begins."""

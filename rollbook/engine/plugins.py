@@ -1,6 +1,5 @@
 """Users' own code, named as `module:name` and found beside the configuration or on the import path."""
 
-import asyncio
 import inspect
 import sys
 from collections.abc import Awaitable, Callable
@@ -9,7 +8,7 @@ from importlib import import_module, invalidate_caches
 from pathlib import Path
 from typing import Any, cast
 
-from rollbook.engine.user_loop import DaemonThreads, as_if_on_user_loop, on_user_loop
+from rollbook.engine.user_loop import as_if_on_user_loop, in_new_thread, on_user_loop
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError
 
@@ -83,14 +82,15 @@ class UserCode:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
+        self._is_async = inspect.iscoroutinefunction(function)
 
     async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         def call() -> Any:
             return self.function(*args, **kwargs)
 
-        if inspect.iscoroutinefunction(self.function):
+        if self._is_async:
             return (await on_user_loop(lambda: _awaited(call))).unwrap()
-        value = (await asyncio.wrap_future(DaemonThreads().submit(_called, call))).unwrap()
+        value = (await in_new_thread(lambda: _called(call))).unwrap()
         if inspect.isawaitable(value):  # from an async function behind a plain decorator, say
             return (await on_user_loop(lambda: _awaited(lambda: value))).unwrap()
         return value

@@ -38,6 +38,24 @@ class DaemonThreads(ThreadPoolExecutor):
         return result
 
 
+async def in_new_thread(work: Callable[[], T]) -> T:
+    """`work` must not raise, and a cancellation abandons it. A pool would hand one call's thread-locals to the next."""
+    loop = asyncio.get_running_loop()
+    result: asyncio.Future[T] = loop.create_future()
+
+    def settle(value: T) -> None:
+        if not result.cancelled():
+            result.set_result(value)
+
+    def run() -> None:
+        value = work()
+        with suppress(RuntimeError):  # the loop has closed meanwhile
+            loop.call_soon_threadsafe(settle, value)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await result
+
+
 class _Loop:
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
