@@ -193,7 +193,7 @@ def parsed(arguments: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("--log", choices=LOGS, help="default: both")
     add("--trainer", nargs="+", choices=TRAINERS, default=[NO_TRAINER, NUMBER, FOLDER], help="default: all but pause")
-    add("--concurrency", nargs="+", type=int, help="default: 256 with no trainer, and 320 with one")
+    add("--concurrency", nargs="+", type=int, help="default: 320, and with no trainer 256 too")
     add("--max-staleness", nargs="+", type=int, default=[4], help="default: 4")
     add("--batches", type=int, help="default: 3 with no trainer, and 7 with one. A bound binds after its first k + 1")
     add("--waiting-batches", type=int, default=5, help="the most for the waiting loop, at 40 s each, or 0; default: 5")
@@ -225,7 +225,7 @@ def cases_of(options: argparse.Namespace, trainer: str) -> list[Case]:
             concurrency=concurrency,
             max_staleness=bound,
         )
-        for concurrency in options.concurrency or [320 if is_trained else SLOTS]
+        for concurrency in options.concurrency or ([320] if is_trained else [SLOTS, 320])
         for bound in options.max_staleness[: None if is_trained else 1]
     ]
 

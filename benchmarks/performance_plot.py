@@ -10,6 +10,7 @@ from matplotlib.ticker import NullLocator, StrMethodFormatter
 from benchmarks.cost.episodes import GYM, LOG_NAMES, Measured
 
 Series = Mapping[str, Sequence[Sequence[float]]]  # by label: seconds, and busy slots
+_COLOURS = {"embedded": "tab:blue", "kafka": "tab:green"}
 
 
 def draw(path: Path, costs: Sequence[Measured], occupancy: Series) -> None:
@@ -27,7 +28,7 @@ def draw(path: Path, costs: Sequence[Measured], occupancy: Series) -> None:
 
 
 def _draw_costs(axes: Axes, costs: Sequence[Measured]) -> None:
-    for name, colour in zip((GYM, *LOG_NAMES.values()), ("tab:red", "tab:blue", "tab:green"), strict=True):
+    for name, colour in zip((GYM, *LOG_NAMES.values()), ("tab:red", *_COLOURS.values()), strict=True):
         if own := [each for each in costs if each.name == name]:
             label = name if name == GYM else f"Rollbook: {name}"
             axes.plot([each.turns for each in own], [each.ratio for each in own], "o-", color=colour, label=label)
@@ -43,7 +44,11 @@ def _draw_costs(axes: Axes, costs: Sequence[Measured]) -> None:
 
 
 def _draw_occupancy(axes: Axes, occupancy: Series) -> None:
+    case = [*occupancy][-1].split(", ", 1)[1]  # the hardest. All of them would hide each other
     for label, points in occupancy.items():
-        axes.plot(*zip(*points, strict=True), linewidth=1, label=label)
-    axes.set(xlabel="Seconds", ylabel="Busy slots", title="A sampler's occupancy", ylim=(0, None))
+        if case in label:
+            sampler = label.partition(",")[0]
+            name = f"Rollbook: {LOG_NAMES[sampler]}" if sampler in LOG_NAMES else "A loop that waits for each batch"
+            axes.plot(*zip(*points, strict=True), linewidth=1, color=_COLOURS.get(sampler, "tab:red"), label=name)
+    axes.set(xlabel="Seconds", ylabel="Busy slots", title=f"A sampler's occupancy: {case}", ylim=(0, None))
     axes.legend(frameon=False, fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.15))

@@ -29,7 +29,7 @@ def _arrivals(deployment: Deployment, episodes: int, wanted: int) -> list[tuple[
 
 
 def _idle_share(deployment: Deployment, seconds: float) -> float:
-    time.sleep(2)
+    time.sleep(seconds / 2)  # until it has settled
     before = cpu_seconds(deployment.process)
     time.sleep(seconds)
     return (cpu_seconds(deployment.process) - before) / seconds
@@ -41,7 +41,8 @@ def _in_ms(seconds: Sequence[float]) -> list[str]:
 
 def latencies(bench: Bench, logs: Sequence[str], loads: Sequence[tuple[int, float, int]], idle_seconds: float) -> None:
     added = "Added to a call, median ms", "99th percentile", "Median, of the call's time"
-    heading("Latency", "", "In flight", "Calls a second", *added, "To the trainer, median ms", "99th percentile")
+    load, trainer = ("In flight", "Calls a second", "Of one core"), ("To the trainer, median ms", "99th percentile")
+    heading("Latency", "", *load, *added, *trainer)
     idle = {}
     for log in logs:
         for in_flight, seconds, episodes in loads:
@@ -50,12 +51,15 @@ def latencies(bench: Bench, logs: Sequence[str], loads: Sequence[tuple[int, floa
                     deployment.cost(8)
                     idle[log] = _idle_share(deployment, idle_seconds)
                 bench.ask_model("times")
+                began, before = time.monotonic(), cpu_seconds(deployment.process)
                 arrivals = _arrivals(deployment, episodes, episodes - in_flight)  # after that, fewer are in flight
+                busy = (cpu_seconds(deployment.process) - before) / (time.monotonic() - began)
                 told = bench.ask_model("times")
             gaps = [gap for _, gap in told["gaps"]]
             delays = [at - max(map(told["ends"].get, batch)) for at, batch in arrivals]
             rate, share = in_flight / (seconds + np.mean(gaps)), np.median(gaps) / seconds
-            row(LOG_NAMES[log], f"{in_flight:,}", f"{rate:.0f}", *_in_ms(gaps), f"{share:.2%}", *_in_ms(delays))
+            under = f"{in_flight:,}", f"{rate:.0f}", f"{busy:.0%}"
+            row(LOG_NAMES[log], *under, *_in_ms(gaps), f"{share:.2%}", *_in_ms(delays))
     heading("Idle", "", "Of one core")
     for log, share in idle.items():
         row(LOG_NAMES[log], f"{share:.1%}")

@@ -2,7 +2,7 @@
 
 
 def heading(title: str, *columns: str) -> None:
-    print(f"\n## {title}\n")
+    print(f"\n## {title}\n", flush=True)
     if columns:
         row(*columns)
         print("|---" * len(columns) + "|", flush=True)
