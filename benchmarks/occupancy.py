@@ -202,7 +202,7 @@ def parsed(arguments: list[str] | None) -> argparse.Namespace:
     add("--reload-seconds", type=float, default=2, help="default: 2")
     add("--tool-seconds", type=float, default=0, help="default: 0")
     add("--decode-rate", type=float, default=Lengths.decode_rate, help="less needs less CPU; default: 60")
-    add("--at-once", type=int, default=2, help="cases that run side by side, each with its own server; default: 2")
+    add("--at-once", type=int, default=1, help="cases side by side, each of which needs two cores; default: 1")
     add("--ceilings", action="store_true", help="only compute what each batch size and bound allow")
     add("--series", type=Path, metavar="FILE", help="write JSON: {label: [[seconds, busy slots], ...]}")
     options = parser.parse_args(arguments)
