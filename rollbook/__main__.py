@@ -5,9 +5,9 @@ from rollbook.cli.main import main
 
 
 def program() -> int:
-    # Small collections are frequent, so that none holds up a model call for long. Full ones are rare: torch and
-    # thousands of episodes in flight make millions of lasting objects.
-    gc.set_threshold(10_000, 1, 250)
+    # Small collections are frequent, so that none holds up a model call for long. Rarer full ones would let a
+    # worker grow, since ended episodes leave cycles.
+    gc.set_threshold(10_000, 1, 10)
     return main()
 
 
