@@ -21,11 +21,11 @@ import yaml
 import rollbook.engine.backends.torch  # noqa: F401  (before torch, so that every side has its OpenMP settings)
 from benchmarks.demo_calls import Measured, calls_of, demo_project, replay, run_demo, set_apart
 from benchmarks.generate_by_turn import differences, generate_by_turn
+from benchmarks.served import CPU_VLLM
 from rollbook.cli.demo import SAMPLES
 from rollbook.cli.project import starter_files
 from rollbook.schemas.config_file import DEFAULT_FILE
 
-CPU_VLLM = Path(__file__).parents[1] / ".venv" / "vllm-cpu" / "bin" / "vllm"
 CPU_VLLM_ENVIRONMENT = {
     "TORCHDYNAMO_DISABLE": "1",
     "OMP_NUM_THREADS": "1",
