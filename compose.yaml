@@ -3,7 +3,8 @@ name: rollbook
 
 services:
   kafka:
-    image: apache/kafka:4.3.1
+    # Prefer ROLLBOOK_KAFKA=4.2.2, unless 4.3 has made the volume. docs/kafka.md says why.
+    image: apache/kafka:${ROLLBOOK_KAFKA:-4.3.1}
     restart: unless-stopped
     stop_grace_period: 30s
     ports:
@@ -42,6 +43,9 @@ services:
       KAFKA_LOG_RETENTION_MS: "-1"
       KAFKA_OFFSETS_RETENTION_MINUTES: "52560000"
       KAFKA_MESSAGE_MAX_BYTES: "16777216"
+
+      # One node has nobody to hand its partitions to. Left without a leader, they would meet KAFKA-20734.
+      KAFKA_CONTROLLED_SHUTDOWN_ENABLE: "false"
 
       # Start quickly, and recover quickly from a dead worker or broker.
       KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: "0"

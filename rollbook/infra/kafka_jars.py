@@ -14,7 +14,10 @@ from rollbook.schemas.secrets import environment_without_secrets
 
 logger = logging.getLogger(__name__)
 
-KAFKA_VERSION = "4.3.1"
+# From 4.3.0 to 4.4.0, a transaction that ends while its partition has no leader stays open there (KAFKA-20734).
+KAFKA_VERSION = "4.2.2"
+# For data that it may have formatted, which no older Kafka opens.
+FORMER_KAFKA_VERSION = "4.3.1"
 _OLDEST_KAFKA = 4
 _OLDEST_JAVA = 17
 _MAVEN_TIMEOUT_S = 900
@@ -23,7 +26,7 @@ _GET_JAVA = f"Install Java {_OLDEST_JAVA} or newer (Debian: apt install default-
 _UNPACKED_KAFKA = f"set KAFKA_HOME to an unpacked binary release of Apache Kafka {_OLDEST_KAFKA}"
 
 # Kafka's own pom names no logging back end, and without one a failed start says nothing.
-_POM = f"""\
+_POM = """\
 <project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>rollbook</groupId>
@@ -33,7 +36,7 @@ _POM = f"""\
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka_2.13</artifactId>
-      <version>{KAFKA_VERSION}</version>
+      <version>{version}</version>
     </dependency>
     <dependency>
       <groupId>org.apache.logging.log4j</groupId>
@@ -49,7 +52,7 @@ def missing_requirement() -> str | None:
     """Why no local broker can start on this machine and what to do, or None. Downloads nothing."""
     try:
         find_java()
-        if _installed_jars() is None:
+        if _installed_jars(KAFKA_VERSION) is None:
             _find_maven()
     except ConfigurationError as error:
         return str(error)
@@ -87,12 +90,17 @@ def java_environment() -> dict[str, str]:
     return environment
 
 
-def find_jars() -> Path:
-    """The folder of Kafka's jars, which Maven fills the first time."""
-    return _installed_jars() or _download_jars(_cache_folder())
+def find_jars(version: str = KAFKA_VERSION) -> Path:
+    """The folder of Kafka's jars, which Maven fills the first time. KAFKA_HOME overrides `version`."""
+    return _installed_jars(version) or _download_jars(version)
 
 
-def _installed_jars() -> Path | None:
+def version_for_new_data() -> str:
+    """The one to open it with later, should KAFKA_HOME be unset by then."""
+    return FORMER_KAFKA_VERSION if os.environ.get("KAFKA_HOME") else KAFKA_VERSION
+
+
+def _installed_jars(version: str) -> Path | None:
     if home := os.environ.get("KAFKA_HOME"):
         libs = Path(home, "libs").absolute()
         major = _major_version(libs)
@@ -100,7 +108,7 @@ def _installed_jars() -> Path | None:
             problem = "has no libs/kafka_*.jar" if major is None else f"holds Kafka {major}, which is too old"
             raise ConfigurationError(f"KAFKA_HOME ({home}) {problem}. Unset it, or {_UNPACKED_KAFKA}.")
         return libs
-    cache = _cache_folder()
+    cache = _cache_folder(version)
     if not os.access(cache, os.F_OK):
         return None
     if _major_version(cache) is None:
@@ -116,9 +124,9 @@ def _major_version(libs: Path) -> int | None:
     return None
 
 
-def _cache_folder() -> Path:
+def _cache_folder(version: str) -> Path:
     base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return base.absolute() / "rollbook" / f"kafka-{KAFKA_VERSION}"
+    return base.absolute() / "rollbook" / f"kafka-{version}"
 
 
 def _find_maven() -> Path:
@@ -130,14 +138,15 @@ def _find_maven() -> Path:
     )
 
 
-def _download_jars(cache: Path) -> Path:
+def _download_jars(version: str) -> Path:
+    cache = _cache_folder(version)
     command = [str(_find_maven()), "--batch-mode", "--quiet", _COPY_JARS, "-DoutputDirectory=libs"]
-    logger.info("Fetching Apache Kafka %s with Maven into %s (first time only)", KAFKA_VERSION, cache)
+    logger.info("Fetching Apache Kafka %s with Maven into %s (first time only)", version, cache)
     try:
         cache.parent.mkdir(parents=True, exist_ok=True)
         # Beside the cache, so that one rename publishes all of the jars or none.
         with tempfile.TemporaryDirectory(dir=cache.parent, prefix=".fetching-") as scratch:
-            Path(scratch, "pom.xml").write_text(_POM)
+            Path(scratch, "pom.xml").write_text(_POM.format(version=version))
             maven = subprocess.run(
                 command,
                 cwd=scratch,
@@ -152,7 +161,7 @@ def _download_jars(cache: Path) -> Path:
                 lines = re.sub(r"\x1b\[[\d;]*m", "", maven.stdout + maven.stderr).strip().splitlines()
                 cause = next((line for line in lines if "ERROR" in line), " ".join(lines[:3]))
                 raise ConfigurationError(
-                    f"Maven could not fetch Kafka {KAFKA_VERSION}: {cause}\n"
+                    f"Maven could not fetch Kafka {version}: {cause}\n"
                     f"Check the network and Maven's settings, or {_UNPACKED_KAFKA}."
                 )
             Path(scratch, "libs").rename(cache)

@@ -17,9 +17,16 @@ from pathlib import Path
 from typing import Literal
 
 import psutil
-from pydantic import BaseModel, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
-from rollbook.infra.kafka_jars import find_jars, find_java, java_environment, missing_requirement
+from rollbook.infra.kafka_jars import (
+    FORMER_KAFKA_VERSION,
+    find_jars,
+    find_java,
+    java_environment,
+    missing_requirement,
+    version_for_new_data,
+)
 from rollbook.schemas.errors import ConfigurationError
 
 __all__ = ["BROKER_DEFAULTS", "LOG4J", "LocalKafka", "free_port", "missing_requirement", "takes_transactions"]
@@ -54,6 +61,8 @@ BROKER_DEFAULTS = {
     # After kill -9, the new broker cannot register until the old one's lease has run out.
     "broker.session.timeout.ms": "3000",
     "broker.heartbeat.interval.ms": "500",
+    # One node has nobody to hand its partitions to. Left without a leader, they would meet KAFKA-20734.
+    "controlled.shutdown.enable": "false",
     # The default takes 128 MiB of the heap at start.
     "log.cleaner.dedupe.buffer.size": str(16 * 2**20),
 }
@@ -71,11 +80,12 @@ logger.server.level=INFO
 
 
 class _State(BaseModel):
-    """The last start. It stays after `down`, to remember the port."""
+    """The last start. It stays after `down`, to remember the port and the version."""
 
     format: Literal[1]
     pid: PositiveInt
     port: PositiveInt
+    kafka_version: str = Field(FORMER_KAFKA_VERSION, pattern=r"^\d+\.\d+\.\d+$")
 
 
 class LocalKafka:
@@ -163,7 +173,9 @@ class LocalKafka:
         return None
 
     def _start(self, port: int | None, last: _State | None) -> str:
-        java, jars = find_java(), find_jars()
+        is_new = not (self.folder / "data" / "meta.properties").exists()
+        version = version_for_new_data() if is_new else last.kafka_version if last else FORMER_KAFKA_VERSION
+        java, jars = find_java(), find_jars(version)
         if last is not None:
             _outwait_killed(last.pid)
         if port is None:
@@ -175,11 +187,11 @@ class LocalKafka:
         self._write_settings(port)
         if self.log_file.exists():
             self.log_file.replace(self.folder / "broker.previous.log")
-        if not (self.folder / "data" / "meta.properties").exists():
+        if is_new:
             self._format(java, jars)
         child = self._spawn(java, jars, "kafka.Kafka", "server.properties")
         try:
-            self._write_state(_State(format=1, pid=child.pid, port=port))
+            self._write_state(_State(format=1, pid=child.pid, port=port, kafka_version=version))
             # Its own log must agree, because another broker may have won the port in the meantime.
             if not self._becomes_ready(
                 lambda: "Kafka Server started" in self._read_log() and takes_transactions(address),

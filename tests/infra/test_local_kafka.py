@@ -15,7 +15,7 @@ import pytest
 import yaml
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
-from rollbook.infra.kafka_jars import KAFKA_VERSION, find_jars
+from rollbook.infra.kafka_jars import FORMER_KAFKA_VERSION, KAFKA_VERSION, find_jars
 from rollbook.infra.local_kafka import LocalKafka, free_port, missing_requirement, takes_transactions
 from rollbook.schemas.errors import ConfigurationError
 from tests.support import broker as sources
@@ -32,6 +32,7 @@ def kafka(tmp_path: Path) -> Iterator[LocalKafka]:
     """A broker that can start and has not, in a folder whose name Java's properties files would mangle."""
     if missing := missing_requirement():
         unavailable(missing)
+    find_jars()  # now, since a test may set Java options that Maven cannot run with
     broker = LocalKafka(tmp_path / "my runs\\u, é日本")
     yield broker
     broker.down()
@@ -121,6 +122,42 @@ def test_one_broker_from_first_start_to_kill_and_restart(kafka: LocalKafka) -> N
     assert kafka.up() == moved
     asyncio.run(commit(moved, b"after the kill"))
     assert asyncio.run(read(moved, 3)) == [large, b"before the kill", b"after the kill"]
+    assert str(find_jars() / "*") in process_of(kafka).cmdline()
+
+
+def test_data_keeps_the_kafka_that_made_it(kafka: LocalKafka, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.delenv("KAFKA_HOME", raising=False)
+    with monkeypatch.context() as formerly:
+        formerly.setattr("rollbook.infra.kafka_jars.KAFKA_VERSION", FORMER_KAFKA_VERSION)
+        address = kafka.up()
+    asyncio.run(commit(address, b"kept"))
+    pid = process_of(kafka).pid
+    kafka.down()
+    (kafka.folder / "state.json").write_text(json.dumps({"format": 1, "pid": pid, "port": port_of(address)}))
+
+    assert asyncio.run(read(kafka.up(), 1)) == [b"kept"]
+    assert str(find_jars(FORMER_KAFKA_VERSION) / "*") in process_of(kafka).cmdline()
+
+
+@pytest.mark.parametrize(
+    ("state", "has_data", "version"),
+    [
+        (None, False, KAFKA_VERSION),
+        ({}, False, KAFKA_VERSION),
+        ({"kafka_version": KAFKA_VERSION}, True, KAFKA_VERSION),
+        ({}, True, FORMER_KAFKA_VERSION),
+        (None, True, FORMER_KAFKA_VERSION),
+    ],
+)
+def test_which_kafka_a_folder_gets(programs: Path, tmp_path: Path, state, has_data: bool, version: str) -> None:
+    install(programs / "mvn", 'echo "[ERROR] $(grep -A1 kafka_2.13 pom.xml | tail -1)"; exit 1')
+    if state is not None:
+        (tmp_path / "state.json").write_text(json.dumps({"format": 1, "pid": 4194305, "port": 1} | state))
+    if has_data:
+        (tmp_path / "data").mkdir()
+        (tmp_path / "data" / "meta.properties").touch()
+    with pytest.raises(ConfigurationError, match=f"fetch Kafka {version}: .*<version>{version}<"):
+        LocalKafka(tmp_path).up()
 
 
 @pytest.mark.parametrize("moves", [False, True], ids=["same port", "another port"])
@@ -277,8 +314,8 @@ def test_the_order_of_broker_sources(tmp_path: Path, monkeypatch: pytest.MonkeyP
         assert raised.type is outcome
 
 
-def test_compose_runs_the_broker_that_tests_use() -> None:
+def test_compose_has_the_settings_that_tests_use_and_opens_its_former_volumes() -> None:
     service = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]["kafka"]
-    assert service["image"] == sources.IMAGE
+    assert service["image"] == f"apache/kafka:${{ROLLBOOK_KAFKA:-{FORMER_KAFKA_VERSION}}}"
     assert service["ports"] == ["127.0.0.1:9092:9092"]
     assert service["environment"] == sources.container_environment(9092)

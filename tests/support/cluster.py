@@ -143,6 +143,7 @@ class KafkaCluster:
             "inter.broker.listener.name": "PLAINTEXT",
             "controller.quorum.voters": ",".join(f"{each}@{self.address(each, 'CONTROLLER')}" for each in self.nodes),
             "log.dirs": "data",
+            "controlled.shutdown.enable": str(len(self.nodes) > 1).lower(),
             "offsets.topic.num.partitions": replicas,
             "offsets.topic.replication.factor": replicas,
             "transaction.state.log.num.partitions": replicas,

@@ -10,6 +10,7 @@ import uuid
 from contextlib import suppress
 
 import pytest
+from aiokafka import AIOKafkaProducer
 
 import rollbook
 from rollbook.infra.log.base import Entry, Progress
@@ -230,3 +231,19 @@ def test_an_import_survives_a_lost_broker_and_a_prune_works_without_it(project, 
 
     project.cli("prune", "run")
     assert written(project, Topic.STEPS, Topic.CALLBACKS) == []
+
+
+async def test_a_commit_reaches_a_partition_that_had_no_leader(cluster, kafka):
+    """Kafka 4.3.0 to 4.4.0 fail this."""
+    prefix = kafka["prefix"]
+    async with open_log(Config(partitions=3, kafka=kafka | {"replicas": 1})) as log:
+        topic, coordinator = f"{prefix}.steps", cluster.transaction_coordinator(prefix)
+        at = next(at for at in STEPS if cluster.leader(topic, at.number) != coordinator)
+        leader = cluster.leader(topic, at.number)
+        writer = AIOKafkaProducer(bootstrap_servers=cluster.address(coordinator), transactional_id=prefix)
+        async with writer, writer.transaction():
+            await writer.send_and_wait(topic, b"committed", partition=at.number)
+            await asyncio.to_thread(cluster.stop, leader)
+        await asyncio.to_thread(cluster.start, leader)
+        async with asyncio.timeout(60):
+            assert [record.value async for record in log.scan({at: 0})] == [b"committed"]

@@ -14,6 +14,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from rollbook.infra.log.kafka import reaching
 from rollbook.infra.log.kafka.credentials import credentials
 from rollbook.infra.log.kafka.internals import Client, abandon, never_expire_batches
+from rollbook.infra.log.kafka.open_transactions import OpenTransactions
 from rollbook.infra.log.kafka.reaching import Answer, Unreachable
 from rollbook.schemas.config import KafkaConfig
 from rollbook.schemas.errors import Fenced, LogError, LogInterrupted
@@ -68,6 +69,7 @@ class Cluster:
         self.bootstrap = config.bootstrap
         # How long one broker may be silent before another way is tried.
         self.request_seconds = max(config.timeout / 4, min(config.timeout, 5))
+        self.open_transactions = OpenTransactions()
         self._folder = folder
         self._prefix = f"{config.prefix}."
         self._credentials = credentials(config, folder)

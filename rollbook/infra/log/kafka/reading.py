@@ -84,6 +84,8 @@ class KafkaReader(Reader):
         for topic in {partition.topic for partition in self._theirs}:
             count = len(consumer.partitions_for_topic(self._cluster.name(topic)) or ())
             refuse_added_partitions(self._cluster, topic, self._topics[topic].partitions, count)
+        if not polled:
+            self._cluster.open_transactions.look_at(consumer)
         await self._watch(consumer, timeout)
         polled = {at: [raw for raw in raws if raw.key != FILLER_KEY] for at, raws in polled.items()}
         stretches = [await self._stretch(self._cluster.ours(at), raws) for at, raws in polled.items() if raws]
