@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import pickle
 import random
 
 import pytest
@@ -57,6 +58,14 @@ def test_only_recent_episodes_are_remembered(monkeypatch):
     monkeypatch.setattr(pool, "REMEMBERED", 2)
     servers = Pool(2)
     assert [servers.take(0, episode) for episode in "abcdea"] == [0, 1, 0, 1, 0, 1]
+
+
+@pytest.mark.parametrize(("size", "remembers"), [(1, False), (2, True)])
+def test_episodes_are_remembered_only_where_there_is_a_choice(size, remembers):
+    servers = Pool(size)
+    for task in range(20):
+        servers.release(servers.take(task, f"episode{task}"))
+    assert (b"episode19" in pickle.dumps(servers)) == remembers
 
 
 async def until_it_serves(backend, server):

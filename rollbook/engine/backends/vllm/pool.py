@@ -36,9 +36,10 @@ class Pool:
             most = WARM_SLACK * min(self.in_flight[server] for server in usable)
             usable = [server for server in usable if server in warm and self.in_flight[server] <= most] or usable
             chosen = min(usable, key=lambda server: (self.in_flight[server], self._last_taken[server]))
-        if episode:
-            _remember(self._episodes, episode, chosen)
-        _remember(self._tasks, affinity, warm | {chosen})
+        if len(self.in_flight) > 1:  # the memory would fill for hours, and one server leaves nothing to choose
+            if episode:
+                _remember(self._episodes, episode, chosen)
+            _remember(self._tasks, affinity, warm | {chosen})
         self._last_taken[chosen] = max(self._last_taken) + 1
         self.in_flight[chosen] += 1
         return chosen
