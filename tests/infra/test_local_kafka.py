@@ -131,6 +131,7 @@ def test_data_keeps_the_kafka_that_made_it(kafka: LocalKafka, monkeypatch: pytes
         formerly.setattr("rollbook.infra.kafka_jars.KAFKA_VERSION", FORMER_KAFKA_VERSION)
         address = kafka.up()
     asyncio.run(commit(address, b"kept"))
+    assert asyncio.run(read(address, 1)) == [b"kept"]  # this version can lose a marker that a stop finds unwritten
     pid = process_of(kafka).pid
     kafka.down()
     (kafka.folder / "state.json").write_text(json.dumps({"format": 1, "pid": pid, "port": port_of(address)}))
