@@ -14,7 +14,6 @@ _OUR_PROCESSES = 1  # the subshell that reports a command's exit status
 _SLACK_PROCESSES = 16
 _SLACK_BYTES = 2**20
 _SPARE_FILES = 1000
-_PF_FORKNOEXEC = 0x40
 
 
 class HardLimits(NamedTuple):
@@ -32,11 +31,16 @@ class HardLimits(NamedTuple):
         return cls(config.max_processes + _SLACK_PROCESSES, 2 * config.max_memory_bytes, disk, furnished + disk)
 
 
+class _Sizes(NamedTuple):
+    mapped: int = 0
+    resident: int = 0
+
+
 class _Process(NamedTuple):
     pid: str
+    parent: str
     threads: int
-    resident_bytes: int
-    is_copy: bool = False  # it was forked, and has started no program of its own
+    sizes: _Sizes
 
 
 class Reading(NamedTuple):
@@ -75,14 +79,31 @@ class Meter:
         config = self._config
         if sum(process.threads for process in processes) - _OUR_PROCESSES > config.max_processes:
             return f"at the limit of {config.max_processes} processes and threads"
-        # A child of vfork shows all of its parent's memory as its own, for the moment until it starts its program.
-        known = {process.pid for process in self._last_seen}
-        processes = [process for process in processes if process.pid in known or not process.is_copy]
-        # Resident sizes count a shared page again and again. The exact figure is slower to get.
-        suspect = sum(process.resident_bytes for process in processes) > config.max_memory_bytes
-        if suspect and sum(map(self._share_of_memory, processes)) > config.max_memory_bytes:
+        # Processes are read one after another, so pages that change hands meanwhile count twice. Look again.
+        if self._holds_too_much(processes) and self._holds_too_much(list(self._processes())):
             return f"at the limit of {in_words(config.max_memory_bytes)} of memory"
         return self.crossed_disk_limit()
+
+    def _holds_too_much(self, processes: list[_Process]) -> bool:
+        limit = self._config.max_memory_bytes
+        # Resident sizes count a shared page again and again. The exact figure is slower to get.
+        suspect = sum(process.sizes.resident for process in processes) > limit
+        return suspect and sum(map(self._share_of_memory, self._owners(processes))) > limit
+
+    def _owners(self, processes: list[_Process]) -> Iterator[str]:
+        """A child of vfork shows all of its parent's memory as its own, until it starts its program.
+
+        Most do so at once, so a process counts from its second reading. A slower one has exactly the sizes of its
+        parent, which is suspended meanwhile.
+        """
+        seen_before = {process.pid for process in self._last_seen}
+        sizes = {process.pid: process.sizes for process in processes}
+        for pid, parent, _, own in processes:
+            if pid in seen_before and not (own == sizes.get(parent) and self._has_a_suspended_thread(parent)):
+                yield pid
+
+    def _has_a_suspended_thread(self, pid: str) -> bool:
+        return any(self._status(thread)[:1] == [b"D"] for thread in self._threads(pid))
 
     def crossed_disk_limit(self) -> str | None:
         """Only growth counts, or a command that tidies up would be stopped too."""
@@ -102,30 +123,32 @@ class Meter:
     def _processes(self) -> Iterator[_Process]:
         """The living ones, without the room's own shell."""
         for pid in os.listdir(self._proc):
-            if pid.isdecimal() and pid != "1" and (fields := self._text(f"{pid}/stat").rpartition(b")")[2].split()):
-                state, threads, resident_pages = fields[0], int(fields[17]), int(fields[21])
+            if pid.isdecimal() and pid != "1" and (fields := self._status(pid)):
+                state, parent, threads = fields[0], fields[1].decode(), int(fields[17])
                 if state not in b"ZX":
-                    yield _Process(pid, threads, resident_pages * _PAGE_BYTES, bool(int(fields[6]) & _PF_FORKNOEXEC))
+                    yield _Process(pid, parent, threads, _sizes_in(fields))
                 elif threads > 1:  # its first thread has ended, and with it the figures
-                    yield self._from_other_threads(pid, threads)
+                    last = [pid, *self._threads(pid)][-1]
+                    yield _Process(last, parent, threads, _sizes_in(self._status(last)))
 
-    def _from_other_threads(self, pid: str, threads: int) -> _Process:
+    def _threads(self, pid: str) -> list[str]:
         with suppress(OSError):
             folder = os.open(f"{pid}/task", os.O_RDONLY, dir_fd=self._proc)
             try:
-                last = os.listdir(folder)[-1:]
+                return [f"{pid}/task/{thread}" for thread in os.listdir(folder)]
             finally:
                 os.close(folder)
-            for thread in last:
-                if sizes := self._text(f"{pid}/task/{thread}/statm").split():
-                    return _Process(f"{pid}/task/{thread}", threads, int(sizes[1]) * _PAGE_BYTES)
-        return _Process(pid, threads, 0)
+        return []
 
-    def _share_of_memory(self, process: _Process) -> int:
-        for line in self._text(f"{process.pid}/smaps_rollup").splitlines():
+    def _share_of_memory(self, pid: str) -> int:
+        for line in self._text(f"{pid}/smaps_rollup").splitlines():
             if line.startswith(b"Pss:"):
                 return int(line.split()[1]) * 1024
-        return process.resident_bytes if self._text(f"{process.pid}/stat") else 0
+        return _sizes_in(self._status(pid)).resident  # it keeps its maps from us, or has ended and holds nothing
+
+    def _status(self, pid: str) -> list[bytes]:
+        """The fields of its `stat` file, from the state on."""
+        return self._text(f"{pid}/stat").rpartition(b")")[2].split()
 
     def _text(self, path: str) -> bytes:
         """Empty if the process has gone meanwhile."""
@@ -136,6 +159,10 @@ class Meter:
             finally:
                 os.close(descriptor)
         return b""
+
+
+def _sizes_in(status: list[bytes]) -> _Sizes:
+    return _Sizes(int(status[20]), int(status[21]) * _PAGE_BYTES) if status else _Sizes()
 
 
 def in_words(size: int) -> str:

@@ -1,4 +1,5 @@
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -43,20 +44,47 @@ async def test_commands_never_run_as_root(bubblewrap):
     assert int(await output_of(await Bubblewrap.checked(SandboxConfig()), "id -u")) == (os.geteuid() or 65534)
 
 
+HOLD = "held = b'x' * (70 << 20)\n"
+# The child of vfork cannot start its program until the pipe is opened at its other end.
+SLOW_START = """os.mkfifo('pipe'); subprocess.Popen('sleep 1; : > pipe', shell=True)
+os.posix_spawn('/bin/true', ['true'], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, 'pipe', os.O_RDONLY, 0)])"""
+FORKS = "for _ in range(5): os.wait() if os.fork() else (time.sleep(0.2), os._exit(0))"
+HIDDEN_HOG = "ctypes.CDLL(None).prctl(4, 0, 0, 0, 0); held = b'x' * (200 << 20); time.sleep(99)"  # PR_SET_DUMPABLE
+HOG_IN_A_THREAD = """threading.Thread(target=lambda: (time.sleep(0.2), b'x' * (200 << 20), time.sleep(99))).start()
+ctypes.CDLL(None).pthread_exit(0)"""
+
+
+@pytest.fixture
+def run_in_120_mib(bubblewrap):
+    if not Path("/usr/bin/python3").exists():
+        unavailable("there is no /usr/bin/python3")
+
+    async def run(program):
+        sandbox = await Bubblewrap.checked(SandboxConfig(max_memory_bytes="120MiB"))
+        script = f"import ctypes, mmap, os, subprocess, threading, time\n{program}"
+        async with sandbox.open(Furnishing()) as room:
+            return await room.run(shlex.join(["/usr/bin/python3", "-c", script]))
+
+    return run
+
+
 @pytest.mark.parametrize(
     "program",
     [
-        "held = b'x' * (70 << 20); [subprocess.run(['true']) for _ in range(500)]",
-        "mmap.mmap(-1, 1 << 42, mmap.MAP_PRIVATE | 0x4000)",  # MAP_NORESERVE, as a sanitizer does
+        pytest.param(HOLD + "for _ in range(500): subprocess.run(['true'])", id="spawned"),
+        pytest.param(HOLD + SLOW_START, id="slow to start"),
+        pytest.param(HOLD + FORKS, id="forked"),
+        pytest.param("mmap.mmap(-1, 1 << 42, mmap.MAP_PRIVATE | 0x4000)", id="MAP_NORESERVE, as a sanitizer does"),
     ],
 )
-async def test_memory_that_is_only_lent_or_reserved_is_not_counted(bubblewrap, program):
-    if not Path("/usr/bin/python3").exists():
-        unavailable("there is no /usr/bin/python3")
-    sandbox = await Bubblewrap.checked(SandboxConfig(max_memory_bytes="120MiB"))
-    async with sandbox.open(Furnishing()) as room:
-        result = await room.run(f'/usr/bin/python3 -c "import mmap, subprocess; {program}"')
+async def test_memory_that_is_only_lent_or_reserved_is_not_counted(run_in_120_mib, program):
+    result = await run_in_120_mib(program)
     assert (result.stopped, result.exit_status, result.output) == (None, 0, b"")
+
+
+@pytest.mark.parametrize("program", [HIDDEN_HOG, HOG_IN_A_THREAD], ids=["not dumpable", "first thread ended"])
+async def test_memory_that_is_hard_to_see_is_counted(run_in_120_mib, program):
+    assert (await run_in_120_mib(program)).stopped == "at the limit of 120 MiB of memory"
 
 
 async def test_a_tasks_image_is_no_concern_of_bubblewraps(project, shell, bubblewrap):
