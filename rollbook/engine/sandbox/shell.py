@@ -134,24 +134,25 @@ class _ShellRoom:
             else:
                 stopped = reading.crossed
             if stopped:
-                await self._kill_all(then_say=f"{ended}{_KILLED}")
-                return await self._shell.read_to(ended, output.take), stopped
+                return await self._kill_all(ended, output.take), stopped
             if reading.is_idle:  # it may have killed the subshell that would have reported its end
                 await self._shell.send(f"kill -0 $! || echo {ended}{_KILLED}")
             pause = min(2 * pause, _LONGEST_PAUSE) if reading.is_steady else _SHORTEST_PAUSE
 
     async def halt(self) -> None:
-        halted = _new_mark()
         async with _answering(_PATIENCE_SECONDS):
-            await self._kill_all(then_say=halted)
-            await self._shell.read_to(halted)
+            await self._kill_all(_new_mark())
 
-    async def _kill_all(self, then_say: str) -> None:
-        """The mark waits until all are dead, since a process that reads its own output could swallow it."""
+    async def _kill_all(self, mark: str, take: Listener = len) -> str:
+        """Reads to the mark, which waits until all are dead: a process that reads its own output could swallow it."""
         await self._shell.send("kill -9 -1; wait")
         while not self._meter.is_idle():
-            await asyncio.sleep(0.001)
-        await self._shell.send(f"echo {then_say}")
+            # podman passes no input on while its output is backed up, so the reading must go on.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(0.001):
+                    return await self._shell.read_to(mark, take)  # the command has just ended by itself
+        await self._shell.send(f"echo {mark}{_KILLED}")
+        return await self._shell.read_to(mark, take)
 
 
 @asynccontextmanager

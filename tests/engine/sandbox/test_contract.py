@@ -9,6 +9,7 @@ import pytest
 
 from rollbook.engine.sandbox.base import Furnishing
 from rollbook.engine.sandbox.opening import configured_sandbox
+from rollbook.engine.sandbox.shell import _Shell
 from tests.support.project import PAGES, processes_with, unique_number
 from tests.support.scripted import call
 
@@ -173,6 +174,20 @@ async def test_a_command_that_reads_its_own_output_does_not_end_the_room(confine
     confine(command_timeout=1)
     outputs = await shell(*["cat /dev/stderr > /dev/null"] * 4)
     assert outputs == ["Error: stopped after 1 seconds"] * 4
+
+
+@pytest.mark.parametrize("flood", ["yes", "yes & sleep 0.1"], ids=["stopped", "left behind"])
+async def test_a_flood_is_ended_though_a_busy_worker_let_its_output_back_up(confine, shell, monkeypatch, flood):
+    send = _Shell.send
+
+    async def send_late(self, script):
+        await asyncio.sleep(0.3 if script.startswith("kill -9") else 0)
+        await send(self, script)
+
+    monkeypatch.setattr(_Shell, "send", send_late)
+    confine(command_timeout=1, max_output_bytes=100)
+    flooded, following = await shell(flood, "echo next")
+    assert "y\ny\n" in flooded and following == "next\n"
 
 
 HOG = "{{ head -c {}M /dev/zero; sleep {}; }} | tail -n 1 > /dev/null"
