@@ -19,6 +19,7 @@ from rollbook.cli.corpus_parser import add_corpus_actions, add_mcp_actions
 from rollbook.cli.log_format import choose_log_format, report_error
 from rollbook.cli.monitoring_parser import add_monitoring, add_status
 from rollbook.cli.pins_parser import add_pins_actions
+from rollbook.cli.policy_parser import add_policy_commands
 from rollbook.cli.report_parser import add_report
 from rollbook.cli.submission_parser import add_submission
 from rollbook.cli.upkeep_parser import add_upkeep
@@ -143,6 +144,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     add_runs_audit(add("runs", "audit_runs", "Run every harness check that the ledger has evidence for", audit))
     add_audit_actions(partial(add, under=audit))
+
+    add_policy_commands(add)
 
     corpus = add("corpus", "corpus", "Prepare and inspect a corpus").add_subparsers(required=True, metavar="ACTION")
     add_corpus_actions(partial(add, under=corpus))

@@ -15,7 +15,8 @@ from rollbook.schemas.section import Count, Seconds, Section, known_or_code, nam
 PROGRAM_KINDS = ("command", "pi", "mini-swe-agent")
 CASE_TOOLS = ("search_case", "case_status")
 MCP_TOOLS = (*CASE_TOOLS, "search_decisions", "decision_stats")
-BUILTIN_TOOLS = (*MCP_TOOLS, "read", "write", "bash")
+ROBOT_TOOL = "run_program"
+BUILTIN_TOOLS = (*MCP_TOOLS, "read", "write", "bash", ROBOT_TOOL)
 PI_TOOLS = ("read", "bash", "edit", "write")
 
 _CLASS = "module:Class"
@@ -28,8 +29,11 @@ _KINDS_WITH = {
     "program": ("pi", "mini-swe-agent"),
     "mounts": PROGRAM_KINDS,
     "environment": PROGRAM_KINDS,
+    "embodiment": ("builtin",),
 }
-_OF_THE_WORKER = ("on_interruption", "unsafe_to_repeat")  # they may change while a run is under way
+_OF_A_ROBOT = ("services", "poll_seconds", "observation_timeout")
+# They may change while a run is under way.
+_OF_THE_WORKER = ("on_interruption", "unsafe_to_repeat", "poll_seconds", "observation_timeout", "files")
 _MAX_WORD_BYTES = 120_000  # Linux takes 128 KiB for an argument or a variable
 
 
@@ -95,6 +99,11 @@ class AgentConfig(Section):
     program: HostPath | None = None
     mounts: list[HostPath] = Field(default_factory=list)
     environment: dict[Variable, Word] = Field(default_factory=dict)
+    files: list[HostPath] = Field(default_factory=list)  # that a frozen agent needs, and that no import or key names
+    embodiment: Annotated[str, Field(min_length=1), BeforeValidator(_word)] | None = None
+    services: list[Annotated[str, Field(min_length=1)]] = Field(default_factory=list)
+    poll_seconds: Seconds = 90.0
+    observation_timeout: Seconds = 600.0
 
     @model_validator(mode="before")
     @classmethod
@@ -104,6 +113,8 @@ class AgentConfig(Section):
         if isinstance(entry, dict) and entry.get("kind") == "pi":
             tools = entry.get("tools", [*PI_TOOLS, *(CASE_TOOLS if entry.get("mcp", True) else ())])
             return {"tools": tools, "mcp": isinstance(tools, list) and any(t in MCP_TOOLS for t in tools), **entry}
+        if isinstance(entry, dict) and entry.get("embodiment") is not None:
+            return {"tools": [ROBOT_TOOL], "reward": "outcome", "on_interruption": "fail", **entry}
         return entry
 
     @field_validator(*_KINDS_WITH, mode="before")
@@ -135,6 +146,20 @@ class AgentConfig(Section):
                 )
         return self
 
+    @model_validator(mode="after")
+    def _has_a_robot_or_needs_none(self) -> Self:
+        if self.embodiment is None:
+            needs = [f"`{key}`" for key in _OF_A_ROBOT if key in self.model_fields_set]
+            needs += [f"the tool {ROBOT_TOOL}"] * (ROBOT_TOOL in self.tools)
+            needs += ["the reward `outcome`"] * any(part.kind == "outcome" for part in parts_of(self.reward))
+            if needs:
+                raise ValueError(f"{needs[0]} is for an agent that drives a robot, and this one has no `embodiment`")
+        elif ROBOT_TOOL not in self.tools:
+            raise ValueError(f"an agent with an `embodiment` needs {ROBOT_TOOL} among its tools")
+        elif self.on_interruption != "fail":
+            raise ValueError("a robot's movements cannot be repeated, so `on_interruption` must be fail")
+        return self
+
     @property
     def is_program(self) -> bool:
         return self.kind in PROGRAM_KINDS
@@ -146,7 +171,7 @@ class AgentConfig(Section):
 
     @property
     def runs_commands(self) -> bool:
-        return self.is_program or "bash" in self.tools or needs_sandbox(self.reward)
+        return self.is_program or "bash" in self.tools or ROBOT_TOOL in self.tools or needs_sandbox(self.reward)
 
     @property
     def searches_case(self) -> bool:
@@ -161,6 +186,10 @@ class AgentConfig(Section):
         record = self.model_dump(mode="json", exclude={"reward", "program", "mounts", *_OF_THE_WORKER})
         if self.service is None:  # as before there were services
             del record["service"]
+        if self.embodiment is None:  # as before there were robots
+            del record["embodiment"], record["services"]
+        else:
+            record["embodiment"] = Path(self.embodiment).name
         for key in ("options", "environment"):
             record[key] = f"hash {short_hash(json.dumps(record[key], sort_keys=True))}" if record[key] else None
         return record | {"reward": recorded_reward(self.reward)}

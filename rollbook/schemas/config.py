@@ -30,7 +30,7 @@ from rollbook.schemas.routes import AgentMap
 from rollbook.schemas.section import Count as Count
 from rollbook.schemas.section import Seconds, Size
 from rollbook.schemas.section import Section as Section
-from rollbook.schemas.service_config import ServiceConfig
+from rollbook.schemas.service_config import KINEMATICS, ServiceConfig
 
 
 def checked_image(name: str) -> str:
@@ -84,6 +84,7 @@ class Config(Section):
     monitoring: MonitoringConfig = MonitoringConfig()
 
     _file: Path = PrivateAttr(Path("rollbook.yaml"))
+    _agent_folder: Path | None = PrivateAttr(None)
 
     @field_validator("search", "agent_map", "services", "sandbox", "gates", "receiver", "monitoring", mode="before")
     @classmethod
@@ -113,12 +114,20 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _agents_have_their_services(self) -> Self:
-        problems: list[InitErrorDetails] = []
+        causes: list[tuple[tuple[str, ...], str]] = []  # each with a place, which a plain ValueError would not have
+        for name, service in self.services.items():
+            if not (service.url or service.code or name == KINEMATICS):
+                causes.append((("services", name), "needs a `url`, or the `code` for Rollbook to start"))
         for name, agent in self.agents.items():
-            if agent.service is not None and agent.service not in self.services:
-                cause = f"`services` has no {agent.service!r:.60}{did_you_mean(agent.service, self.services)}"
-                place = "agents", name, "service"  # which a plain ValueError would not have
-                problems.append({"type": "value_error", "loc": place, "input": None, "ctx": {"error": cause}})
+            for key, wanted in [("service", agent.service), *(("services", each) for each in agent.services)]:
+                if wanted is not None and wanted not in self.services:
+                    cause = f"`services` has no {wanted!r:.60}{did_you_mean(wanted, self.services)}"
+                    causes.append((("agents", name, key), cause))
+            if agent.service in self.services and (served := self.services[agent.service]).code and not served.url:
+                causes.append((("agents", name, "service"), "a service of tools and rewards needs a `url`"))
+        problems: list[InitErrorDetails] = [
+            {"type": "value_error", "loc": place, "input": None, "ctx": {"error": cause}} for place, cause in causes
+        ]
         if problems:
             raise ValidationError.from_exception_data(type(self).__name__, problems)
         return self
@@ -127,6 +136,11 @@ class Config(Section):
     def file(self) -> Path:
         """Where this configuration was read from, for messages."""
         return self._file
+
+    @property
+    def agent_folder(self) -> Path:
+        """Where the agents' modules and files are."""
+        return self._agent_folder or self._file.parent
 
     def anchored_at(self, file: Path) -> Self:
         """This configuration with its paths made absolute, as if it had been read from `file`."""

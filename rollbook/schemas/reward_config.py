@@ -17,7 +17,7 @@ from pydantic import (
 from rollbook.schemas.section import Seconds, Section, known_or_code, names_code
 from rollbook.schemas.service_config import TokenVariable, Url
 
-KINDS = ("contains", "exact", "regex", "math", "command", "http", "verify")
+KINDS = ("contains", "exact", "regex", "math", "command", "http", "verify", "outcome")
 
 _FUNCTION = "module:function"
 _KINDS_WITH = {

@@ -1,12 +1,14 @@
-"""One entry of the `services` section: an HTTP server of tools and rewards, as NeMo Gym's resources servers are."""
+"""One entry of the `services` section: an HTTP server of tools and rewards, or a model that a robot's programs call."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, ByteSize, Field, JsonValue, StringConstraints
 
-from rollbook.schemas.section import Seconds, Section
+from rollbook.schemas.section import Seconds, Section, Size, names_code
+
+KINEMATICS = "kinematics"  # the service that every embodiment brings
 
 # A tool's name is the last part of its address, so it may spell no other path, and none of the server's own.
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
@@ -54,12 +56,29 @@ def _variable(name: str) -> str:
     return name
 
 
+def _class(reference: str) -> str:
+    if not names_code(reference):
+        raise ValueError(f"should be module:Class, not {reference!r:.60}")
+    return reference
+
+
+Role = Literal["policy", "world_model", "perception", "kinematics", "other"]
+Mode = Literal["resident", "on_demand"]
+Place = Annotated[str, StringConstraints(pattern=r"^[^\x00]+$")]
 Url = Annotated[str, AfterValidator(_url)]
 TokenVariable = Annotated[str, AfterValidator(_variable)]
 
 
 class ServiceConfig(Section):
-    url: Annotated[Url, AfterValidator(_base), Field(repr=False)]
+    url: Annotated[Url, AfterValidator(_base), Field(repr=False)] = ""  # without one, Rollbook starts its `code`
     tools: list[Annotated[str, AfterValidator(_tool_name)]] | None = None  # None is any tool that a row describes
     timeout: Seconds = 60.0
     token_env: TokenVariable | None = None
+    code: Annotated[str, AfterValidator(_class)] | None = None
+    options: dict[str, JsonValue] = {}
+    weights: Place | None = None
+    role: Role = "other"
+    gpu_memory: Size = ByteSize(0)
+    mode: Mode | None = None  # None leaves it to the planner
+    python: Place | None = None
+    start_timeout: Seconds = 600.0
