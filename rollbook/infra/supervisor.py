@@ -37,6 +37,7 @@ class Supervised:
     is_ready: Callable[[], Awaitable[bool]]
     start_seconds: float
     secret: str = field(default="", repr=False)  # kept out of what is quoted from the log
+    descriptors: Sequence[int] = ()  # which it inherits
     _serving: subprocess.Popen[bytes] | None = None
     _has_given_up: bool = False
 
@@ -49,7 +50,7 @@ class Supervised:
         try:
             while True:
                 began = time.monotonic()
-                failure = await self._run_once(started)
+                failure = await self.run_once(started)
                 if not started.done():
                     return started.set_exception(ConfigurationError(failure))
                 if self._serving is not None and time.monotonic() - began > STEADY_SECONDS:
@@ -64,7 +65,8 @@ class Supervised:
             self._has_given_up = True
             started.cancel()
 
-    async def _run_once(self, started: "asyncio.Future[None]") -> str:
+    async def run_once(self, started: "asyncio.Future[None]") -> str:
+        """Until cancelled, or until it ends, and then says how. `started` is set if it becomes ready."""
         self._serving, offset = None, 0
         try:
             self.log.parent.mkdir(parents=True, exist_ok=True)
@@ -115,6 +117,7 @@ class Supervised:
                         stdout=log,
                         stderr=log,
                         process_group=guard.pid,
+                        pass_fds=self.descriptors,
                     )
                 yield process
             finally:

@@ -35,7 +35,10 @@ def encode(value: Any) -> list[bytes | memoryview]:
         size += array.nbytes + padding
         return entry
 
-    text = json.dumps(value, default=described, separators=(",", ":")).encode()
+    try:
+        text = json.dumps(value, default=described, separators=(",", ":")).encode()
+    except RecursionError:
+        raise ValueError("it is nested too deeply to be sent") from None
     text += b" " * (-(LENGTH.size + len(text)) % _ALIGNMENT)
     return [LENGTH.pack(len(text)) + text, *filter(len, buffers)]
 

@@ -80,6 +80,6 @@ class Service:
 
 
 def services_of(config: Config) -> dict[str, Service]:
-    """Those that an agent uses. Raises ConfigurationError."""
+    """Those with a `url` that an agent uses. Raises ConfigurationError."""
     used = {agent.service for agent in config.agents.values()}
-    return {name: Service(config, name) for name in config.services if name in used}
+    return {name: Service(config, name) for name, each in config.services.items() if name in used and each.url}
