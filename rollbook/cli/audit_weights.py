@@ -63,14 +63,15 @@ class RunWeights:
         is_adapter, path = contents_of(folder).is_adapter, str(folder.resolve())
         if not is_adapter and (folder / "config.json").exists():
             return Source(weights, Checkpoint(path))
-        configured = self._config.model and self._config.locate_model(self._config.model.name)
+        configured = self._config.model and self._config.model_source
         if not (start := self._start(model) or configured):
             raise InputError(f"--weights: {weights!r} is not a whole model. Set `model.name` to the one it belongs to")
         return Source(weights, Checkpoint(start, adapter=path) if is_adapter else Checkpoint(start, weights=path))
 
     def _start(self, model: str) -> str | None:
-        named = (self._recorded.get("name"), self._config.model and self._config.model.name)
-        return self._config.locate_model(model) if model in named else None
+        if self._config.model and model == self._config.model.name:
+            return self._config.model_source
+        return self._config.locate_model(model) if model == self._recorded.get("name") else None
 
     def _find_copy(self, weights_hash: str | None) -> str | None:
         """The same files may have been published more than once."""

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from rollbook.cli.common import config_of
 from rollbook.cli.doctor_checks import Checks, Examinations
+from rollbook.cli.doctor_frozen import examine_frozen
 from rollbook.cli.terminal import as_json, printable
 from rollbook.engine.backends.checks import Check
 from rollbook.schemas.config import Config
@@ -45,6 +46,7 @@ def doctor(arguments: Namespace) -> None:
 def _checks(config: Config, scratch: Path) -> Checks:
     look, examine = Examinations(config, scratch), partial(_examine, config)
     yield Check("configuration", True, str(config.file))
+    yield from examine("frozen agent", partial(examine_frozen, config), "See docs/frozen.md")
     yield from examine("home", look.home, "Set `home` to a folder on a local disk")
     kafka_fix = "Correct the `kafka` section, or the cluster; see docs/kafka.md"
     yield from examine(

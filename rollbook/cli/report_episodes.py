@@ -122,6 +122,8 @@ class _Tokenizers:
             name = isinstance(model, dict) and (model.get("tokenizer") or model.get("name"))
             if isinstance(name, str) and (loaded := self._load(name)):
                 yield loaded
+        if self._config.model and self._config.model.weights and (loaded := self._load(self._config.model.weights)):
+            yield loaded
 
     def _loaded(self, name: str) -> tuple[str, Decode] | None:
         try:

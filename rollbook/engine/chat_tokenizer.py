@@ -73,9 +73,9 @@ class ChatTokenizer:
         self._special_ids = frozenset(self._added_ids[text] for text in special) | self.stop_ids
 
     @classmethod
-    def load(cls, source: str, options: Mapping[str, object] | None = None) -> Self:
+    def load(cls, source: str, options: Mapping[str, object] | None = None, revision: str | None = None) -> Self:
         """`options` are variables for the template."""
-        files = ModelFiles(source)
+        files = ModelFiles(source, revision)
         serialised = files.data("tokenizer.json")
         if serialised is None:
             raise ConfigurationError(f"model: {source!r} has no tokenizer.json, or cannot be reached")
@@ -106,7 +106,8 @@ class ChatTokenizer:
         model = config.model
         assert model is not None
         switch = {} if model.thinking is None else {"enable_thinking": model.thinking, "thinking": model.thinking}
-        return cls.load(config.locate_model(model.tokenizer or model.name), switch | model.template_options)
+        source = config.tokenizer_source
+        return cls.load(source, switch | model.template_options, config.revision_of(source))
 
     def as_prompt(self, text: str) -> str:
         """Marks text so that no special token comes of it. It may still spell markup, such as `<think>`."""

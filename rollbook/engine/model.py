@@ -40,8 +40,7 @@ async def _start_backend(
         from rollbook.engine.backends.vllm.marks import deployment_of
 
         servers = await stack.enter_async_context(open_servers(config, settings))
-        source = config.locate_model(settings.name)
-        backend = await VllmBackend.start(settings, servers, tokenizer, deployment_of(config), source)
+        backend = await VllmBackend.start(settings, servers, tokenizer, deployment_of(config), config.model_source)
         stack.push_async_callback(backend.close)
         await stack.enter_async_context(following_cache_counts(servers))  # after the checks, which it leaves out
         return backend
@@ -55,6 +54,6 @@ async def _start_backend(
     with needs_extra("torch", "the torch back end"):
         from rollbook.engine.backends.torch.backend import TorchBackend
 
-        in_process = await TorchBackend.start(config.locate_model(settings.name), settings, tokenizer.decode)
+        in_process = await TorchBackend.start(config.model_source, settings, tokenizer.decode)
     stack.push_async_callback(in_process.close)
     return in_process

@@ -8,8 +8,9 @@ from rollbook.schemas.errors import ConfigurationError
 
 
 class ModelFiles:
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, revision: str | None = None) -> None:
         self.source = source
+        self._revision = revision
 
     def data(self, name: str) -> bytes | None:
         """None if the model has no such file."""
@@ -33,10 +34,10 @@ class ModelFiles:
         from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
         try:
-            cached = try_to_load_from_cache(self.source, name)
+            cached = try_to_load_from_cache(self.source, name, revision=self._revision)
             if cached is not None:  # a path, or the hub's earlier word that there is no such file
                 return Path(cached) if isinstance(cached, str) else None
-            return Path(hf_hub_download(self.source, name))
+            return Path(hf_hub_download(self.source, name, revision=self._revision))
         except errors.EntryNotFoundError:
             return None
         except (OSError, ValueError) as error:

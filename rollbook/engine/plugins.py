@@ -22,14 +22,14 @@ def load_object(config: Config, key: str, reference: str) -> Any:
     """`key` is where the configuration names it. Raises ConfigurationError."""
     module, _, name = reference.partition(":")
     # Last, so that a project's files cannot stand in for a library that the worker has yet to import.
-    if (folder := str(config.file.parent)) not in sys.path:
+    if (folder := str(config.agent_folder)) not in sys.path:
         sys.path.append(folder)
     invalidate_caches()
     try:
         with as_if_on_user_loop():
             return getattr(import_module(module), name)
     except (Exception, SystemExit) as error:
-        cause = f"{type(error).__name__}: {error}{_hidden(config.file.parent, module)}"
+        cause = f"{type(error).__name__}: {error}{_hidden(config.agent_folder, module)}"
         raise unusable(config, key, reference, cause) from None
 
 

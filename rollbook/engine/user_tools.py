@@ -39,7 +39,14 @@ class UserTool:
             cause = re.split(r"\. Set `|\n", str(error))[0]  # the rest is advice for pydantic's own users
             raise unusable(config, key, reference, cause) from None
         self._code = UserCode(function)
-        self._folders = [config.home, config.file.parent, Path(sys.prefix), Path.cwd(), Path.home()]
+        self._folders = [
+            config.home,
+            config.agent_folder,
+            config.file.parent,
+            Path(sys.prefix),
+            Path.cwd(),
+            Path.home(),
+        ]
         self._logged: set[type] = set()
         self.name = reference.partition(":")[2]
         self.description, self.required = self._signature.description, self._signature.required

@@ -8,6 +8,7 @@ from rollbook.engine.expected import Expected
 from rollbook.engine.task_claims import corpus_of, has_own_system_prompt, messages_of, skill_of, system_claims
 from rollbook.pins.approved import Claim, Pins
 from rollbook.pins.files import PinsFile
+from rollbook.pins.locked_settings import require_frozen_settings
 from rollbook.pins.unapproved import findings_for
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, PinsConfigurationError
@@ -29,6 +30,7 @@ def vet_submission(config: Config, tasks: Iterable[Task], recorded: str | None) 
 
     It goes through `tasks` once and keeps none of them. Without pins, it leaves them untouched.
     """
+    require_frozen_settings(config)
     if (pins := PinsFile(config.pins).current()) is None:
         return
     expected, claims, advice = Expected(config), list[Claim](), ADVICE

@@ -10,6 +10,7 @@ from rollbook.producers.routing import Placement, Router
 from rollbook.producers.task_files.batches import Rows
 from rollbook.producers.task_files.source import Source, TaskSource, open_source
 from rollbook.producers.task_set import Origin, TaskSet
+from rollbook.schemas.agent_config import needs_an_evaluator
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, did_you_mean
 from rollbook.schemas.events import MAX_SAMPLES, TaskKey
@@ -141,6 +142,8 @@ class _Checker:
             self._asked.update([agent] if len(self._asked) < _MAX_UNPLACED else [])
         try:
             placement = self._router.place(self._tasks.run, *asked)
+            if self._config.agents[placement.agent].embodiment is not None:
+                raise InputError(f"agent: {needs_an_evaluator(placement.agent)}")
         except InputError as error:
             self._unplaced[asked] = error
             raise
@@ -188,5 +191,5 @@ class _Checker:
 def _keep_from_agents(config: Config, file: Path, tasks: TaskSet) -> None:
     for name in {placement.agent for placement in tasks.placements}:
         for mount in config.agents[name].mounts:
-            if file.resolve().is_relative_to((config.file.parent / expanded(mount)).resolve()):
+            if file.resolve().is_relative_to((config.agent_folder / expanded(mount)).resolve()):
                 raise InputError(f"{file}: agents.{name}.mounts would show it, with its answers, through {mount}")

@@ -1,5 +1,6 @@
 """What `rollbook.yaml` may say. Unknown keys are errors, and paths are relative to the file."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -18,7 +19,8 @@ from pydantic_core import InitErrorDetails
 
 from rollbook.schemas.agent_config import AgentConfig as AgentConfig
 from rollbook.schemas.blob_config import Blobs
-from rollbook.schemas.errors import did_you_mean
+from rollbook.schemas.errors import ConfigurationError, did_you_mean
+from rollbook.schemas.frozen_agent import FrozenAgent
 from rollbook.schemas.gate_config import GateConfig as GateConfig
 from rollbook.schemas.kafka_config import KafkaConfig as KafkaConfig
 from rollbook.schemas.model_config import ModelConfig as ModelConfig
@@ -69,6 +71,7 @@ class Config(Section):
     git_host: str | None = None
     decisions: Path | None = None
     pins: Path | None = None
+    frozen: Path | None = None
     search: SearchConfig = SearchConfig()
     concurrency: Count = 64
     drain_seconds: Seconds = 20.0
@@ -85,6 +88,10 @@ class Config(Section):
 
     _file: Path = PrivateAttr(Path("rollbook.yaml"))
     _agent_folder: Path | None = PrivateAttr(None)
+    _frozen_agent: FrozenAgent | None = PrivateAttr(None)
+    _revisions: dict[str, str] = PrivateAttr({})
+    _own_models: dict[str, Path] = PrivateAttr({})
+    _verified: dict[str, object] | None = PrivateAttr(None)
 
     @field_validator("search", "agent_map", "services", "sandbox", "gates", "receiver", "monitoring", mode="before")
     @classmethod
@@ -104,6 +111,13 @@ class Config(Section):
         if pins is None or pins == "":
             raise ValueError("is empty; name a pins file, or leave it out to run unpinned")
         return pins
+
+    @field_validator("frozen", mode="before")
+    @classmethod
+    def _frozen_is_not_blank(cls, frozen: object) -> object:
+        if frozen is None or frozen == "":
+            raise ValueError("is empty; name the file that `rollbook freeze` wrote, or leave it out")
+        return frozen
 
     @model_validator(mode="after")
     def _tools_have_their_decisions(self) -> Self:
@@ -142,6 +156,38 @@ class Config(Section):
         """Where the agents' modules and files are."""
         return self._agent_folder or self._file.parent
 
+    @property
+    def frozen_agent(self) -> FrozenAgent | None:
+        """As its file has it. Only `thawed` verifies it."""
+        return self._frozen_agent
+
+    @property
+    def identity(self) -> str | None:
+        return self._frozen_agent.identity if self._frozen_agent else None
+
+    @property
+    def is_verified(self) -> bool:
+        """A copy with other settings is not."""
+        return self._verified == dict(self)
+
+    def as_verified(self) -> Self:
+        verified = self.model_copy()
+        verified._verified = dict(self)
+        return verified
+
+    def frozen_as(self, agent: FrozenAgent, file: Path, root: Path, own_models: dict[str, Path]) -> Self:
+        """`own_models` has the folders that this configuration names itself, and so not from `root`."""
+        frozen = self.model_copy(update={"frozen": file})
+        frozen._frozen_agent, frozen._agent_folder = agent, root
+        frozen._revisions, frozen._own_models = agent.revisions, own_models
+        return frozen
+
+    def unfrozen(self) -> Self:
+        """The same settings, folders and revisions, with no identity to keep."""
+        unfrozen = self.model_copy(update={"frozen": None})
+        unfrozen._frozen_agent = None
+        return unfrozen
+
     def anchored_at(self, file: Path) -> Self:
         """This configuration with its paths made absolute, as if it had been read from `file`."""
         folder = file.absolute().parent
@@ -152,5 +198,24 @@ class Config(Section):
 
     def locate_model(self, name: str) -> str:
         """The folder of that name beside the configuration if there is one, else the name itself, for the hub."""
-        folder = self.file.parent / expanded(name)
-        return str(folder) if folder.is_dir() else name
+        folders = (self._own_models.get(name), self.agent_folder / expanded(name))
+        return next((str(folder) for folder in folders if folder and os.path.isdir(folder)), name)  # noqa: PTH112
+
+    def revision_of(self, name: str) -> str | None:
+        """The one at which that model on the hub was frozen."""
+        return self._revisions.get(name)
+
+    @property
+    def model_source(self) -> str:
+        """The folder of the model's files, or else its name. Raises ConfigurationError."""
+        assert self.model is not None
+        if self.model.weights is None:
+            return self.locate_model(self.model.name)
+        if not os.path.isdir(folder := self.agent_folder / expanded(self.model.weights)):  # noqa: PTH112
+            raise ConfigurationError(f"model.weights: there is no folder {folder}")
+        return str(folder)
+
+    @property
+    def tokenizer_source(self) -> str:
+        assert self.model is not None
+        return self.locate_model(self.model.tokenizer) if self.model.tokenizer else self.model_source

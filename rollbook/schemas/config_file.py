@@ -3,14 +3,17 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import yaml
 from pydantic import ValidationError
 
 from rollbook.schemas.config import Config, Section
 from rollbook.schemas.errors import ConfigurationError, InputError, PinsConfigurationError
+from rollbook.schemas.frozen_agent import is_frozen_agent, read_frozen
+from rollbook.schemas.frozen_base import laid_over, own_model_folders
 from rollbook.schemas.paths import expanded
-from rollbook.schemas.text import explain, read_text
+from rollbook.schemas.text import explain, object_in, read_text
 from rollbook.schemas.yaml_text import StrictLoader, yaml_errors
 
 DEFAULT_FILE = "rollbook.yaml"
@@ -30,22 +33,63 @@ def load_config(file: str | os.PathLike[str] = DEFAULT_FILE) -> Config:
     path = Path(file)
     if not path.exists():
         raise ConfigurationError(f"{path}: no such file. `rollbook init` writes one, and --config names another")
+    text, document = _read(path)
     try:
-        text = read_text(path)
-        with yaml_errors(path):
-            document = yaml.load(text, StrictLoader)
-    except InputError as error:
-        raise ConfigurationError(str(error)) from None
-    try:
-        return with_pins(Config.model_validate({} if document is None else document).anchored_at(path))
+        return with_pins(_validated(path, document))
     except ValidationError as error:
         root = yaml.compose(text, StrictLoader)
         keys = {key for section in Section.__subclasses__() for key in section.model_fields}
         lines = [
-            f"{path}, line {line_of(root, problem['loc'])}: {explain(problem, keys - set(problem['loc'][-1:]))}"
+            f"{_place(path, root, document, problem['loc'])}: {explain(problem, keys - set(problem['loc'][-1:]))}"
             for problem in error.errors()
         ]
+        if (frozen := _frozen_file(path, document)) and (left_out := read_frozen(frozen).left_out):
+            lines.append(f"The frozen agent leaves it to the configuration that names it to set {', '.join(left_out)}")
         raise ConfigurationError("\n".join(lines)) from None
+
+
+def _read(path: Path) -> tuple[str, Any]:
+    try:
+        text = read_text(path)
+        if path.suffix == ".json" and is_frozen_agent(object_in(text)):  # a project that has nothing else
+            return "", {"frozen": f"./{path.name}"}
+        with yaml_errors(path):
+            return text, yaml.load(text, StrictLoader)
+    except InputError as error:
+        raise ConfigurationError(str(error)) from None
+
+
+def _frozen_file(path: Path, document: object) -> Path | None:
+    named = document.get("frozen") if isinstance(document, dict) else None
+    return path.absolute().parent / expanded(named) if named and isinstance(named, str) and "\0" not in named else None
+
+
+def _validated(path: Path, document: Any) -> Config:
+    if (file := _frozen_file(path, document)) is None:
+        config = Config.model_validate({} if document is None else document).anchored_at(path)
+        if config.frozen is not None:
+            raise ConfigurationError(f"{path}: frozen: {str(config.frozen)!r:.60} is not a file's name")
+        return config
+    if not os.path.exists(file):  # noqa: PTH110  It never raises.
+        raise ConfigurationError(
+            f"{path}: frozen: there is no file {file}. `rollbook freeze` writes one, while `frozen` is left out"
+        )
+    frozen, folder = read_frozen(file), path.absolute().parent
+    if not os.path.isdir(root := Path(os.path.realpath(file.resolve().parent / frozen.root))):  # noqa: PTH112
+        raise ConfigurationError(f"{file}: root: there is no folder {root}, where the agent's files should be")
+    root = folder if root == folder.resolve() else root
+    config = Config.model_validate(laid_over(frozen, root, document, folder)).anchored_at(path)
+    return config.frozen_as(frozen, file, root, own_model_folders(document, folder))
+
+
+def _place(path: Path, root: yaml.Node | None, document: Any, location: Sequence[str | int]) -> str:
+    """The frozen agent's file, if the configuration itself does not have that key."""
+    if file := _frozen_file(path, document):
+        for part in location:
+            if isinstance(document, dict) and part not in document:
+                return f"{file}, settings"
+            document = document[part] if isinstance(document, dict) else None
+    return f"{path}, line {line_of(root, location)}"
 
 
 def line_of(node: yaml.Node | None, location: Sequence[str | int]) -> int:

@@ -7,6 +7,8 @@ from typing import Any
 
 from rollbook.schemas.config import Config
 
+_NOT_FROZEN = "not frozen"
+
 
 def record_of(config: Config, corpus_hash: str | None = None) -> str:
     """As JSON, without paths or addresses: they differ between machines, and may hold secrets."""
@@ -18,6 +20,7 @@ def record_of(config: Config, corpus_hash: str | None = None) -> str:
         record["sandbox"] = config.sandbox.model_dump(mode="json", exclude={"options"})
         record["search"] = {"mode": config.search.mode or "hybrid", "model": config.search.model}
         record["from_git_host"] = config.git_host is not None
+        record |= {"agent_identity": config.identity} if config.identity else {}
     # The hash is not compared, since a corpus may grow. Each task holds the part that it sees to its own fingerprint.
     return json.dumps(record | ({"corpus_hash": corpus_hash} if corpus_hash else {}), separators=(",", ":"))
 
@@ -49,6 +52,9 @@ def changes_since(recorded_json: str, config: Config, agents: set[str]) -> list[
         if isinstance(before := recorded.get("agents", {}).get(name), dict):  # having none is not recorded
             before.setdefault("service", None)
             agent.setdefault("service", None)
+    if "model" in recorded and "model" in now:  # not being frozen is not recorded
+        recorded.setdefault("agent_identity", _NOT_FROZEN)
+        now.setdefault("agent_identity", _NOT_FROZEN)
     return [*differences(recorded, now), *(f"there is no agent {name!r}" for name in sorted(agents - {*config.agents}))]
 
 

@@ -44,6 +44,7 @@ class Launch(Section):
 class ModelConfig(Section):
     name: Annotated[str, StringConstraints(min_length=1)]
     backend: str = "torch"
+    weights: Annotated[str, StringConstraints(pattern=r"^[^\x00]+$")] | None = None  # a folder of the model's files
     tokenizer: str | None = None
     context_window: Count | None = None
     thinking: bool | None = None
@@ -96,7 +97,7 @@ class ModelConfig(Section):
     def recorded(self) -> dict[str, object]:
         """What a run keeps of it: no path, address or secret."""
         return self.model_dump(
-            mode="json", exclude={"urls", "launch", "api_key_env", "request_timeout", "options", "device"}
+            mode="json", exclude={"weights", "urls", "launch", "api_key_env", "request_timeout", "options", "device"}
         )
 
 

@@ -279,7 +279,7 @@ SELECT o.run,
     try_cast(o.config_json AS JSON) ->> 'corpus_hash' AS corpus_hash, coalesce(o.policy, o.run) AS policy,
     coalesce(o.source, 'rollbook') AS source, o.data_seed, o.max_staleness,
     coalesce(o.max_replacements, 0) AS max_replacements, coalesce(o.max_failure_rate, 1) AS max_failure_rate,
-    halts.cause AS halt
+    halts.cause AS halt, try_cast(o.config_json AS JSON) ->> 'agent_identity' AS agent_identity
 FROM stored.first_openings o
 LEFT JOIN asked a ON a.run = o.run
 LEFT JOIN judged j ON j.run = o.run

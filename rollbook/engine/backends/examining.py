@@ -71,7 +71,7 @@ def _torch(config: Config, model: ModelConfig) -> list[Check]:
     if missing := [name for name in ("torch", "transformers") if find_spec(name) is None]:
         fix = "In Rollbook's folder, run: pip install '.[torch]'"
         return [Check("model", False, f"the torch back end needs the package {missing[0]!r}", fix)]
-    settings = ModelFiles(config.locate_model(model.name)).settings("config.json")
+    settings = ModelFiles(config.model_source, config.revision_of(config.model_source)).settings("config.json")
     if not settings:
         return [Check("model", False, f"{model.name!r} has no config.json", "Set model.name to a transformers model")]
     checks = [Check("model", True, f"{model.name} runs in the worker, which gives token ids and raw logprobs")]

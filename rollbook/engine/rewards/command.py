@@ -40,8 +40,8 @@ class Command:
         if error := syntax_error(part.command):
             raise InputError(error)
         self._part = part
-        self._files = _read_files(config.file.parent, part.files or [])
-        if part.files is None and (name := _left_outside(config.file.parent, agent, part.command)):
+        self._files = _read_files(config.agent_folder, part.files or [])
+        if part.files is None and (name := _left_outside(config.agent_folder, agent, part.command)):
             raise InputError(
                 f"{name} is beside the configuration, but not in the sandbox. Add `files: [{name}]` to copy it in once"
                 " the agent has stopped, or `files: []` if the agent is to write it"

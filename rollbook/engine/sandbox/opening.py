@@ -18,7 +18,7 @@ async def configured_sandbox(config: Config, scratch: Path) -> Sandbox:
     if config.sandbox.kind == "unsandboxed":
         return Unconfined(config.sandbox, scratch)
     if config.sandbox.kind == "bubblewrap":
-        private = [config.file.parent, Path.cwd(), Path.home(), *private_stores(config).values()]
+        private = [config.file.parent, config.agent_folder, Path.cwd(), Path.home(), *private_stores(config).values()]
         return await Bubblewrap.checked(config.sandbox, private)
     return await Containers.checked(config.sandbox)
 

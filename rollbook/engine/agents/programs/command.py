@@ -10,7 +10,7 @@ from rollbook.engine.agents.programs.launch import Program, or_fail
 from rollbook.engine.agents.programs.mounts import Mounts, environment_of, is_systems
 from rollbook.schemas.config import AgentConfig, Config
 
-_SCRIPTS = (".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".pl", ".rb", ".jar")
+SCRIPTS = (".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".pl", ".rb", ".jar")
 _ADVICE = "Check its path, absolute or below the configuration's folder, and list what else it needs in `mounts`"
 _HAS_INTERPRETER = """(
     read -r first <{program}; set -- ${{first#??}}; [ "${{1##*/}}" != env ] || shift
@@ -20,7 +20,7 @@ _HAS_INTERPRETER = """(
 
 def command_program(config: Config, agent: AgentConfig) -> Program:
     command, mounts = agent.command, Mounts(config, agent)
-    words = command if isinstance(command, list) else _plain_words(command)
+    words = command if isinstance(command, list) else plain_words(command)
     for position, word in enumerate(words):
         if not (config.sandbox.is_container and word.startswith("/")):  # which is the image's
             _mount_if_code(word, position == 0, mounts)
@@ -31,7 +31,7 @@ def command_program(config: Config, agent: AgentConfig) -> Program:
     return Program(f'exec "$shell" -c {line}', trial, mounts.places())
 
 
-def _plain_words(line: str) -> list[str]:
+def plain_words(line: str) -> list[str]:
     """From the program on. It is a guess, since only the shell can read a shell line."""
     reader = shlex.shlex(line, posix=True, punctuation_chars=True)
     reader.whitespace_split = True
@@ -54,7 +54,7 @@ def _mount_if_code(word: str, is_first: bool, mounts: Mounts) -> None:
         return
     if environment_of(path) and len(named.parts) > 2:
         mounts.add(named.parent.parent, in_workspace=True)
-    elif path.suffix in _SCRIPTS:
+    elif path.suffix in SCRIPTS:
         mounts.add(named, in_workspace=True)
     elif is_first and "/" in word:
         mounts.add(named, in_workspace=True)
@@ -77,8 +77,6 @@ def _trial(words: list[str]) -> str:
         lack = f"the sandbox lacks the interpreter on the first line of {words[0]}, or that line ends in CRLF"
         trial += or_fail(_HAS_INTERPRETER.format(program=program), lack)
     if re.fullmatch(r"python[\d.]*|node|(ba)?sh|perl|ruby", Path(words[0]).name):
-        for script in (
-            word for word in words[1:2] if word.endswith(_SCRIPTS) and re.fullmatch(r"[\w./][\w./-]*", word)
-        ):
+        for script in (word for word in words[1:2] if word.endswith(SCRIPTS) and re.fullmatch(r"[\w./][\w./-]*", word)):
             trial += or_fail(f"[ -r {script} ]", f"the sandbox has no {script} that it can read. {_ADVICE}")
     return trial

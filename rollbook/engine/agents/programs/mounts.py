@@ -34,7 +34,7 @@ class Mounts:
         return {place: source for place, source in places.items() if places.keys().isdisjoint(place.parents)}
 
     def locate(self, path: Path) -> Path:
-        return Path(os.path.normpath(self._config.file.parent / expanded(path)))
+        return Path(os.path.normpath(self._config.agent_folder / expanded(path)))
 
     def add(self, path: Path, in_workspace: bool = False) -> None:
         """With `in_workspace`, a path below the configuration is there too, so that a command can name it as it is."""

@@ -78,7 +78,7 @@ def _program(config: Config, launch: Launch, server: Server, port: int, gpus: li
             return False
         return True
 
-    command = [find_program(config, launch), "serve", config.locate_model(server.model)]
+    command = [find_program(config, launch), "serve", config.model_source]
     command += [f"--served-model-name={server.model}", "--host", "127.0.0.1", "--port", str(port)]
     if len(gpus) > 1 and not launch.sets_parallelism:
         command += ["--tensor-parallel-size", str(len(gpus))]

@@ -1,0 +1,77 @@
+"""`freeze`: writes an agent's `agent.json`, or compares the project with one."""
+
+import os
+import sys
+from argparse import Namespace
+from contextlib import redirect_stdout, suppress
+from pathlib import Path
+
+from rollbook.cli.common import config_of
+from rollbook.cli.terminal import printable
+from rollbook.engine.frozen import freezing
+from rollbook.engine.frozen.resolving import Resolved
+from rollbook.pins.lock import differences
+from rollbook.pins.locked_settings import edits_of
+from rollbook.schemas.config import Config
+from rollbook.schemas.errors import CheckFailed, InputError, did_you_mean
+from rollbook.schemas.frozen_agent import DEFAULT_NAME, is_frozen_agent, read_frozen
+from rollbook.schemas.text import object_in, read_text
+
+
+def freeze(arguments: Namespace) -> None:
+    config = config_of(arguments)
+    file = arguments.output or config.frozen or config.file.with_name(DEFAULT_NAME)
+    with redirect_stdout(sys.stderr):  # users' modules may print
+        identity = (_check if arguments.check else _write)(config, arguments.agent, file)
+    print(identity)
+
+
+def _agent(config: Config, name: str | None) -> str:
+    if name is None and len(config.agents) != 1:
+        cause = f"has several agents; choose one with --agent: {', '.join(config.agents)}"
+        raise InputError(f"{config.file} {cause if config.agents else 'has no agent to freeze'}")
+    if name is not None and name not in config.agents:
+        raise InputError(f"{config.file} has no agent {name!r:.60}{did_you_mean(name, config.agents)}")
+    return next(iter(config.agents)) if name is None else name
+
+
+def _check(config: Config, name: str | None, file: Path) -> str:
+    frozen = read_frozen(file)
+    name = _agent(config, name or (frozen.name if len(config.agents) > 1 else None))
+    if changes := [*edits_of(frozen), *differences(frozen.lock, Resolved(config, name).with_weights().lock)]:
+        listed = "".join(f"\n    {printable(change)}" for change in changes)
+        raise CheckFailed(f"agents.{name} is not the agent that {file} froze:{listed}")
+    return frozen.identity
+
+
+def _write(config: Config, name: str | None, file: Path) -> str:
+    name, target, root = _agent(config, name), Path(os.path.realpath(file)), config.agent_folder.resolve()
+    if target.exists() and not _holds_a_frozen_agent(target):
+        raise InputError(f"{file}: is there, and is not a frozen agent; move it, or name another file with -o")
+    made = freezing.freeze(config, name, ignoring=[target])
+    for counted in (*made.folders, *made.files):
+        if target.is_relative_to((root / counted).resolve()):
+            raise InputError(
+                f"{file}: would be one of the agent's own files, as part of {counted}; name another with -o"
+            )
+    draft = target.with_name(f".{target.name[:100]}.{os.getpid()}.draft")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("w", encoding="utf-8") as out:
+            out.write(made.frozen.model_copy(update={"root": os.path.relpath(root, target.parent)}).text())
+            out.flush()
+            os.fsync(out.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise InputError(f"{file}: cannot be written: {error.strerror}") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+    return made.frozen.identity
+
+
+def _holds_a_frozen_agent(file: Path) -> bool:
+    try:
+        return file.is_file() and is_frozen_agent(object_in(read_text(file)))
+    except InputError:
+        return False

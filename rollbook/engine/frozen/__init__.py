@@ -1,0 +1,1 @@
+"""Freezing an agent, and holding a worker to a frozen one."""
