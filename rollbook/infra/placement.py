@@ -1,6 +1,5 @@
 """Which GPU each service gets, and which of them take turns. No I/O."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ from rollbook.schemas.service_config import ServiceConfig
 
 # The roles that are swapped, from the first choice to the last.
 _LEVELS = ((), ("policy", "world_model"), ("policy", "world_model", "perception", "other"))
+_UNLIMITED = 2**62
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ def plan(services: Mapping[str, ServiceConfig], gpus: Sequence[Gpu]) -> dict[str
         at_once = sorted(
             (name for name in sizes if name not in swapped or name == largest), key=lambda name: -sizes[name]
         )
-        room = [math.inf if gpu.free is None else gpu.free for gpu in gpus]
-        if (places := _pack([sizes[name] for name in at_once], room, [0] * len(gpus), set())) is not None:
+        room = [_UNLIMITED if gpu.free is None else gpu.free for gpu in gpus]
+        if (places := _pack([sizes[name] for name in at_once], room, set())) is not None:
             chosen = {name: gpus[place] for name, place in zip(at_once, places, strict=True)}
             chosen |= {name: chosen[largest] for name in swapped if name in sizes}
             return {name: Placement(name not in swapped, chosen.get(name)) for name in own}
@@ -46,18 +46,18 @@ def plan(services: Mapping[str, ServiceConfig], gpus: Sequence[Gpu]) -> dict[str
     )
 
 
-def _pack(sizes: list[int], room: list[float], used: list[int], failed: set[tuple[float, ...]]) -> list[int] | None:
+def _pack(sizes: list[int], room: list[int], failed: set[tuple[int, ...]]) -> list[int] | None:
     """Exact. It tries the emptiest GPU first, which spreads the load. `sizes` descend."""
     if not sizes:
         return []
-    left = [free - taken for free, taken in zip(room, used, strict=True)]
-    state = (len(sizes), *sorted(left))
-    if state in failed or sum(sizes) > sum(free for free in left if free >= sizes[-1]):
+    usable = sorted(free for free in room if free >= sizes[-1])
+    state = (len(sizes), *usable)
+    if state in failed or sum(sizes) > sum(usable) or len(sizes) > sum(free // sizes[-1] for free in usable):
         return None
-    for place in sorted(range(len(room)), key=lambda place: (-left[place], used[place])):
-        if left[place] >= sizes[0]:
-            after = [taken + sizes[0] * (each == place) for each, taken in enumerate(used)]
-            if (rest := _pack(sizes[1:], room, after, failed)) is not None:
+    for place in sorted(range(len(room)), key=lambda place: -room[place]):
+        if room[place] >= sizes[0]:
+            after = [*room[:place], room[place] - sizes[0], *room[place + 1 :]]
+            if (rest := _pack(sizes[1:], after, failed)) is not None:
                 return [place, *rest]
     failed.add(state)
     return None
