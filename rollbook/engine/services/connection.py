@@ -79,9 +79,9 @@ class Connection:
 
 
 async def _chunks(pieces: Pieces) -> AsyncIterator[memoryview]:
-    for piece in map(memoryview, pieces):
+    for piece in pieces:
         for start in range(0, len(piece), _CHUNK):
-            yield piece[start : start + _CHUNK]
+            yield memoryview(piece)[start : start + _CHUNK]
 
 
 def _check(response: aiohttp.ClientResponse) -> None:

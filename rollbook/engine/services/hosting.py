@@ -113,12 +113,13 @@ async def open_hosted(config: Config, services: Mapping[str, ServiceConfig], fol
                 tasks.create_task(start_resident(name) if name in resident else check_outside(name))
 
     async def stop() -> None:
-        await asyncio.gather(*(each.close() for each in [*seats.values(), group, *resident.values()]))
+        await asyncio.gather(*(each.close() for each in seats.values()), *(each.close() for each in processes))
 
     async with open_http() as http:
         swapped = {name: launchers[name] for name, each in placements.items() if not each.is_resident}
         group = Processes(swapped, http, is_resident=False)
         resident = {name: Processes(launchers, http, is_resident=True) for name in launchers if name not in swapped}
+        processes = [group, *resident.values()]
         try:
             await cancellable(start())
             yield Hosted(seats, methods)

@@ -120,7 +120,8 @@ class Launcher:
         started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         ending = asyncio.create_task(program.run_once(started))
         try:
-            await asyncio.wait([started, ending], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [started, ending]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if not started.done():
                 raise ConfigurationError(what + ending.result().removeprefix(program.name))
             report = json.loads((state / "orders.report").read_bytes())
