@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,8 @@ BUILT_IN = ("twin_six",)
 PROFILE_FILE = "embodiment.yaml"
 
 _BUILT_IN_FOLDER = Path(__file__).absolute().with_name("embodiments")
+# ROS and MuJoCo accept `--` in a comment, and a declaration that is not first, where XML does not.
+_LAX = re.compile(rb"<!--.*?-->|(?<=.)<\?xml\s.*?\?>", re.DOTALL)
 
 
 class Embodiment(Profile):
@@ -124,7 +127,7 @@ def _elements(file: Path, data: bytes) -> Iterator[ElementTree.Element]:
     builder, parser = ElementTree.TreeBuilder(), expat.ParserCreate()
     parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
     try:
-        parser.Parse(data.lstrip(), True)
+        parser.Parse(_LAX.sub(lambda found: b"\n" * found[0].count(b"\n"), data), True)
     except (expat.ExpatError, ValueError, LookupError) as error:
         raise InputError(f"{file}: not usable XML: {error}") from None
     return builder.close().iter()
