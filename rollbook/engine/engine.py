@@ -14,6 +14,7 @@ from rollbook.engine.agents.choosing import checked_renderer, open_agents
 from rollbook.engine.conversation import Message, as_chat
 from rollbook.engine.evidence import KeepTexts, evidence_of
 from rollbook.engine.expected import Expected
+from rollbook.engine.frozen.thawing import thawed_in_loop
 from rollbook.engine.gateway import Gateway
 from rollbook.engine.journal import Journal, Oversight, WriteStep
 from rollbook.engine.model import open_model
@@ -252,6 +253,7 @@ def _cause(error: Exception) -> tuple[str, str]:
 @asynccontextmanager
 async def open_engine(config: Config) -> AsyncIterator[Engine]:
     """Checks the sandbox and loads the model, so that a worker that cannot work fails before it takes any."""
+    config = await thawed_in_loop(config)
     pins, graders = WorkerPins(config), {name: Grader(config, name) for name in config.agents}
     services = services_of(config)
     async with open_stage(config) as stage, open_agents(config, stage) as agents, open_model(config) as model:
