@@ -68,7 +68,7 @@ class Engine:
         self.backend = PolicyBackend(model.backend)
         self._model = replace(model, backend=self.backend)
         self._stage = stage
-        self._agents = agents
+        self.agents = agents
         self._graders = graders
         self._renderers = {name: checked_renderer(config, name, model.tokenizer) for name in agents}
         self._hermes = Renderer(model.tokenizer, "hermes")
@@ -169,7 +169,7 @@ class Engine:
     async def _play(self, release: Release, attempt: Attempt, gateway: Gateway, so_far: _SoFar) -> str:
         """Gives the end reason."""
         task = release.task
-        agent, grader = self._agents[task.agent or ""], self._graders[task.agent or ""]
+        agent, grader = self.agents[task.agent or ""], self._graders[task.agent or ""]
         prompt = json.loads(task.messages_json)
         async with AsyncExitStack() as room:
             so_far.scope = scope = await room.enter_async_context(self._stage.scope(release, attempt))
@@ -201,6 +201,7 @@ class Engine:
         agent = self._config.agents[name]
         if task.tools_json is not None:  # whoever routed it may have had another configuration
             check_served(self._config, name, json.loads(task.tools_json))
+        scope.task_id = task.task_id
         scope.roster = self._expected.roster(name, task.tools_json)
         serves_tools = not {*map(name_of, scope.roster)} <= {*agent.tool_names}
         if agent.service is not None and (serves_tools or needs_service(agent.reward)):

@@ -5,6 +5,7 @@ later release adds changes no hash. It holds no address, secret or time-out.
 """
 
 import json
+from pathlib import PurePath
 
 from rollbook.engine.chat_tokenizer import ChatTokenizer
 from rollbook.schemas.config import Config
@@ -31,6 +32,8 @@ def settings_of(config: Config, name: str, call_format: str, *, is_lexical: bool
         "max_output_bytes": int(config.sandbox.max_output_bytes) if uses_our_tools else None,
         "tools": agent.tools if agent.kind == "pi" else None,
         "service": agent.service,
+        "embodiment": agent.embodiment and PurePath(agent.embodiment).name,
+        "services": agent.services or None,
         "mcp": agent.mcp or None,
         "command": agent.command or None,
         "options": _hashed(agent.options),

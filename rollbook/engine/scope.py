@@ -14,6 +14,7 @@ from rollbook.schemas.config import SandboxConfig
 from rollbook.schemas.events import Workspace
 
 if TYPE_CHECKING:
+    from rollbook.engine.robot.agent import Driver
     from rollbook.engine.services.session import Session
 
 # Seconds. The engine ends an episode by a clock that stops while sampling is paused, so nothing else may time it.
@@ -69,6 +70,8 @@ class Scope:
     grader_output: list[str] = field(default_factory=list)
     roster: list[ToolSchema] = field(default_factory=list)  # the tools that its agent is handed
     session: "Session | None" = None  # with its agent's service, if that serves one of them or grades it
+    task_id: str = ""
+    driver: "Driver | None" = None  # of its robot
 
     def require_case(self) -> Case:
         if self.case is None:

@@ -90,6 +90,22 @@ async def bash(scope: Scope, command: str) -> str:
     return f"{output}\n[exit status {result.exit_status}]".lstrip("\n") if result.exit_status else output
 
 
+async def run_program(scope: Scope, code: str) -> str:
+    """Run a Python program that drives the robot, and get what it prints. It has `np` and `robot`:
+    robot.profile(): the arms, their limits, the cameras and the services.
+    robot.state(): arrays by keys such as left_arm_joint_state, left_ee_pose and left_ee_joint_state (the gripper).
+    robot.tick(action): one small control step, as a dict with some of those keys. It gives the next state.
+    robot.plan(pose, arm) or robot.plan(joints=joints, arm=arm): a list of actions that get there.
+    robot.fk(joints, arm) and robot.ik(pose, arm). A pose is x, y, z and a quaternion w, x, y, z, or just x, y, z.
+    robot.observe(camera): color, depth, intrinsic_matrix and extrinsics_matrix, as arrays.
+    robot.policy_obs(): the whole observation, for a learned policy.
+    robot.call(service, method, ...): a service's answer.
+    robot.outcome(): whether the episode is over."""
+    if scope.driver is None:
+        raise ToolError("this task has no robot")
+    return await scope.driver.run_program(code)
+
+
 class Tool(Protocol):
     name: str
     description: str
@@ -129,7 +145,7 @@ class _Builtin:
 
 
 _FUNCTIONS: list[ToolFunction] = [search_case, case_status, search_decisions, decision_stats, read, write, bash]
-TOOLS = {tool.name: tool for tool in map(_Builtin, _FUNCTIONS)}
+TOOLS = {tool.name: tool for tool in map(_Builtin, [*_FUNCTIONS, run_program])}
 
 
 def tools_of(config: Config, agent: str) -> dict[str, Tool]:

@@ -37,6 +37,10 @@ _OF_THE_WORKER = ("on_interruption", "unsafe_to_repeat", "poll_seconds", "observ
 _MAX_WORD_BYTES = 120_000  # Linux takes 128 KiB for an argument or a variable
 
 
+def needs_an_evaluator(agent: str) -> str:
+    return f"{agent!r} drives a robot, so only an evaluator can start its episodes. See `rollbook policy export`"
+
+
 def _known_tool(name: str, info: ValidationInfo) -> str:
     if info.data.get("kind") != "pi":
         return known_or_code(name, BUILTIN_TOOLS, "module:function")

@@ -25,7 +25,11 @@ async def open_agents(config: Config, stage: Stage) -> AsyncIterator[dict[str, A
         if any(agent.kind != "builtin" for agent in config.agents.values()):
             door = await stack.enter_async_context(open_door())
         for name, agent in config.agents.items():
-            if agent.kind == "builtin":
+            if agent.embodiment is not None:
+                from rollbook.engine.robot.agent import RobotAgent
+
+                agents[name] = RobotAgent(config, name, stage.sandbox)
+            elif agent.kind == "builtin":
                 agents[name] = BuiltinAgent(agent, Toolbox(config, name))
             elif agent.is_program:
                 agents[name] = await program_agent(config, name, stage.sandbox, door)

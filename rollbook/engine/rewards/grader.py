@@ -15,7 +15,7 @@ from rollbook.engine.rewards.command import Command
 from rollbook.engine.rewards.maths import equivalent
 from rollbook.engine.rewards.text import contains, exact, extracted, matches
 from rollbook.engine.rewards.verifier import Verifier
-from rollbook.engine.scope import Scope
+from rollbook.engine.scope import UNTIL_STOPPED, Scope
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import GraderError, InputError, needs_extra
 from rollbook.schemas.reward_config import RewardPart, needs_sandbox, parts_of
@@ -41,7 +41,7 @@ class Grader:
         reward, key = config.agents[agent].reward, f"agents.{agent}.reward"
         self.needs_room = needs_sandbox(reward)
         self._agent_seconds = config.agents[agent].timeout
-        self._seconds = {"http": HTTP_SECONDS}
+        self._seconds = {"http": HTTP_SECONDS, "outcome": UNTIL_STOPPED}
         if service := config.agents[agent].service:
             self._seconds["verify"] = config.services[service].timeout
         self._parts = parts_of(reward)
@@ -103,6 +103,8 @@ def _scorer(config: Config, agent: str, key: str, part: RewardPart) -> Scorer:
                 raise unusable(config, key, "`token_env`", str(error)) from None
         case "verify":
             return _verify
+        case "outcome":
+            return _outcome
     return partial(_call, UserCode(load_function(config, key, part.kind, arguments=1)))
 
 
@@ -119,6 +121,11 @@ async def _compare(part: RewardPart, submission: Submission, _: Scope) -> float 
 async def _verify(submission: Submission, scope: Scope) -> float:
     assert scope.session is not None
     return await scope.session.verify(submission.reply)
+
+
+async def _outcome(_: Submission, scope: Scope) -> float | None:
+    assert scope.driver is not None
+    return await scope.driver.score()
 
 
 async def _call(function: UserCode, submission: Submission, _: Scope) -> float | None:

@@ -1,0 +1,69 @@
+"""`policy export` and `policy check`."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from rollbook.cli.common import config_of
+from rollbook.cli.terminal import as_json, printable
+from rollbook.schemas.errors import CheckFailed, InputError
+from rollbook.schemas.text import read_text
+from rollbook.vendor.xpolicylab.debug_loop import debug_loops
+from rollbook.vendor.xpolicylab.export import Export
+from rollbook.vendor.xpolicylab.review import Check, review
+from rollbook.vendor.xpolicylab.workspace import is_checkout
+
+FORMAT = 1
+
+_STATUS = {True: "ok", None: "warning", False: "failed"}
+
+
+def export(arguments: Namespace) -> None:
+    asked = Export(
+        name=arguments.name,
+        out=arguments.out,
+        agent=arguments.agent,
+        checkout=arguments.xpolicylab,
+        vendor=arguments.vendor,
+        allow_dirty=arguments.allow_dirty,
+        contributor=arguments.contributor,
+    )
+    with redirect_stdout(sys.stderr):  # users' modules may print
+        identity = asked.write(config_of(arguments))
+    print(f"Wrote {printable(str(arguments.out))}, with the identity {identity}")
+
+
+def check(arguments: Namespace) -> None:
+    folder, checkout = arguments.folder.resolve(), arguments.xpolicylab
+    if not folder.is_dir():
+        raise InputError(f"{arguments.folder}: no such folder. `rollbook policy export` writes one")
+    if checkout is not None and not is_checkout(checkout):
+        raise InputError(f"--xpolicylab: {checkout} has no setup_policy_server.py, so it is no checkout of XPolicyLab")
+    if checkout is None and is_checkout(folder.parent.parent):
+        checkout = folder.parent.parent
+    checks, out = [], sys.stdout
+    with redirect_stdout(sys.stderr):
+        for each in _checks(folder, checkout, None if arguments.program is None else read_text(arguments.program)):
+            checks.append(each)
+            if not arguments.json:
+                lines = map(printable, f"{each.name}: {each.detail}".splitlines())
+                print(f"{_STATUS[each.ok]:9}" + f"\n{'':9}".join(lines), file=out, flush=True)
+    failed = [each.name for each in checks if each.ok is False]
+    if arguments.json:
+        listed = [{"name": each.name, "status": _STATUS[each.ok], "detail": each.detail} for each in checks]
+        print(as_json({"format": FORMAT, "ok": not failed, "checks": listed}))
+    if failed:
+        raise CheckFailed(f"these checks failed: {', '.join(dict.fromkeys(failed))}")
+
+
+def _checks(folder: Path, checkout: Path | None, program: str | None) -> Iterator[Check]:
+    has_failed = False
+    for each in review(folder):
+        has_failed |= each.ok is False
+        yield each
+    if has_failed:
+        yield Check("debug loop", None, "not run, until the checks above pass")
+    else:
+        yield from debug_loops(folder, checkout, program)

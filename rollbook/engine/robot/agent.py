@@ -1,0 +1,121 @@
+"""The built-in agent with an embodiment: its model writes programs, for episodes that an evaluator starts and ends."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from rollbook.engine.agents.base import Ending, ending_of
+from rollbook.engine.agents.toolbox import Toolbox
+from rollbook.engine.conversation import Message, Question, Refusal, with_system_prompt
+from rollbook.engine.gateway import Gateway
+from rollbook.engine.robot.api import RobotApi
+from rollbook.engine.robot.arms import Arms
+from rollbook.engine.robot.bridge import Bridge, EvaluatorSilent
+from rollbook.engine.robot.interpreter import Interpreter
+from rollbook.engine.robot.kinematics import embodiment_of, kinematics_service
+from rollbook.engine.robot.programs import Program
+from rollbook.engine.robot.shield import ActionType, Command
+from rollbook.engine.robot.socket_door import SocketDoor, open_socket_door
+from rollbook.engine.sandbox.base import Room, Sandbox
+from rollbook.engine.scope import Scope
+from rollbook.engine.services.hosting import Hosted, open_hosted
+from rollbook.infra.tasks import in_thread
+from rollbook.schemas.agent_config import needs_an_evaluator
+from rollbook.schemas.config import Config
+from rollbook.schemas.errors import ConfigurationError
+from rollbook.schemas.service_config import KINEMATICS
+
+TICKS_FILE = "out/ticks.jsonl"
+
+
+class Driver:
+    """One episode's robot, as its tool and its reward reach it."""
+
+    def __init__(self, api: RobotApi, scope: Scope, interpreter: Interpreter, door: SocketDoor) -> None:
+        self.fault: str | None = None  # of its latest program
+        self._api = api
+        self._scope = scope
+        self._interpreter = interpreter
+        self._door = door
+
+    async def run_program(self, code: str) -> str:
+        program = Program(self._api, self._scope.limits)
+        try:
+            return await program.run(code, await self._scope.room(), self._interpreter, self._door)
+        finally:
+            self.fault = program.fault
+
+    async def score(self) -> float | None:
+        with suppress(EvaluatorSilent):  # the episode itself is whole, and only lacks a grade
+            return await self._api.score()
+        return None
+
+
+class RobotAgent:
+    """It costs nothing until an evaluator is connected, so that a project's other agents can be served without."""
+
+    def __init__(self, config: Config, name: str, sandbox: Sandbox) -> None:
+        self.config = config.agents[name]
+        self._project = config
+        self._name = name
+        self._sandbox = sandbox
+        self._toolbox = Toolbox(config, name)
+        self._parts: tuple[Bridge, Hosted, Interpreter, SocketDoor] | None = None
+
+    @asynccontextmanager
+    async def connected(self, action_type: ActionType, poll_seconds: float) -> AsyncIterator[Bridge]:
+        """Starts its services. Raises ConfigurationError."""
+        config, name = self._project, self._name
+        services = {each: config.services[each] for each in self.config.services}
+        services[KINEMATICS] = kinematics_service(config, name)
+        async with open_socket_door() as door:
+            interpreter = await Interpreter.checked(config, name, self._sandbox, door.path)
+            async with open_hosted(config, services, Path(config.home, "services")) as hosted:
+                arms = await Arms.start(embodiment_of(config, name), action_type, hosted)
+                bridge = Bridge(arms, poll_seconds, self.config.observation_timeout)
+                self._parts = bridge, hosted, interpreter, door
+                try:
+                    yield bridge
+                finally:
+                    self._parts = None
+                    bridge.close()
+
+    async def run(self, task: list[Message], gateway: Gateway, scope: Scope) -> Ending:
+        if self._parts is None or (channel := self._parts[0].channel_of(scope.task_id)) is None:
+            raise ConfigurationError(needs_an_evaluator(self._name))
+        bridge, hosted, interpreter, door = self._parts
+        scope.driver = driver = Driver(
+            RobotApi(bridge, channel, hosted, self.config.services), scope, interpreter, door
+        )
+        messages, is_cut_short = with_system_prompt(self.config.system_prompt, task), False
+        try:
+            await scope.room(interpreter.furnishing)
+            with suppress(Refusal):
+                # A model call is never cut off, so that its tokens are kept.
+                while (
+                    not is_cut_short
+                    and (answer := await gateway.chat(Question(tuple(messages), scope.roster))).attempts
+                ):
+                    messages.append(answer.message)
+                    messages += [await self._toolbox.answer(call, gateway, scope) for call in answer.attempts]
+                    is_cut_short = channel.ended.is_set()
+        finally:
+            bridge.program_over(channel.name)
+            if scope.opened_room is not None:
+                await in_thread(_write_ticks, scope.opened_room, list(channel.history))
+        ending = ending_of(gateway)
+        return replace(ending, reason=driver.fault or ("evaluator_ended" if is_cut_short else ending.reason))
+
+
+def _write_ticks(room: Room, history: list[tuple[Command, Command]]) -> None:
+    def plain(values: Command) -> dict[str, list[float]]:
+        return {key: each.astype(float).round(5).tolist() for key, each in values.items()}
+
+    lines = [
+        json.dumps({"format": 1, "tick": number, "state": plain(state), "action": plain(action)}) + "\n"
+        for number, (state, action) in enumerate(history)
+    ]
+    with suppress(OSError):  # a program may have filled the disk
+        room.files.write(TICKS_FILE, "".join(lines).encode())
