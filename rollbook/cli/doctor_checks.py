@@ -35,6 +35,7 @@ from rollbook.retrieval.search.library import Library
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, SandboxError
 from rollbook.schemas.reward_config import parts_of
+from rollbook.schemas.service_config import KINEMATICS
 
 T = TypeVar("T")
 Checks = Iterator[Check]
@@ -147,11 +148,21 @@ class Examinations:
         yield Check("", True, ", ".join(part.label for part in parts) or "none, so episodes are ungraded")
 
     def service(self, name: str) -> Checks:
-        if not (users := [each for each, agent in self.config.agents.items() if agent.service == name]):
-            yield Check("", None, "no agent uses it", f"Give an agent `service: {name}`")
+        service = self.config.services[name]
+        users = [
+            each
+            for each, agent in self.config.agents.items()
+            if name in (agent.service, *agent.services) or (name == KINEMATICS and agent.embodiment)
+        ]
+        if not users:
+            key = f"services: [{name}]" if service.code else f"service: {name}"
+            yield Check("", None, "no agent uses it", f"Give an agent `{key}`")
+            return
+        if not service.url:
+            yield Check("", True, f"is started with the policy, for {', '.join(users)}, and checked then")
             return
         Service(self.config, name)
-        if _is_listening(self.config.services[name].url):
+        if _is_listening(service.url):
             yield Check("", True, f"takes connections, for {', '.join(users)}")
         else:
             yield Check("", False, "nothing answers at its `url`", f"Start it, or correct `services.{name}.url`")
