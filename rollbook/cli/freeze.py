@@ -7,7 +7,6 @@ from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
 from rollbook.cli.common import config_of
-from rollbook.cli.terminal import printable
 from rollbook.engine.frozen import freezing
 from rollbook.engine.frozen.resolving import Resolved
 from rollbook.pins.lock import differences
@@ -39,7 +38,7 @@ def _check(config: Config, name: str | None, file: Path) -> str:
     frozen = read_frozen(file)
     name = _agent(config, name or (frozen.name if len(config.agents) > 1 else None))
     if changes := [*edits_of(frozen), *differences(frozen.lock, Resolved(config, name).with_weights().lock)]:
-        listed = "".join(f"\n    {printable(change)}" for change in changes)
+        listed = "".join(f"\n    {change}" for change in changes)
         raise CheckFailed(f"agents.{name} is not the agent that {file} froze:{listed}")
     return frozen.identity
 

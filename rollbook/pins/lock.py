@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from rollbook.pins.hashes import json_hash, text_hash
+from rollbook.schemas.showing import printable
 
 Lock = dict[str, str]
 
@@ -48,7 +49,7 @@ def differences(frozen: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     parts = sorted(part for part in frozen.keys() | now.keys() if frozen.get(part) != now.get(part))
     if any(part.startswith(f"{CODE}.") for part in parts):
         parts = [part for part in parts if part != CODE]
-    return [f"{part}: {_change(frozen.get(part), now.get(part))}" for part in parts]
+    return [printable(f"{part}: {_change(frozen.get(part), now.get(part))}") for part in parts]
 
 
 def _change(before: str | None, now: str | None) -> str:
@@ -58,4 +59,4 @@ def _change(before: str | None, now: str | None) -> str:
 
 
 def _shown(value: str) -> str:
-    return value[: len(_HASH) + 12] if value.startswith(_HASH) else value
+    return value[: len(_HASH) + 12] if value.startswith(_HASH) else value[:_LONGEST]

@@ -62,8 +62,12 @@ class Code:
         for name, file in closure(self._root, module).items():
             self._files.add(file.relative_to(self._root))
             other = found_earlier(self._root, name) if in_worker and "." not in name else None
-            if other and code_hash(other) != code_hash(file):
+            if other and code_hash(other) != code_hash(file) and not self._has_changed(file):
                 raise self._error(key, f"Python would take {other} for the project's {file}; rename one")
+
+    def _has_changed(self, file: Path) -> bool:
+        part = f"{CODE}.{file.relative_to(self._root).as_posix()}"
+        return self._frozen is not None and self._frozen.lock.get(part) != hashed(code_hash(file))
 
     def _add_installed(self, key: str, module: str, in_worker: bool) -> None:
         """A service may have a Python of its own, so this one's packages decide nothing about it."""

@@ -65,7 +65,7 @@ def service_weights(config: Config, name: str, *, fetches: bool) -> Weights | No
         if (found := content_hash(path, of_a_service)) is None:
             raise ConfigurationError(f"{key}: {path} is empty")
         return Weights(found, source, revision, path)
-    is_on_hub = bool(given) and (given == source or has_an_owner(given or ""))
+    is_on_hub = source is not None if given == before else has_an_owner(given or "")
     if locked and (service.url or not fetches) and (given == before or not is_on_hub):
         return Weights(locked, source, revision, is_checked=not service.url and revision is not None)
     if not (given and is_on_hub):

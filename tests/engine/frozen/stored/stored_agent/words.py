@@ -1,0 +1,5 @@
+GREETING = "hello"
+
+
+class Eyes:
+    pass
