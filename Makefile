@@ -2,7 +2,7 @@ BIN := .venv/bin
 JOBS ?= 2
 SEED ?= 0
 
-.PHONY: install bubblewrap chromium gitea agents verl gym demo test test-cluster test-vllm test-polar test-slime quick chaos lint performance benchmarks format schemas
+.PHONY: install bubblewrap chromium gitea agents verl gym demo test test-cluster test-vllm test-polar test-slime test-xpolicylab quick chaos lint performance benchmarks format schemas
 
 install: .venv/installed
 
@@ -54,8 +54,14 @@ test-slime: install
 	@[ -f "$(SLIME)/slime/utils/types.py" ] || { echo "usage: make test-slime SLIME=CHECKOUT (the folder with train.py)" >&2; exit 2; }
 	SLIME="$(SLIME)" $(BIN)/pytest -m "slime or not slime" tests/vendor/test_slime.py
 
+# XPOLICYLAB names a checkout of XPolicyLab. The two packages that only it needs go into a folder of their own.
+test-xpolicylab: install bubblewrap
+	@[ -f "$(XPOLICYLAB)/setup_policy_server.py" ] || { echo "usage: make test-xpolicylab XPOLICYLAB=CHECKOUT" >&2; exit 2; }
+	$(BIN)/uv pip install -q --python $(BIN)/python --no-deps --target .venv/xpolicylab opencv-python-headless h5py
+	XPOLICYLAB="$(XPOLICYLAB)" PYTHONPATH="$(CURDIR)/.venv/xpolicylab" $(BIN)/pytest -m xpolicylab tests/vendor/xpolicylab
+
 quick: install
-	$(BIN)/pytest -q -m "not browser and not kafka and not cluster and not model and not slow and not vllm and not polar and not slime" --ignore tests/end_to_end
+	$(BIN)/pytest -q -m "not browser and not kafka and not cluster and not model and not slow and not vllm and not polar and not slime and not xpolicylab" --ignore tests/end_to_end
 
 chaos: install bubblewrap
 	$(BIN)/python -m tests.chaos --seed $(SEED) --episodes 10000 --faults 200 --log kafka
@@ -72,7 +78,7 @@ performance: install
 	$(BIN)/python -m benchmarks.performance $(ARGS)
 
 benchmarks: install bubblewrap
-	for name in search_recall search_scale sandbox gates submit batches ledger recovery memory; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in search_recall search_scale sandbox gates submit batches ledger recovery memory bridge; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 format: install
 	$(BIN)/ruff check --fix-only .
