@@ -12,6 +12,7 @@ MAX_ANGLE = 5e-4  # radians
 _LEVER = 0.1  # metres that count as much as a radian
 _CONVERGED = 1e-7
 _ITERATIONS = 100
+_FEW, _CLOSE = 10, MAX_DISTANCE
 _RESTARTS = 60
 _ENOUGH = 4  # solutions from restarts, to take the nearest of
 _MAX_STRIDE = 0.3  # a longer step may leap to another of the arm's postures
@@ -41,6 +42,12 @@ def solve(chain: Chain, target: Array, near: Array) -> Array:
     raise ValueError(f"out of reach within the joints' limits: the tip stays {gap} away")
 
 
+def follow(chain: Chain, target: Array, near: Array) -> Array | None:
+    """For a pose a tick away. It takes a few steps at most, and gives None where `solve` would go on searching."""
+    joints, error = _descend(chain, target, np.clip(near, chain.low, chain.high), _FEW, _CLOSE)
+    return joints if math.hypot(*error) < _CLOSE else None
+
+
 def _error(chain: Chain, target: Array, joints: Array) -> Array:
     pose = chain.pose(joints)
     if len(target) == 3:
@@ -48,12 +55,14 @@ def _error(chain: Chain, target: Array, joints: Array) -> Array:
     return np.concatenate([target[:3] - pose[:3], _LEVER * rotation_between(pose, target)])
 
 
-def _descend(chain: Chain, target: Array, joints: Array) -> tuple[Array, Array]:
+def _descend(
+    chain: Chain, target: Array, joints: Array, iterations: int = _ITERATIONS, converged: float = _CONVERGED
+) -> tuple[Array, Array]:
     """Levenberg-Marquardt. Each step is the shortest that helps, which keeps the result near the start."""
     error = _error(chain, target, joints)
     jacobian, damping = None, 1e-4
-    for _ in range(_ITERATIONS):
-        if (size := math.hypot(*error)) < _CONVERGED or damping > 1e3:
+    for _ in range(iterations):
+        if (size := math.hypot(*error)) < converged or damping > 1e3:
             break
         if jacobian is None:
             jacobian = chain.jacobian()[: len(error)]

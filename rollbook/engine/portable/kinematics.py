@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .chain import Array, Chain, rotation_between
-from .inverse import solve
+from .inverse import follow, solve
 from .robot_model import load_model
 
 MAX_WAYPOINTS = 10_000
@@ -59,6 +59,12 @@ class Kinematics:
         with self._lock:
             joints: list[float] = solve(chain, target, _numbers("near", near, len(chain.names))).tolist()
         return joints
+
+    def follow(self, arm: str, pose: Array, near: Array) -> Array | None:
+        """`ik` for a checked pose that is a tick away. It is quick, and gives None sooner than search."""
+        chain, start = self._chain(arm), _numbers("near", near, len(self._chain(arm).names))
+        with self._lock:
+            return follow(chain, np.array(pose, float), start)
 
     def plan(
         self,

@@ -14,7 +14,7 @@ from rollbook.engine.robot.api import RobotApi
 from rollbook.engine.robot.arms import Arms
 from rollbook.engine.robot.bridge import Bridge, EvaluatorSilent
 from rollbook.engine.robot.interpreter import Interpreter
-from rollbook.engine.robot.kinematics import embodiment_of, kinematics_service
+from rollbook.engine.robot.kinematics import embodiment_of, in_process, kinematics_service
 from rollbook.engine.robot.programs import Program
 from rollbook.engine.robot.shield import ActionType, Command
 from rollbook.engine.robot.socket_door import SocketDoor, open_socket_door
@@ -69,11 +69,13 @@ class RobotAgent:
         """Starts its services. Raises ConfigurationError."""
         config, name = self._project, self._name
         services = {each: config.services[each] for each in self.config.services}
-        services[KINEMATICS] = kinematics_service(config, name)
+        services[KINEMATICS] = kinematics = kinematics_service(config, name)
+        embodiment = embodiment_of(config, name)
+        at_hand = None if kinematics.url or kinematics.python else in_process(embodiment)  # MuJoCo may be only there
         async with open_socket_door() as door:
             interpreter = await Interpreter.checked(config, name, self._sandbox, door.path)
             async with open_hosted(config, services, Path(config.home, "services")) as hosted:
-                arms = await Arms.start(embodiment_of(config, name), action_type, hosted)
+                arms = await Arms.start(embodiment, action_type, hosted, at_hand)
                 bridge = Bridge(arms, poll_seconds, self.config.observation_timeout)
                 self._parts = bridge, hosted, interpreter, door
                 try:

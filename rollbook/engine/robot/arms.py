@@ -1,7 +1,7 @@
 """Between joints and poses, so that a program may give either, whichever type of action the evaluator takes."""
 
 from itertools import zip_longest
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -13,19 +13,33 @@ from rollbook.schemas.embodiment import Embodiment
 from rollbook.schemas.errors import ConfigurationError, ToolCrashed
 from rollbook.schemas.service_config import KINEMATICS
 
+if TYPE_CHECKING:
+    from rollbook.engine.portable.kinematics import Kinematics
+
 
 class Arms:
     """Its methods raise ServiceRefusal for what the kinematics cannot do, and ToolCrashed if they are down."""
 
-    def __init__(self, embodiment: Embodiment, action_type: ActionType, hosted: Hosted, limits: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        embodiment: Embodiment,
+        action_type: ActionType,
+        hosted: Hosted,
+        limits: dict[str, Any],
+        at_hand: "Kinematics | None",
+    ) -> None:
+        """`at_hand` does the little that a tick needs, in a tenth of the time of a call to the service."""
         self.embodiment = embodiment
         self.action_type = action_type
         self.limits = limits
         self.rules = Rules(embodiment, limits, action_type)
         self._hosted = hosted
+        self._at_hand = at_hand
 
     @classmethod
-    async def start(cls, embodiment: Embodiment, action_type: ActionType, hosted: Hosted) -> Self:
+    async def start(
+        cls, embodiment: Embodiment, action_type: ActionType, hosted: Hosted, at_hand: "Kinematics | None" = None
+    ) -> Self:
         """Raises ConfigurationError."""
         try:
             given = await hosted.call(KINEMATICS, "limits", [], {})
@@ -35,7 +49,7 @@ class Arms:
                     raise ValueError(f"{name} should have a finite pair for each of its {len(arm.joints)} joints")
         except (ServiceRefusal, ToolCrashed, LookupError, TypeError, ValueError) as error:
             raise ConfigurationError(f"{embodiment.file}: its kinematics give no joint limits: {error}") from None
-        return cls(embodiment, action_type, hosted, limits)
+        return cls(embodiment, action_type, hosted, limits, at_hand)
 
     async def solve(self, method: str, *arguments: object) -> Any:
         return await self._hosted.call(KINEMATICS, method, list(arguments), {})
@@ -51,22 +65,26 @@ class Arms:
 
     async def change_for(self, channel: Channel, action: object) -> Command:
         """An arm that is moved always gets joints, so that their limits hold for poses too. Raises Refused."""
-        change, without_pose = self.rules.valid(action), {}
+        change, without_pose = self.rules.valid(action), dict[str, Any]()
         for arm in self.embodiment.arms:
             joints, pose = (self.embodiment.prefix(arm) + key for key in (JOINTS, POSE))
             if pose in change and (self.action_type == "ee" or joints not in change):
                 try:
-                    change[joints] = await self.solve("ik", arm, change[pose], await self.joints(channel, arm))
-                except ServiceRefusal as error:
+                    change[joints] = await self._reaching(arm, change[pose], await self.joints(channel, arm))
+                except (ServiceRefusal, ValueError) as error:
                     raise Refused(f"{pose}: {error}") from None
             if self.action_type == "joint":
                 change.pop(pose, None)
             elif joints in change and pose not in change:
                 without_pose[arm] = change[joints]
         if without_pose:
-            poses = await self.solve("poses", without_pose)
+            poses = self._at_hand.poses(without_pose) if self._at_hand else await self.solve("poses", without_pose)
             change |= {self.embodiment.prefix(arm) + POSE: poses[arm] for arm in without_pose}
         return change
+
+    async def _reaching(self, arm: str, pose: Any, near: Any) -> Any:
+        found = self._at_hand.follow(arm, pose, near) if self._at_hand else None
+        return await self.solve("ik", arm, pose, near) if found is None else found
 
     async def path(self, channel: Channel, arm: str, goal: object) -> list[Command]:
         """Actions that take the arm to these joints, in steps that the shield allows."""

@@ -6,17 +6,15 @@ A chunk has one action or none. The chunks of a batch are equally long, also whe
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 from rollbook.engine.robot.arms import Arms
 from rollbook.engine.robot.channel import Channel, EpisodeOver
 from rollbook.engine.robot.observation import Observation
 from rollbook.engine.robot.shield import Command, Refused, Shield
 from rollbook.engine.services.hosting import ServiceRefusal
-from rollbook.infra.tasks import mark_seen
 from rollbook.schemas.errors import EpisodeFailure, InputError, ToolCrashed
 
 logger = logging.getLogger(__name__)
@@ -128,20 +126,26 @@ class Bridge:
             self._waiting_requests -= 1
             self._last_heard = time.monotonic()
 
-    async def while_evaluator_speaks(self, wait: Coroutine[Any, Any, object]) -> None:
+    async def while_evaluator_speaks(self, wait: Awaitable[object]) -> None:
         """Raises what the wait does, or EvaluatorSilent. Requests for other environments count as speaking."""
-        seconds, waiting = self._observation_timeout, asyncio.create_task(wait)
-        waiting.add_done_callback(mark_seen)
+        loop, seconds = asyncio.get_running_loop(), self._observation_timeout
+
+        def look() -> None:
+            nonlocal timer
+            silence = 0 if self._waiting_requests else time.monotonic() - self._last_heard
+            if silence < seconds:
+                timer = loop.call_later(seconds - silence, look)
+            else:
+                deadline.reschedule(0)
+
+        timer = loop.call_later(seconds, look)
         try:
-            while not (await asyncio.wait([waiting], timeout=seconds))[0]:
-                silence = 0 if self._waiting_requests else time.monotonic() - self._last_heard
-                if (seconds := self._observation_timeout - silence) <= 0:
-                    raise EvaluatorSilent(
-                        f"the evaluator sent no observation for {self._observation_timeout:g} seconds"
-                    )
+            async with asyncio.timeout(None) as deadline:
+                await wait
+        except TimeoutError:
+            raise EvaluatorSilent(f"the evaluator sent no observation for {seconds:g} seconds") from None
         finally:
-            waiting.cancel()
-        waiting.result()
+            timer.cancel()
 
     def channel_of(self, name: str) -> Channel | None:
         return self._driven.get(name)

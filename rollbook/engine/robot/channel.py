@@ -21,6 +21,8 @@ class EpisodeOver(Exception):
 @dataclass
 class _Tick:
     change: Command
+    checked: Command
+    checked_at: Observation
     observed: "asyncio.Future[None]"
     has_left: bool = False
 
@@ -59,8 +61,8 @@ class Channel:
         """Returns with the observation that follows the action. One at a time. Raises Refused or EpisodeOver."""
         if self.ended.is_set() or self.only_holds:
             raise EpisodeOver
-        self.shield.checked(change, self.observation.state)
-        self._tick = tick = _Tick(change, asyncio.get_running_loop().create_future())
+        checked = self.shield.checked(change, self.observation.state)
+        self._tick = tick = _Tick(change, checked, self.observation, asyncio.get_running_loop().create_future())
         self._on_change()
         try:
             await tick.observed
@@ -71,16 +73,17 @@ class Channel:
     def take_action(self) -> Command:
         """The tick's, or else a hold. Raises InputError if the observed state cannot even be held."""
         state = self.observation.state
-        if self._tick is not None and self.has_action:
+        if (tick := self._tick) is not None and self.has_action:
             try:
-                action = self.shield.admit(self._tick.change, state)
-                self._tick.has_left = True
-                if (ticks := self.ticks) < TICKS_KEPT:
-                    self.history.append((state, {key: self.shield.last[key] for key in action}))
-                self.ticks = ticks + 1
-                return action
+                is_fresh = tick.checked_at is self.observation
+                action = self.shield.let_through(tick.checked) if is_fresh else self.shield.admit(tick.change, state)
             except Refused as refusal:  # the robot has moved by itself since the tick was checked
-                self._tick.observed.set_exception(refusal)
+                tick.observed.set_exception(refusal)
+            else:
+                tick.has_left, self.ticks = True, self.ticks + 1
+                if self.ticks <= TICKS_KEPT:
+                    self.history.append((state, {key: self.shield.last[key] for key in action}))
+                return action
         try:
             return self.shield.admit({}, state)
         except Refused as refusal:

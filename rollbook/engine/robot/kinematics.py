@@ -1,9 +1,14 @@
 """The service that an embodiment brings."""
 
+from typing import TYPE_CHECKING
+
 from rollbook.schemas.config import Config
 from rollbook.schemas.embodiment import Embodiment, load_embodiment
 from rollbook.schemas.errors import ConfigurationError
 from rollbook.schemas.service_config import KINEMATICS, ServiceConfig
+
+if TYPE_CHECKING:
+    from rollbook.engine.portable.kinematics import Kinematics
 
 _MUJOCO = "rollbook.engine.portable.kinematics:Kinematics"
 
@@ -25,15 +30,16 @@ def embodiment_of(config: Config, agent: str) -> Embodiment:
     return embodiment
 
 
-def require_loadable(embodiment: Embodiment) -> None:
-    """Finds a wrong joint or a broken model without starting a service. Raises ConfigurationError."""
-    if embodiment.kinematics == "mujoco":
-        from rollbook.engine.portable.kinematics import Kinematics
+def in_process(embodiment: Embodiment) -> "Kinematics | None":
+    """None for the user's own class. A wrong joint or a broken model raises ConfigurationError."""
+    if embodiment.kinematics != "mujoco":
+        return None
+    from rollbook.engine.portable.kinematics import Kinematics
 
-        try:
-            Kinematics(**embodiment.kinematics_options())
-        except ValueError as error:
-            raise ConfigurationError(f"{embodiment.file}: {error}") from None
+    try:
+        return Kinematics(**embodiment.kinematics_options())
+    except ValueError as error:
+        raise ConfigurationError(f"{embodiment.file}: {error}") from None
 
 
 def kinematics_service(config: Config, agent: str) -> ServiceConfig:

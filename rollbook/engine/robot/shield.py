@@ -144,6 +144,7 @@ class Shield:
         held = {
             key: self.last[key] if key in self.last else rules.by_key[key].nearest(f"the observed {key}", known[key])
             for key in rules.sent
+            if key not in change
         }
         command = rules.valid(held | change)
         for key in command.keys() & known.keys():
@@ -152,5 +153,9 @@ class Shield:
 
     def admit(self, change: Command, state: Command) -> Command:
         """The action for the evaluator. No change is a hold. Raises Refused."""
-        self.last = self.last | self.checked(change, state)
+        return self.let_through(self.checked(change, state))
+
+    def let_through(self, command: Command) -> Command:
+        """One that `checked` has given, with no other command or state since."""
+        self.last = self.last | command
         return {key: self.last[key].copy() for key in self._rules.sent}

@@ -25,5 +25,10 @@ def action_type():
 
 
 @pytest.fixture
-async def arms(action_type):
-    return await Arms.start(TWIN_SIX, action_type, InProcess())
+def service():
+    return InProcess()
+
+
+@pytest.fixture
+async def arms(action_type, service):
+    return await Arms.start(TWIN_SIX, action_type, service)
