@@ -9,6 +9,7 @@ import json
 import logging
 import multiprocessing
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -59,9 +60,6 @@ class Constant:
     def get_action(self) -> list[dict[str, Any]]:
         return [{key: values for key, values in self._state.items() if key.endswith("joint_state")}]
 
-    def close(self) -> None:
-        pass
-
 
 def observation() -> dict[str, Any]:
     """The debug environment's, but at home, and with noise for pictures, which no page of zeros can stand in for."""
@@ -87,23 +85,25 @@ def exported(scratch: Path) -> Path:
     return scratch / "Pilot"
 
 
-def _serve(folder: Path | None, settings: dict[str, str], ready: Connection) -> None:
+def _serve(folder: Path, settings: dict[str, str], ready: Connection) -> None:
+    """Both from one process, since the state of its allocator decides milliseconds at this size."""
     logging.disable(logging.WARNING)
-    model = Constant() if folder is None else Policy(folder, settings)
-    with serve(Server(model, "A").handle, "127.0.0.1", 0, max_size=None, compression=None) as server:
+    for model in (Policy(folder, settings), Constant()):
+        server = serve(Server(model, "A").handle, "127.0.0.1", 0, max_size=None, compression=None)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
         ready.send(server.socket.getsockname()[1])
-        server.serve_forever()
+    threading.Event().wait()
 
 
 @contextmanager
-def served(folder: Path | None, settings: dict[str, str]) -> Iterator[Client]:
+def served(folder: Path, settings: dict[str, str]) -> Iterator[tuple[Client, Client]]:
     ours, theirs = multiprocessing.Pipe()
     process = multiprocessing.get_context("spawn").Process(target=_serve, args=(folder, settings, theirs))
     process.start()
     theirs.close()
     try:
-        with connected(ours.recv()) as client:
-            yield client
+        with connected(ours.recv()) as policy, connected(ours.recv()) as constant:
+            yield policy, constant
     finally:
         process.terminate()
         process.join()
@@ -137,8 +137,8 @@ def measure(folder: Path, settings: dict[str, str], ticks: int) -> str:
     finally:
         policy.close()
     stored = sum(file.stat().st_size for file in policy.home.rglob("*") if file.is_file() and file.suffix != ".parquet")
-    with served(folder, settings) as first, served(None, {}) as second:
-        remote, remote_bare = timed(ticks, *(lambda c=client: c.call("get_action", seen) for client in (first, second)))
+    with served(folder, settings) as clients:
+        remote, remote_bare = timed(ticks, *(lambda c=client: c.call("get_action", seen) for client in clients))
     added, (with_it, without) = ours - np.median(bare), map(np.median, (remote, remote_bare))
     return (
         f"{np.median(added):.2f} | {np.percentile(added, 99):.2f} | {with_it:.2f} | {without:.2f}"

@@ -18,6 +18,7 @@ from rollbook.engine.backends.checks import Check
 from rollbook.engine.backends.examining import examine_model
 from rollbook.engine.chat_tokenizer import ChatTokenizer
 from rollbook.engine.rewards import Grader
+from rollbook.engine.robot.agent import try_robot
 from rollbook.engine.sandbox.base import Furnishing, Sandbox, check
 from rollbook.engine.sandbox.opening import configured_sandbox
 from rollbook.engine.services.client import Service
@@ -133,7 +134,8 @@ class Examinations:
 
         async def build() -> None:
             async with open_agents(config, Stage(config, Library(config), None, sandbox, sandbox)):
-                pass
+                if agent.embodiment is not None:
+                    await try_robot(config, name, sandbox)
 
         _run(build())
         yield Check("", True, f"{agent.kind}{', with ' if agent.tools else ''}{', '.join(agent.tools)}")

@@ -111,6 +111,13 @@ class RobotAgent:
         return replace(ending, reason=driver.fault or ("evaluator_ended" if is_cut_short else ending.reason))
 
 
+async def try_robot(config: Config, name: str, sandbox: Sandbox) -> None:
+    """All that can be tried without starting a service. Raises ConfigurationError."""
+    in_process(embodiment_of(config, name))
+    async with open_socket_door() as door:
+        await Interpreter.checked(config, name, sandbox, door.path)
+
+
 def _write_ticks(room: Room, history: list[tuple[Command, Command]]) -> None:
     def plain(values: Command) -> dict[str, list[float]]:
         return {key: each.astype(float).round(5).tolist() for key, each in values.items()}

@@ -129,6 +129,7 @@ class Bridge:
     async def while_evaluator_speaks(self, wait: Awaitable[object]) -> None:
         """Raises what the wait does, or EvaluatorSilent. Requests for other environments count as speaking."""
         loop, seconds = asyncio.get_running_loop(), self._observation_timeout
+        timer: asyncio.TimerHandle
 
         def look() -> None:
             nonlocal timer
