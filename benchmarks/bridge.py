@@ -55,10 +55,10 @@ CASES = {
 
 class Constant:
     def update_obs(self, obs: Any) -> None:
-        self._state = obs["state"]
+        self._observation = obs
 
     def get_action(self) -> list[dict[str, Any]]:
-        return [{key: values for key, values in self._state.items() if key.endswith("joint_state")}]
+        return [{key: values for key, values in self._observation["state"].items() if key.endswith("joint_state")}]
 
 
 def observation() -> dict[str, Any]:

@@ -60,7 +60,7 @@ class Kinematics:
             joints: list[float] = solve(chain, target, _numbers("near", near, len(chain.names))).tolist()
         return joints
 
-    def follow(self, arm: str, pose: Array, near: Array) -> Array | None:
+    def follow(self, arm: str, pose: list[float], near: object) -> Array | None:
         """`ik` for a checked pose that is a tick away. It is quick, and gives None sooner than search."""
         chain, start = self._chain(arm), _numbers("near", near, len(self._chain(arm).names))
         with self._lock:

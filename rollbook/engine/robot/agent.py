@@ -16,7 +16,7 @@ from rollbook.engine.robot.bridge import Bridge, EvaluatorSilent
 from rollbook.engine.robot.interpreter import Interpreter
 from rollbook.engine.robot.kinematics import embodiment_of, in_process, kinematics_service
 from rollbook.engine.robot.programs import Program
-from rollbook.engine.robot.shield import ActionType, Command
+from rollbook.engine.robot.shield import Action, ActionType
 from rollbook.engine.robot.socket_door import SocketDoor, open_socket_door
 from rollbook.engine.sandbox.base import Room, Sandbox
 from rollbook.engine.scope import Scope
@@ -118,8 +118,8 @@ async def try_robot(config: Config, name: str, sandbox: Sandbox) -> None:
         await Interpreter.checked(config, name, sandbox, door.path)
 
 
-def _write_ticks(room: Room, history: list[tuple[Command, Command]]) -> None:
-    def plain(values: Command) -> dict[str, list[float]]:
+def _write_ticks(room: Room, history: list[tuple[Action, Action]]) -> None:
+    def plain(values: Action) -> dict[str, list[float]]:
         return {key: each.astype(float).round(5).tolist() for key, each in values.items()}
 
     lines = [

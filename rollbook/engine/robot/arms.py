@@ -56,7 +56,7 @@ class Arms:
 
     async def joints(self, channel: Channel, arm: str) -> Any:
         """Where the arm was last sent, or else where it is."""
-        prefix, known = self.embodiment.prefix(arm), channel.observation.state | channel.shield.last
+        prefix, known = self.embodiment.prefix(arm), {**channel.observation.state, **channel.shield.last}
         if prefix + JOINTS in known:
             return known[prefix + JOINTS]
         if prefix + POSE not in known:
@@ -79,7 +79,7 @@ class Arms:
                 without_pose[arm] = change[joints]
         if without_pose:
             poses = self._at_hand.poses(without_pose) if self._at_hand else await self.solve("poses", without_pose)
-            change |= {self.embodiment.prefix(arm) + POSE: np.array(poses[arm], np.float32) for arm in without_pose}
+            change |= {self.embodiment.prefix(arm) + POSE: poses[arm] for arm in without_pose}
         return change
 
     async def _reaching(self, arm: str, pose: Any, near: Any) -> Any:

@@ -13,13 +13,13 @@ from dataclasses import dataclass, field
 from rollbook.engine.robot.arms import Arms
 from rollbook.engine.robot.channel import Channel, EpisodeOver
 from rollbook.engine.robot.observation import Observation
-from rollbook.engine.robot.shield import Command, Refused, Shield
+from rollbook.engine.robot.shield import Action, Refused, Shield
 from rollbook.engine.services.hosting import ServiceRefusal
 from rollbook.schemas.errors import EpisodeFailure, InputError, ToolCrashed
 
 logger = logging.getLogger(__name__)
 
-Chunk = list[Command]
+Chunk = list[Action]
 
 
 class EvaluatorSilent(EpisodeFailure):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rollbook.engine.robot.observation import Observation
-from rollbook.engine.robot.shield import Command, Refused, Shield
+from rollbook.engine.robot.shield import Action, Command, Refused, Shield
 from rollbook.schemas.errors import InputError
 
 TICKS_KEPT = 5000
@@ -40,7 +40,7 @@ class Channel:
         self.score: float | None = None  # the evaluator's, if it gave one
         self.only_holds = False  # its program is over, and its arms are home
         self.ticks = 0  # whose actions have left
-        self.history: list[tuple[Command, Command]] = []  # the first ones' states and actions
+        self.history: list[tuple[Action, Action]] = []  # the first ones' states and actions
         self._tick: _Tick | None = None
         self._on_change = on_change
 
@@ -70,7 +70,7 @@ class Channel:
             if self._tick is tick:
                 self._tick = None
 
-    def take_action(self) -> Command:
+    def take_action(self) -> Action:
         """The tick's, or else a hold. Raises InputError if the observed state cannot even be held."""
         state = self.observation.state
         if (tick := self._tick) is not None and self.has_action:
@@ -82,7 +82,7 @@ class Channel:
             else:
                 tick.has_left, self.ticks = True, self.ticks + 1
                 if self.ticks <= TICKS_KEPT:
-                    self.history.append((state, {key: self.shield.last[key] for key in action}))
+                    self.history.append((state, {key: values.copy() for key, values in action.items()}))
                 return action
         try:
             return self.shield.admit({}, state)

@@ -19,6 +19,7 @@ from rollbook.schemas.config import SandboxConfig
 
 OVER = "the evaluator has ended the episode"
 
+_PARAMETERS = {name: inspect.signature(getattr(RobotApi, name)).parameters.keys() - {"self"} for name in METHODS}
 _LAST_SECONDS = 2.0  # after the episode's end, in which a program may still read its outcome
 
 
@@ -107,16 +108,15 @@ class Program:
             return {"error": "other", "message": str(error)}
 
     async def _call(self, request: Any) -> Any:
-        try:
-            name, arguments = request
-            method = getattr(self._api, METHODS[METHODS.index(name)])
-            arguments = {**arguments, "on_loading": self._watchdog.paused} if name == "call" else arguments
-            inspect.signature(method).bind(**arguments)
-        except (TypeError, ValueError):
-            raise ToolError("that is no call of the Robot API") from None
+        match request:
+            case [str(name), dict(arguments)] if name in METHODS:
+                arguments |= {"on_loading": self._watchdog.paused} if name == "call" else {}
+            case _:
+                name, arguments = "", {}
+        if arguments.keys() != _PARAMETERS.get(name):
+            raise ToolError("that is no call of the Robot API")
+        method = getattr(self._api, name)
         if name != "tick":
             return await method(**arguments)
-        with self._watchdog.paused():
-            state = await method(**arguments)
-        self._watchdog.restart()  # but not for a refused tick, which a program could send for ever
-        return state
+        with self._watchdog.paused(then_restarts=True):  # but not for a refused tick, which could be sent for ever
+            return await method(**arguments)

@@ -1,8 +1,10 @@
-"""Checks every action before it leaves, for shape, finite values, limits and step size. Pure."""
+"""Checks every action before it leaves, for shape, finite values, limits and step size. Pure.
+
+It works on plain floats, since at seven numbers numpy's overhead would be much of a tick.
+"""
 
 import math
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -13,9 +15,12 @@ from rollbook.engine.robot.observation import GRIPPER, JOINTS, POSE, Values
 from rollbook.schemas.embodiment import Embodiment
 
 ActionType = Literal["joint", "ee"]
-Command = dict[str, Values]  # by XPolicyLab's keys. Beside a pose it has the joints that reach it, which are not sent
+Action = dict[str, Values]  # by XPolicyLab's keys, as the evaluator takes it
+Command = dict[str, list[float]]  # the same, checked. Beside a pose it has the joints that reach it
+Unchecked = Mapping[str, Any]
 
 _ROUNDING = 1e-6
+_LARGEST = float(np.finfo(np.float32).max)
 _QUATERNION_SLACK = 0.01
 
 
@@ -23,25 +28,23 @@ class Refused(Exception):
     """An action that may not leave. Nothing has moved."""
 
 
-def _checked_values(key: str, given: object, size: int) -> Values:
-    array = None
-    with suppress(ValueError, TypeError):
-        array = np.asarray(given)
-    if array is None or array.dtype.kind not in "biuf":
-        raise Refused(f"{key} should be {size} numbers, not {given!r:.60}")
-    if array.shape != (size,) and (array.shape, size) != ((), 1):
-        raise Refused(f"{key} should be {size} numbers, not an array of shape {array.shape}")
-    with np.errstate(over="ignore"):
-        values = array.astype(np.float32).reshape(size)
-    if not np.isfinite(values).all():
-        raise Refused(f"{key} is not finite: {values.tolist()}")
-    return values
+def _numbers(key: str, given: object, size: int) -> list[float]:
+    if isinstance(given, np.ndarray | np.generic):
+        if given.ndim > 1:
+            raise Refused(f"{key} should be {size} numbers, not an array of shape {given.shape}")
+        given = given.tolist()
+    values: Any = given if isinstance(given, list | tuple) else [given]
+    if len(values) != size or not all(isinstance(value, int | float | np.floating) for value in values):
+        raise Refused(f"{key} should be {size} numbers, not {given!r:.100}")
+    if not all(-_LARGEST <= value <= _LARGEST for value in values):
+        raise Refused(f"{key} is not finite: {given!r:.200}")
+    return list(map(float, values))
 
 
 @dataclass(frozen=True)
 class _Joints:
-    low: Values
-    high: Values
+    low: list[float]
+    high: list[float]
     max_step: float | None
 
     @classmethod
@@ -50,29 +53,30 @@ class _Joints:
         exact_low, exact_high = np.asarray(limits, float).reshape(-1, 2).T
         low, high = exact_low.astype(np.float32), exact_high.astype(np.float32)
         low = np.where(low < exact_low, np.nextafter(low, high), low)
-        return cls(low, np.where(high > exact_high, np.nextafter(high, low), high), max_step)
+        return cls(low.tolist(), np.where(high > exact_high, np.nextafter(high, low), high).tolist(), max_step)
 
-    def valid(self, key: str, given: object) -> Values:
-        values = _checked_values(key, given, len(self.low))
-        if (beyond := np.abs((within := self._within(values)) - values) > _ROUNDING).any():
-            at = int(beyond.argmax())
-            raise Refused(
-                f"{key}[{at}] is {values[at]:.6g}, outside its limits, {self.low[at]:.6g} to {self.high[at]:.6g}"
-            )
-        return within
+    def valid(self, key: str, given: object) -> list[float]:
+        values = _numbers(key, given, len(self.low))
+        for at, (value, low, high) in enumerate(zip(values, self.low, self.high, strict=True)):
+            if not low - _ROUNDING <= value <= high + _ROUNDING:
+                raise Refused(f"{key}[{at}] is {value:.6g}, outside its limits, {low:.6g} to {high:.6g}")
+        return self._within(values)
 
-    def nearest(self, key: str, observed: Values) -> Values:
-        return self._within(_checked_values(key, observed, len(self.low)))
+    def nearest(self, key: str, observed: object) -> list[float]:
+        return self._within(_numbers(key, observed, len(self.low)))
 
-    def check_step(self, key: str, before: Values, after: Values) -> None:
+    def observed(self, key: str, observed: object) -> list[float]:
+        return _numbers(key, observed, len(self.low)) if self.max_step else []
+
+    def check_step(self, key: str, before: Sequence[float], after: Sequence[float]) -> None:
         if self.max_step is None:
             return
-        steps = np.abs(after - _checked_values(f"the observed {key}", before, len(after)))
-        if len(steps) and steps[at := int(steps.argmax())] > self.max_step + _ROUNDING:
-            raise Refused(f"{key}[{at}] would jump by {steps[at]:.4g} in one tick, and the limit is {self.max_step:g}")
+        for at, (start, end) in enumerate(zip(before, after, strict=True)):
+            if (step := abs(end - start)) > self.max_step + _ROUNDING:
+                raise Refused(f"{key}[{at}] would jump by {step:.4g} in one tick, and the limit is {self.max_step:g}")
 
-    def _within(self, values: Values) -> Values:
-        return np.minimum(np.maximum(values, self.low), self.high)
+    def _within(self, values: list[float]) -> list[float]:
+        return list(map(min, map(max, values, self.low), self.high))
 
 
 @dataclass(frozen=True)
@@ -80,27 +84,31 @@ class _Pose:
     max_move: float
     max_turn: float
 
-    def valid(self, key: str, given: object) -> Values:
-        values = _checked_values(key, given, 7)
+    def valid(self, key: str, given: object) -> list[float]:
+        values = _numbers(key, given, 7)
         if abs((length := math.hypot(*values[3:])) - 1) > _QUATERNION_SLACK:
             raise Refused(f"{key} should end in a unit quaternion, w first, and its length is {length:.4g}")
-        return self.nearest(key, values)
+        return _normalised(values, length)
 
-    def nearest(self, key: str, observed: Values) -> Values:
-        values = _checked_values(key, observed, 7)
+    def nearest(self, key: str, observed: object) -> list[float]:
+        values = _numbers(key, observed, 7)
         if (length := math.hypot(*values[3:])) < _ROUNDING:
             raise Refused(f"{key} has no orientation: its quaternion is zero")
-        if abs(length - 1) > _ROUNDING:  # so that a pose that is held does not creep
-            values[3:] /= length
-        return values
+        return _normalised(values, length)
 
-    def check_step(self, key: str, before: Values, after: Values) -> None:
-        start, end = self.nearest(f"the observed {key}", before).astype(float), after.astype(float)
-        if (move := math.dist(start[:3], end[:3])) > self.max_move + _ROUNDING:
+    observed = nearest
+
+    def check_step(self, key: str, before: Sequence[float], after: Sequence[float]) -> None:
+        if (move := math.dist(before[:3], after[:3])) > self.max_move + _ROUNDING:
             raise Refused(f"{key} would jump by {move:.4g} m in one tick, and the limit is {self.max_move:g}")
-        chord = min(math.dist(start[3:], end[3:]), math.dist(start[3:], -end[3:]))
+        chord = min(math.dist(before[3:], after[3:]), math.dist(before[3:], [-part for part in after[3:]]))
         if (turn := 4 * math.asin(chord / 2)) > self.max_turn + 10 * _ROUNDING:
             raise Refused(f"{key} would turn by {turn:.4g} rad in one tick, and the limit is {self.max_turn:g}")
+
+
+def _normalised(pose: list[float], length: float) -> list[float]:
+    """A pose that is held must not creep, so one that is right stays as it is."""
+    return pose if abs(length - 1) <= _ROUNDING else [*pose[:3], *(part / length for part in pose[3:])]
 
 
 class Rules:
@@ -117,11 +125,11 @@ class Rules:
             self.by_key[prefix + POSE] = _Pose(limits.max_move, limits.max_turn)
             self.by_key[prefix + GRIPPER] = _Joints.of(arm.gripper.limits, limits.max_gripper_step)
             self.sent += [prefix + (JOINTS if action_type == "joint" else POSE), prefix + GRIPPER]
-            self.resting[prefix + GRIPPER] = np.array(arm.gripper.home, np.float32)
+            self.resting[prefix + GRIPPER] = arm.gripper.home
 
     def valid(self, action: object) -> Command:
         """All that can be told without knowing where the robot is."""
-        if not isinstance(action, Mapping):
+        if not isinstance(action, dict):
             raise Refused(f"an action is a dict with some of {', '.join(self.by_key)}, not {action!r:.60}")
         for key in action:
             if key not in self.by_key:
@@ -136,26 +144,27 @@ class Shield:
         self._rules = rules
         self.last: Command = {}
 
-    def checked(self, change: Command, state: Command) -> Command:
+    def checked(self, change: Unchecked, state: Unchecked) -> Command:
         """The whole command: what `change` leaves out is held. Raises Refused."""
-        rules, known = self._rules, self._rules.resting | state | self.last
-        if missing := [key for key in rules.sent if key not in known]:
-            raise Refused(f"the observation's state has no {missing[0]}, so no step can be measured")
-        held = {
-            key: self.last[key] if key in self.last else rules.by_key[key].nearest(f"the observed {key}", known[key])
-            for key in rules.sent
-            if key not in change
-        }
-        command = rules.valid(held | change)
-        for key in command.keys() & known.keys():
-            rules.by_key[key].check_step(key, known[key], command[key])
+        rules, last = self._rules, self.last
+        held = last or {key: rules.by_key[key].nearest(*self._observed(key, state)) for key in rules.sent}
+        command = rules.valid({**{key: held[key] for key in rules.sent}, **change})
+        for key, values in command.items():
+            if key in last or key in state or key in rules.resting:  # an evaluator of poses need not report joints
+                rule = rules.by_key[key]
+                rule.check_step(key, last[key] if key in last else rule.observed(*self._observed(key, state)), values)
         return command
 
-    def admit(self, change: Command, state: Command) -> Command:
-        """The action for the evaluator. No change is a hold. Raises Refused."""
+    def admit(self, change: Unchecked, state: Unchecked) -> Action:
+        """No change is a hold. Raises Refused."""
         return self.let_through(self.checked(change, state))
 
-    def let_through(self, command: Command) -> Command:
+    def let_through(self, command: Command) -> Action:
         """One that `checked` has given, with no other command or state since."""
         self.last = self.last | command
-        return {key: self.last[key].copy() for key in self._rules.sent}
+        return {key: np.array(command[key], np.float32) for key in self._rules.sent}
+
+    def _observed(self, key: str, state: Unchecked) -> tuple[str, object]:
+        if (values := state.get(key, self._rules.resting.get(key))) is None:
+            raise Refused(f"the observation's state has no {key}, so no step can be measured")
+        return f"the observed {key}", values

@@ -32,12 +32,13 @@ class Watchdog:
         self._is_final = True
 
     @contextmanager
-    def paused(self) -> Iterator[None]:
+    def paused(self, then_restarts: bool = False) -> Iterator[None]:
         when = self._deadline.when() if self._deadline else None
         left = None if when is None else when - self._clock()
         self._allow(None)
         try:
             yield
+            left = self.seconds if then_restarts else left
         finally:
             self._allow(left)
 
