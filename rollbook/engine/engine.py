@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from rollbook.engine.agents.base import Agent, Ending
@@ -212,6 +212,7 @@ class Engine:
     async def _act(self, agent: Agent, task: list[Message], gateway: Gateway, scope: Scope, clock: Deadline) -> Ending:
         try:
             async with clock as deadline:
+                scope.off_the_clock = partial(self.backend.stopping, deadline)
                 return await agent.run(task, gateway, scope)
         except Exception:
             if deadline.expired():

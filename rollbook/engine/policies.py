@@ -4,8 +4,8 @@ A `Director` decides when a policy may be sampled, and from which weights. Witho
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -38,6 +38,7 @@ class _Flight:
 class _Clock:
     policy: str
     deadline: asyncio.Timeout
+    is_stopped: bool = False
     left: float | None = None  # while it is stopped
 
 
@@ -54,7 +55,7 @@ class PolicyBackend:
         self._fails_cleanly: bool = getattr(backend, "fails_cleanly", False)
         self._director: Director | None = None
         self._flights: set[_Flight] = set()
-        self._clocks: set[_Clock] = set()
+        self._clocks: dict[asyncio.Timeout, _Clock] = {}
         self._news = asyncio.Event()
         self._known = True  # whether the next two say what the server has
         self._occupant: Weights | None = None
@@ -138,22 +139,34 @@ class PolicyBackend:
     async def timeout(self, policy: str, seconds: float | None) -> AsyncIterator[asyncio.Timeout]:
         """As `asyncio.timeout`, but its clock stands still while the policy may not be sampled."""
         async with asyncio.timeout(seconds) as deadline:
-            clock = _Clock(policy, deadline)
-            self._clocks.add(clock)
+            clock = self._clocks[deadline] = _Clock(policy, deadline)
             try:
                 self._set(clock)
                 yield deadline
             finally:
-                self._clocks.remove(clock)
+                del self._clocks[deadline]
+
+    @contextmanager
+    def stopping(self, deadline: asyncio.Timeout) -> Iterator[None]:
+        """One of those clocks also stands still in this block."""
+        clock = self._clocks[deadline]
+        clock.is_stopped = True
+        self._set(clock)
+        try:
+            yield
+        finally:
+            clock.is_stopped = False
+            self._set(clock)
 
     def reconsider(self) -> None:
         """For the director, whenever its answers may have changed."""
-        for clock in self._clocks:
+        for clock in self._clocks.values():
             self._set(clock)
         self._wake()
 
     def _set(self, clock: _Clock) -> None:
-        now, when, runs = asyncio.get_running_loop().time(), clock.deadline.when(), self._may_sample(clock.policy)
+        now, when = asyncio.get_running_loop().time(), clock.deadline.when()
+        runs = not clock.is_stopped and self._may_sample(clock.policy)
         if runs and clock.left is not None:
             clock.deadline.reschedule(now + clock.left)
             clock.left = None

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -71,6 +72,7 @@ class Scope:
     roster: list[ToolSchema] = field(default_factory=list)  # the tools that its agent is handed
     session: "Session | None" = None  # with its agent's service, if that serves one of them or grades it
     task_id: str = ""
+    off_the_clock: Callable[[], AbstractContextManager[None]] = nullcontext  # for a wait that is not its agent's doing
     driver: "Driver | None" = None  # of its robot
 
     def require_case(self) -> Case:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+REFUSED_STATUS = 86
+
 _NAME = "program.py"
 
 
@@ -26,7 +28,7 @@ def main() -> int:
         # The others' frames would cost the model tokens, and show it this machine's paths.
         report.stack[:] = [frame for frame in report.stack if frame.filename == _NAME]
         sys.stderr.writelines(report.format(chain=False))
-        return 1
+        return REFUSED_STATUS if isinstance(error, robot.Refused) else 1
     return 0
 
 

@@ -3,7 +3,8 @@
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from rollbook.engine.agents.base import Ending, ending_of
@@ -13,6 +14,7 @@ from rollbook.engine.gateway import Gateway
 from rollbook.engine.robot.api import RobotApi
 from rollbook.engine.robot.arms import Arms
 from rollbook.engine.robot.bridge import Bridge, EvaluatorSilent
+from rollbook.engine.robot.channel import Channel
 from rollbook.engine.robot.interpreter import Interpreter
 from rollbook.engine.robot.kinematics import embodiment_of, in_process, kinematics_service
 from rollbook.engine.robot.programs import Program
@@ -30,27 +32,37 @@ from rollbook.schemas.service_config import KINEMATICS
 TICKS_FILE = "out/ticks.jsonl"
 
 
+@dataclass(frozen=True)
+class _Rig:
+    bridge: Bridge
+    hosted: Hosted
+    services: list[str]
+    interpreter: Interpreter
+    door: SocketDoor
+
+
 class Driver:
     """One episode's robot, as its tool and its reward reach it."""
 
-    def __init__(self, api: RobotApi, scope: Scope, interpreter: Interpreter, door: SocketDoor) -> None:
+    def __init__(self, rig: _Rig, channel: Channel, scope: Scope) -> None:
         self.fault: str | None = None  # of its latest program
-        self._api = api
+        self._rig = rig
+        self._channel = channel
         self._scope = scope
-        self._interpreter = interpreter
-        self._door = door
 
     async def run_program(self, code: str) -> str:
-        program = Program(self._api, self._scope.limits)
+        rig, scope = self._rig, self._scope
+        program = Program(partial(RobotApi, rig.bridge, self._channel, rig.hosted, rig.services, scope), scope.limits)
         try:
-            return await program.run(code, await self._scope.room(), self._interpreter, self._door)
+            return await program.run(code, await scope.room(), rig.interpreter, rig.door)
         finally:
             self.fault = program.fault
 
     async def score(self) -> float | None:
-        with suppress(EvaluatorSilent):  # the episode itself is whole, and only lacks a grade
-            return await self._api.score()
-        return None
+        """Waits for the evaluator to end the episode. If it falls silent instead, the episode only lacks a grade."""
+        with suppress(EvaluatorSilent):
+            await self._rig.bridge.while_evaluator_speaks(self._channel.ended.wait())
+        return self._channel.score
 
 
 class RobotAgent:
@@ -62,7 +74,7 @@ class RobotAgent:
         self._name = name
         self._sandbox = sandbox
         self._toolbox = Toolbox(config, name)
-        self._parts: tuple[Bridge, Hosted, Interpreter, SocketDoor] | None = None
+        self._rig: _Rig | None = None
 
     @asynccontextmanager
     async def connected(self, action_type: ActionType, poll_seconds: float) -> AsyncIterator[Bridge]:
@@ -77,23 +89,20 @@ class RobotAgent:
             async with open_hosted(config, services, Path(config.home, "services")) as hosted:
                 arms = await Arms.start(embodiment, action_type, hosted, at_hand)
                 bridge = Bridge(arms, poll_seconds, self.config.observation_timeout)
-                self._parts = bridge, hosted, interpreter, door
+                self._rig = _Rig(bridge, hosted, self.config.services, interpreter, door)
                 try:
                     yield bridge
                 finally:
-                    self._parts = None
+                    self._rig = None
                     bridge.close()
 
     async def run(self, task: list[Message], gateway: Gateway, scope: Scope) -> Ending:
-        if self._parts is None or (channel := self._parts[0].channel_of(scope.task_id)) is None:
+        if (rig := self._rig) is None or (channel := rig.bridge.channel_of(scope.task_id)) is None:
             raise ConfigurationError(needs_an_evaluator(self._name))
-        bridge, hosted, interpreter, door = self._parts
-        scope.driver = driver = Driver(
-            RobotApi(bridge, channel, hosted, self.config.services), scope, interpreter, door
-        )
+        scope.driver = driver = Driver(rig, channel, scope)
         messages, is_cut_short = with_system_prompt(self.config.system_prompt, task), False
         try:
-            await scope.room(interpreter.furnishing)
+            await scope.room(rig.interpreter.furnishing)
             with suppress(Refusal):
                 # A model call is never cut off, so that its tokens are kept.
                 while (
@@ -104,7 +113,7 @@ class RobotAgent:
                     messages += [await self._toolbox.answer(call, gateway, scope) for call in answer.attempts]
                     is_cut_short = channel.ended.is_set()
         finally:
-            bridge.program_over(channel.name)
+            rig.bridge.program_over(channel.name)
             if scope.opened_room is not None:
                 await in_thread(_write_ticks, scope.opened_room, list(channel.history))
         ending = ending_of(gateway)

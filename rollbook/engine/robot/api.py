@@ -1,7 +1,6 @@
 """The Robot API, as the worker answers it. Every argument is a model's, and may be anything."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,19 +9,24 @@ from rollbook.engine.robot.bridge import Bridge
 from rollbook.engine.robot.channel import Channel, EpisodeOver
 from rollbook.engine.robot.observation import GRIPPER, JOINTS, POSE
 from rollbook.engine.robot.shield import Command
-from rollbook.engine.scope import ToolError
+from rollbook.engine.scope import Scope, ToolError
 from rollbook.engine.services.hosting import Hosted
+from rollbook.engine.services.seats import OnLoading
 
 METHODS = ("profile", "state", "tick", "observe", "policy_obs", "fk", "ik", "plan", "outcome", "call")
 
 
 class RobotApi:
-    """One episode's. Its methods raise ToolError, Refused, ServiceRefusal, EpisodeOver and EpisodeFailure."""
+    """One program's. Its methods raise ToolError, Refused, ServiceRefusal, EpisodeOver and EpisodeFailure."""
 
-    def __init__(self, bridge: Bridge, channel: Channel, hosted: Hosted, services: list[str]) -> None:
+    def __init__(
+        self, bridge: Bridge, channel: Channel, hosted: Hosted, services: list[str], scope: Scope, on_loading: OnLoading
+    ) -> None:
         self.channel = channel
         self._bridge = bridge
-        self._arms = bridge.arms
+        self._scope = scope
+        self._on_loading = on_loading
+        self._arms = bridge.arms.noting_loads(on_loading)
         self._embodiment = bridge.arms.embodiment
         self._hosted = hosted
         self._services = services
@@ -56,7 +60,9 @@ class RobotApi:
     async def tick(self, action: object) -> dict[str, Any]:
         if self.channel.ended.is_set():
             raise EpisodeOver
-        await self._bridge.while_evaluator_speaks(self.channel.tick(await self._arms.change_for(self.channel, action)))
+        change = await self._arms.change_for(self.channel, action)
+        with self._scope.off_the_clock():  # in a batch, it may wait for as long as the others run
+            await self._bridge.while_evaluator_speaks(self.channel.tick(change))
         return await self.state()
 
     async def observe(self, camera: object) -> dict[str, Any]:
@@ -87,24 +93,12 @@ class RobotApi:
     async def outcome(self) -> dict[str, Any]:
         return {"over": self.channel.ended.is_set(), "score": self.channel.score}
 
-    async def call(
-        self,
-        service: object,
-        method: object,
-        args: object,
-        kwargs: object,
-        on_loading: Callable[[], AbstractContextManager[None]],
-    ) -> Any:
+    async def call(self, service: object, method: object, args: object, kwargs: object) -> Any:
         if not isinstance(service, str) or service not in self._services:
             raise ToolError(f"there is no service {service!r:.60}; there are {', '.join(self._services) or 'none'}")
         if not (isinstance(method, str) and isinstance(args, list) and isinstance(kwargs, dict)):
             raise ToolError("a service is called as robot.call(service, method, ...), with both names as text")
-        return await self._hosted.call(service, method, args, kwargs, on_loading)
-
-    async def score(self) -> float | None:
-        """Waits for the evaluator to end the episode. Raises EvaluatorSilent."""
-        await self._bridge.while_evaluator_speaks(self.channel.ended.wait())
-        return self.channel.score
+        return await self._hosted.call(service, method, args, kwargs, self._on_loading)
 
     def _arm(self, arm: object) -> str:
         names = list(self._embodiment.arms)

@@ -1,5 +1,7 @@
 """Between joints and poses, so that a program may give either, whichever type of action the evaluator takes."""
 
+import copy
+from contextlib import nullcontext
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, Self
 
@@ -9,6 +11,7 @@ from rollbook.engine.robot.channel import Channel
 from rollbook.engine.robot.observation import JOINTS, POSE
 from rollbook.engine.robot.shield import ActionType, Command, Refused, Rules
 from rollbook.engine.services.hosting import Hosted, ServiceRefusal
+from rollbook.engine.services.seats import OnLoading
 from rollbook.schemas.embodiment import Embodiment
 from rollbook.schemas.errors import ConfigurationError, ToolCrashed
 from rollbook.schemas.service_config import KINEMATICS
@@ -35,6 +38,7 @@ class Arms:
         self.rules = Rules(embodiment, limits, action_type)
         self._hosted = hosted
         self._at_hand = at_hand
+        self._on_loading: OnLoading = nullcontext
 
     @classmethod
     async def start(
@@ -51,8 +55,13 @@ class Arms:
             raise ConfigurationError(f"{embodiment.file}: its kinematics give no joint limits: {error}") from None
         return cls(embodiment, action_type, hosted, limits, at_hand)
 
+    def noting_loads(self, on_loading: OnLoading) -> Self:
+        arms = copy.copy(self)
+        arms._on_loading = on_loading
+        return arms
+
     async def solve(self, method: str, *arguments: object) -> Any:
-        return await self._hosted.call(KINEMATICS, method, list(arguments), {})
+        return await self._hosted.call(KINEMATICS, method, list(arguments), {}, self._on_loading)
 
     async def joints(self, channel: Channel, arm: str) -> Any:
         """Where the arm was last sent, or else where it is."""

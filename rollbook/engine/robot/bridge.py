@@ -74,7 +74,8 @@ class Bridge:
         self._latest, self._last_heard = channel, time.monotonic()
 
     def environments(self) -> list[int]:
-        return sorted(self._current)
+        """Those whose episodes are still going."""
+        return sorted(environment for environment, channel in self._current.items() if not channel.ended.is_set())
 
     def end_episodes(self, scores: Mapping[int, float | None]) -> None:
         for environment in scores.keys() & self._current.keys():

@@ -84,6 +84,8 @@ class Channel:
                 if self.ticks <= TICKS_KEPT:
                     self.history.append((state, {key: values.copy() for key, values in action.items()}))
                 return action
+        if self.ended.is_set():  # the evaluator may have put the robot anywhere since
+            self.shield.last = {}
         try:
             return self.shield.admit({}, state)
         except Refused as refusal:

@@ -2,9 +2,11 @@
 
 import asyncio
 import inspect
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from rollbook.engine.portable.run_program import REFUSED_STATUS
 from rollbook.engine.robot.api import METHODS, RobotApi
 from rollbook.engine.robot.channel import EpisodeOver
 from rollbook.engine.robot.interpreter import Interpreter
@@ -14,6 +16,7 @@ from rollbook.engine.robot.watchdog import Watchdog
 from rollbook.engine.sandbox.base import CommandResult, Room
 from rollbook.engine.scope import UNTIL_STOPPED, ToolError
 from rollbook.engine.services.hosting import ServiceRefusal
+from rollbook.engine.services.seats import OnLoading
 from rollbook.infra.tasks import alongside, in_thread
 from rollbook.schemas.config import SandboxConfig
 
@@ -42,12 +45,12 @@ class _Output:
 
 
 class Program:
-    def __init__(self, api: RobotApi, limits: SandboxConfig) -> None:
+    def __init__(self, api_for: Callable[[OnLoading], RobotApi], limits: SandboxConfig) -> None:
         self.fault: str | None = None  # as an end reason
-        self._api = api
         self._watchdog = Watchdog(limits.command_timeout)
+        self._api = api_for(self._watchdog.paused)
         self._output = _Output(limits.max_output_bytes)
-        self._refusal: Refused | None = None  # of its latest call
+        self._refusal: Refused | None = None  # its latest
 
     async def run(self, code: str, room: Room, interpreter: Interpreter, door: SocketDoor) -> str:
         """What the model is told. Raises ToolError with that if the program failed, or EpisodeFailure."""
@@ -77,7 +80,7 @@ class Program:
             return "program_hung", f"was stopped, having gone {self._watchdog.seconds:g} seconds without a tick"
         if result is not None and result.stopped:
             return "program_crashed", f"was stopped {result.stopped}"
-        if result is not None and result.exit_status and self._refusal:
+        if result is not None and result.exit_status == REFUSED_STATUS and self._refusal:
             return "action_refused", f"sent an action that the shield refused: {self._refusal}"
         if result is not None and result.exit_status:
             return "program_crashed", f"failed with exit status {result.exit_status}"
@@ -96,9 +99,7 @@ class Program:
 
     async def _answer(self, connection: Connection) -> dict[str, Any]:
         try:
-            request = await connection.request()
-            self._refusal = None
-            return {"result": await self._call(request)}
+            return {"result": await self._call(await connection.request())}
         except Refused as refusal:
             self._refusal = refusal
             return {"error": "refused", "message": str(refusal)}
@@ -109,13 +110,10 @@ class Program:
 
     async def _call(self, request: Any) -> Any:
         match request:
-            case [str(name), dict(arguments)] if name in METHODS:
-                arguments |= {"on_loading": self._watchdog.paused} if name == "call" else {}
+            case [str(name), dict(arguments)] if arguments.keys() == _PARAMETERS.get(name):
+                method = getattr(self._api, name)
             case _:
-                name, arguments = "", {}
-        if arguments.keys() != _PARAMETERS.get(name):
-            raise ToolError("that is no call of the Robot API")
-        method = getattr(self._api, name)
+                raise ToolError("that is no call of the Robot API")
         if name != "tick":
             return await method(**arguments)
         with self._watchdog.paused(then_restarts=True):  # but not for a refused tick, which could be sent for ever

@@ -12,7 +12,7 @@ class InProcess:
     def __init__(self):
         self._kinematics = Kinematics(**TWIN_SIX.kinematics_options())
 
-    async def call(self, name, method, args, kwargs):
+    async def call(self, name, method, args, kwargs, on_loading=None):
         try:
             return getattr(self._kinematics, method)(*args)
         except ValueError as error:

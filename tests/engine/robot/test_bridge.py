@@ -70,6 +70,18 @@ async def test_after_a_reset_the_old_driver_changes_nothing_and_the_shield_has_f
     assert (await bridge.next_chunk())[0][JOINTS].tolist() == [1] * 6
 
 
+async def test_after_its_end_an_environment_is_held_wherever_it_is_seen(arms):
+    bridge = Bridge(arms, NEVER, NEVER)
+    await ticking(started(bridge), 0.5)
+    started(bridge, 1)
+    await bridge.next_chunks([0])
+    bridge.end_episodes({0: 1.0})
+    for place in (1, 0.25):
+        bridge.observe(0, seen(np.full(6, place)))
+        assert (await bridge.next_chunks([0]))[0][0][JOINTS].tolist() == [place] * 6
+    assert bridge.environments() == [1]
+
+
 async def test_a_cancelled_tick_never_leaves(arms):
     bridge = Bridge(arms, SOON, NEVER)
     (await ticking(started(bridge), 0.5)).cancel()
