@@ -21,6 +21,8 @@ def laid_over(frozen: FrozenAgent, root: Path, own: Document, folder: Path) -> D
         del base["model"]["weights"]  # they do not travel with the agent, and may be on the hub or behind a URL
     if isinstance(agents := own.get("agents"), dict):
         own["agents"] = {name: agent for name, agent in agents.items() if name == frozen.name}
+    if isinstance(services := own.get("services"), dict):  # a heading whose lines are all comments
+        own["services"] = {name: service for name, service in services.items() if service is not None}
     if root != folder:
         _rebase(own, folder, root)
     merged: Document = _merged(base, own)
@@ -43,7 +45,7 @@ def _section(document: Document, key: str) -> Document:
 def _merged(base: Any, own: Any, depth: int = 0) -> Any:
     if not isinstance(base, dict):
         return own
-    if own is None and depth < 2:  # a section whose lines are all comments
+    if own is None and depth < 3:  # a section whose lines are all comments
         return base
     if not isinstance(own, dict):
         return own

@@ -1,6 +1,7 @@
 """The files that an agent runs or reads, and their part of the lock."""
 
 import logging
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from rollbook.schemas.section import names_code
 logger = logging.getLogger(__name__)
 
 _LITTER = ("__pycache__", ".git", ".DS_Store", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".ipynb_checkpoints")
+_NOT_TO_HAND_ON = re.compile(r"\.gitignore|\.gitattributes|\.env(\..+)?")  # they would lose files, or hold secrets
 
 
 class Code:
@@ -118,6 +120,8 @@ class Code:
         return bool(files)
 
     def _is_litter(self, path: Path) -> bool:
+        if _NOT_TO_HAND_ON.fullmatch(path.name):
+            return True
         return path.name in _LITTER or path.suffix == ".pyc" or path == self._config.home or _is_environment(path)
 
     def _error(self, key: str, cause: str) -> ConfigurationError:

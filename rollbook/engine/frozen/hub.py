@@ -12,6 +12,7 @@ from rollbook.engine.frozen.hashing import file_hash, is_file, is_folder
 from rollbook.schemas.errors import ConfigurationError
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
+_COMMIT = re.compile(r"[0-9a-f]{40,64}")
 
 
 class HubError(ConfigurationError):
@@ -35,7 +36,8 @@ class Repository:
         with self._asking():
             self._cache = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=name, repo_type="model"))
             main = self._cache / "refs" / "main"
-            self.revision = revision or (main.read_text().strip() if is_file(main) else self._list(None))
+            revision = revision or (main.read_text().strip() if is_file(main) else None)
+            self.revision = revision if revision and _COMMIT.fullmatch(revision) else self._list(revision)
 
     @property
     def cached(self) -> Path | None:

@@ -44,7 +44,7 @@ def model_weights(config: Config, *, fetches: bool) -> Weights:
     if path and ((found := content_hash(path, of_a_model)) or loads or model.weights):
         return Weights(found, source, revision, path)
     if loads and fetches:
-        if model.name not in frozen.revisions and not has_an_owner(model.name):
+        if model.name not in frozen.revisions and (model.name == name or not has_an_owner(model.name)):
             raise ConfigurationError("model.weights: the frozen agent's weights are not here; name a folder of them")
         return _fetched(Repository(model.name, frozen.revisions.get(model.name)), locked, is_model=True)
     if model.name != name and not path and (other := _of_a_name(config, must_be_there=False)).hash:
@@ -65,14 +65,15 @@ def service_weights(config: Config, name: str, *, fetches: bool) -> Weights | No
         if (found := content_hash(path, of_a_service)) is None:
             raise ConfigurationError(f"{key}: {path} is empty")
         return Weights(found, source, revision, path)
-    is_on_hub = source is not None if given == before else has_an_owner(given or "")
+    on_hub, _, wanted = (given or "").partition("@")
+    is_on_hub = source is not None if given == before else has_an_owner(on_hub)
     if locked and (service.url or not fetches) and (given == before or not is_on_hub):
         return Weights(locked, source, revision, is_checked=not service.url and revision is not None)
     if not (given and is_on_hub):
         missing = f"there is no file or folder {config.agent_folder / expanded(given)}" if given else "are not here"
         raise ConfigurationError(f"{key}: {missing}; name the weights' folder, or their OWNER/NAME on the hub")
     try:
-        repository = Repository(given, frozen.revisions.get(given) if frozen else None)
+        repository = Repository(on_hub, (frozen.revisions.get(on_hub) if frozen else None) or wanted)
         if locked and fetches and not service.url:
             return _fetched(repository, locked, is_model=False)
         return _listed(repository, of_a_service)
@@ -82,7 +83,8 @@ def service_weights(config: Config, name: str, *, fetches: bool) -> Weights | No
 
 def _origin(config: Config, name: object) -> tuple[str | None, str | None]:
     revisions = config.frozen_agent.revisions if config.frozen_agent else {}
-    return (name, revisions[name]) if isinstance(name, str) and name in revisions else (None, None)
+    on_hub = str(name).partition("@")[0]
+    return (on_hub, revisions[on_hub]) if on_hub in revisions else (None, None)
 
 
 def _of_a_name(config: Config, must_be_there: bool) -> Weights:

@@ -70,7 +70,8 @@ class Frozen:
     def elsewhere(self, **settings):
         """Another project that uses the agent."""
         (folder := self.project.folder.with_name("elsewhere")).mkdir(exist_ok=True)
-        (folder / "rollbook.yaml").write_text(yaml.safe_dump({"frozen": str(self.file), **settings}))
+        document = {"frozen": str(self.file), **settings}
+        (folder / "rollbook.yaml").write_text(yaml.safe_dump(document, width=10_000))  # a folded path would move lines
         return folder / "rollbook.yaml"
 
     def changed_parts(self, file=None):

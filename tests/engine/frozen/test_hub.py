@@ -107,6 +107,19 @@ def test_weights_are_frozen_without_a_download_and_fetched_at_that_revision(robo
     assert finish(project.python("-c", THAW.format(True))).splitlines()[:2] == [model, eyes]
 
 
+@pytest.mark.parametrize(("named", "revision"), [(FIRST, FIRST), ("main", SECOND)])
+def test_a_services_weights_may_name_their_revision(robot, hub, named, revision):
+    for each in (FIRST, SECOND):
+        robot.write("nets/eyes/net.pt", each)
+        hub.publish("acme/eyes", each, robot.project.folder / "nets/eyes")
+    robot.set("services.eyes.weights", f"acme/eyes@{named}")
+    freeze(robot.project)
+    assert robot.document["revisions"] == {"acme/eyes": revision}
+    robot.project.configure(frozen="agent.json")
+    eyes = finish(robot.project.python("-c", THAW.format(True))).splitlines()[1]
+    assert Path(eyes, "net.pt").read_text() == revision
+
+
 def test_a_cached_model_is_frozen_offline_only_if_it_is_whole(agent, hub, monkeypatch):
     project = agent.project
     hub.publish("acme/model", FIRST, project.folder / "weights")
