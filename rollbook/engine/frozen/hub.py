@@ -1,15 +1,16 @@
-"""One repository on the Hugging Face hub. Whatever its cache has is taken from there."""
+"""One repository on the Hugging Face hub. Whatever its cache has is taken from there.
+
+Its client is imported on first use, since that takes long and most workers have no frozen agent.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from huggingface_hub import HfApi, constants, errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
-from huggingface_hub.file_download import repo_folder_name
-
-from rollbook.engine.frozen.hashing import file_hash, is_file, is_folder
+from rollbook.engine.frozen.hashing import file_hash
 from rollbook.schemas.errors import ConfigurationError
+from rollbook.schemas.paths import is_file, is_folder
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _COMMIT = re.compile(r"[0-9a-f]{40,64}")
@@ -31,6 +32,9 @@ class Repository:
     """Without a revision it is at the cached one, which is what a run would load, or else at the newest."""
 
     def __init__(self, name: str, revision: str | None = None) -> None:
+        from huggingface_hub import constants
+        from huggingface_hub.file_download import repo_folder_name
+
         self.name = name
         self._listed: dict[str, str | None] | None = None
         with self._asking():
@@ -56,12 +60,16 @@ class Repository:
             return {name: (self._listed or {}).get(name) or self._hash(name) for name in names}
 
     def fetch(self, names: Sequence[str]) -> Path:
+        from huggingface_hub import hf_hub_download
+
         with self._asking():
             for name in names:
                 hf_hub_download(self.name, name, revision=self.revision)
         return self._cache / "snapshots" / self.revision
 
     def _hash(self, name: str) -> str:
+        from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
         if not (self.cached and is_file(self.cached / name)):
             tag = get_hf_file_metadata(hf_hub_url(self.name, name, revision=self.revision)).etag
             if tag and _SHA256.fullmatch(tag):  # a mirror's listing may lack it
@@ -69,6 +77,8 @@ class Repository:
         return file_hash(self.fetch([name]) / name)
 
     def _list(self, revision: str | None) -> str:
+        from huggingface_hub import HfApi
+
         info = HfApi().model_info(self.name, revision=revision, files_metadata=True, timeout=60)
         self._listed = {file.rfilename: file.lfs.sha256 if file.lfs else None for file in info.siblings or ()}
         if not info.sha:
@@ -77,6 +87,8 @@ class Repository:
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
+        from huggingface_hub import errors
+
         try:
             yield
         except ConfigurationError:

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import shutil
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -168,3 +170,8 @@ def test_a_real_model_has_one_identity_on_the_hub_and_in_a_folder(project, tmp_p
     del project.settings["frozen"]
     project.configure(model={"name": folder})
     assert project.cli("freeze").out.strip() == identity
+
+
+def test_importing_the_engine_does_not_import_the_hubs_client():
+    script = "import sys, rollbook.engine.engine; print('huggingface_hub' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
