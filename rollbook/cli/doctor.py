@@ -10,18 +10,15 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from rollbook.cli.check_output import as_document, as_lines, require_no_failure
 from rollbook.cli.common import config_of
 from rollbook.cli.doctor_checks import Checks, Examinations
 from rollbook.cli.doctor_frozen import examine_frozen
-from rollbook.cli.terminal import as_json, printable
 from rollbook.engine.backends.checks import Check
 from rollbook.schemas.config import Config
-from rollbook.schemas.errors import CheckFailed, ConfigurationError, RollbookError
+from rollbook.schemas.errors import ConfigurationError, RollbookError
 
-FORMAT = 1
 SECONDS = 120.0
-
-_STATUS = {True: "ok", None: "warning", False: "failed"}
 
 
 def doctor(arguments: Namespace) -> None:
@@ -30,17 +27,17 @@ def doctor(arguments: Namespace) -> None:
         config = config_of(arguments)
     except ConfigurationError as error:
         if arguments.json:
-            _print_json([Check("configuration", False, str(error), "Correct the file; `rollbook init` writes one")])
+            broken = Check("configuration", False, str(error), "Correct the file; `rollbook init` writes one")
+            print(as_document([broken], with_fixes=True))
         raise
     with tempfile.TemporaryDirectory(prefix="rollbook-doctor-") as scratch:
         for check in _checks(config, Path(scratch)):
             checks.append(check)
             if not arguments.json:
-                _print_line(check)
+                print(as_lines(check), flush=True)
     if arguments.json:
-        _print_json(checks)
-    if failed := [check.name for check in checks if check.ok is False]:
-        raise CheckFailed(printable(f"these checks failed: {', '.join(dict.fromkeys(failed))}"))
+        print(as_document(checks, with_fixes=True))
+    require_no_failure(checks)
 
 
 def _checks(config: Config, scratch: Path) -> Checks:
@@ -105,13 +102,3 @@ def _time_limit() -> Iterator[None]:
     finally:
         signal.setitimer(signal.ITIMER_REAL, *timer)
         signal.signal(signal.SIGALRM, handler)
-
-
-def _print_line(check: Check) -> None:
-    lines = [*f"{check.name}: {check.detail}".splitlines(), *([f"fix: {check.fix}"] if check.fix else [])]
-    print(f"{_STATUS[check.ok]:9}" + f"\n{'':9}".join(map(printable, lines)), flush=True)
-
-
-def _print_json(checks: list[Check]) -> None:
-    listed = [{"name": c.name, "status": _STATUS[c.ok], "detail": c.detail, "fix": c.fix or None} for c in checks]
-    print(as_json({"format": FORMAT, "ok": all(check.ok is not False for check in checks), "checks": listed}))

@@ -3,7 +3,7 @@
 import os
 import sys
 from argparse import Namespace
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from rollbook.cli.common import config_of
@@ -12,8 +12,9 @@ from rollbook.engine.frozen.resolving import Resolved
 from rollbook.pins.lock import differences
 from rollbook.pins.locked_settings import edits_of
 from rollbook.schemas.config import Config
-from rollbook.schemas.errors import CheckFailed, InputError, did_you_mean
+from rollbook.schemas.errors import CheckFailed, InputError
 from rollbook.schemas.frozen_agent import DEFAULT_NAME, is_frozen_agent, read_frozen
+from rollbook.schemas.replacing import replacing
 from rollbook.schemas.text import object_in, read_text
 
 
@@ -30,7 +31,7 @@ def _agent(config: Config, name: str | None) -> str:
         cause = f"has several agents; choose one with --agent: {', '.join(config.agents)}"
         raise InputError(f"{config.file} {cause if config.agents else 'has no agent to freeze'}")
     if name is not None and name not in config.agents:
-        raise InputError(f"{config.file} has no agent {name!r:.60}{did_you_mean(name, config.agents)}")
+        raise InputError(freezing.no_such_agent(config, name))
     return next(iter(config.agents)) if name is None else name
 
 
@@ -53,19 +54,12 @@ def _write(config: Config, name: str | None, file: Path) -> str:
             raise InputError(
                 f"{file}: would be one of the agent's own files, as part of {counted}; name another with -o"
             )
-    draft = target.with_name(f".{target.name[:100]}.{os.getpid()}.draft")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("w", encoding="utf-8") as out:
-            out.write(made.frozen.model_copy(update={"root": os.path.relpath(root, target.parent)}).text())
-            out.flush()
-            os.fsync(out.fileno())
-        draft.replace(target)
+        with replacing(target) as out:
+            out.write(made.frozen.model_copy(update={"root": os.path.relpath(root, target.parent)}).text().encode())
     except OSError as error:
         raise InputError(f"{file}: cannot be written: {error.strerror}") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
     return made.frozen.identity
 
 

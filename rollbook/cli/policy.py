@@ -6,18 +6,16 @@ from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
 
+from rollbook.cli.check_output import as_document, as_lines, require_no_failure
 from rollbook.cli.common import config_of
-from rollbook.cli.terminal import as_json, printable
-from rollbook.schemas.errors import CheckFailed, InputError
+from rollbook.cli.terminal import printable
+from rollbook.engine.backends.checks import Check
+from rollbook.schemas.errors import InputError
 from rollbook.schemas.text import read_text
 from rollbook.vendor.xpolicylab.debug_loop import debug_loops
 from rollbook.vendor.xpolicylab.export import Export
-from rollbook.vendor.xpolicylab.review import Check, review
+from rollbook.vendor.xpolicylab.review import review
 from rollbook.vendor.xpolicylab.workspace import is_checkout
-
-FORMAT = 1
-
-_STATUS = {True: "ok", None: "warning", False: "failed"}
 
 
 def export(arguments: Namespace) -> None:
@@ -48,14 +46,10 @@ def check(arguments: Namespace) -> None:
         for each in _checks(folder, checkout, None if arguments.program is None else read_text(arguments.program)):
             checks.append(each)
             if not arguments.json:
-                lines = map(printable, f"{each.name}: {each.detail}".splitlines())
-                print(f"{_STATUS[each.ok]:9}" + f"\n{'':9}".join(lines), file=out, flush=True)
-    failed = [each.name for each in checks if each.ok is False]
+                print(as_lines(each), file=out, flush=True)
     if arguments.json:
-        listed = [{"name": each.name, "status": _STATUS[each.ok], "detail": each.detail} for each in checks]
-        print(as_json({"format": FORMAT, "ok": not failed, "checks": listed}))
-    if failed:
-        raise CheckFailed(f"these checks failed: {', '.join(dict.fromkeys(failed))}")
+        print(as_document(checks, with_fixes=False))
+    require_no_failure(checks)
 
 
 def _checks(folder: Path, checkout: Path | None, program: str | None) -> Iterator[Check]:

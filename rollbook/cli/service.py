@@ -1,7 +1,6 @@
 """`service`: one configured service in the foreground, for others' `url`."""
 
 import asyncio
-import ipaddress
 import logging
 import socket
 import sys
@@ -11,6 +10,7 @@ from rollbook.cli.common import config_of, run_async
 from rollbook.cli.listening import listen, url_of
 from rollbook.engine.services.hosting import place, token_of
 from rollbook.engine.services.process import Launcher
+from rollbook.infra.hosts import is_loopback
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, did_you_mean
 from rollbook.schemas.service_config import KINEMATICS, ServiceConfig
@@ -25,17 +25,10 @@ def service(arguments: Namespace) -> None:
     # The file that gives callers its `url` may be the one that it is served from.
     settings = _settings(config, name).model_copy(update={"url": "", "mode": "resident"})
     token = token_of(config, name, settings)
-    if token is None and not _is_loopback(arguments.host):
+    if token is None and not is_loopback(arguments.host):
         raise InputError(f"--host: other machines could reach {arguments.host!r}, so set services.{name}.token_env")
     with listen(arguments.host, arguments.port) as listener:
         run_async(_serve(config, name, settings, token, listener))
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _settings(config: Config, name: str) -> ServiceConfig:

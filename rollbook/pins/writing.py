@@ -12,6 +12,7 @@ from rollbook.pins.approved import Claim
 from rollbook.pins.approving import Approval, Document, with_approved
 from rollbook.pins.files import MAX_BYTES, read_document, unusable
 from rollbook.schemas.errors import PinsConfigurationError
+from rollbook.schemas.replacing import replacing
 
 
 def document_so_far(path: Path) -> Document:
@@ -56,14 +57,7 @@ def _write(target: Path, document: Document) -> None:
         raise ValueError(f"with these texts, the file would be larger than {MAX_BYTES >> 20} MiB")
     if target.exists() and not os.access(target, os.W_OK):
         raise ValueError("the file is read-only")
-    draft = target.with_name(f".{target.name[:100]}.{os.getpid()}.draft")
-    try:
-        with draft.open("wb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(target) as file:
+        if target.exists():
+            shutil.copymode(target, file.name)
+        file.write(data)

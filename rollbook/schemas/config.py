@@ -1,6 +1,5 @@
 """What `rollbook.yaml` may say. Unknown keys are errors, and paths are relative to the file."""
 
-import os
 import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -26,7 +25,7 @@ from rollbook.schemas.kafka_config import KafkaConfig as KafkaConfig
 from rollbook.schemas.model_config import ModelConfig as ModelConfig
 from rollbook.schemas.model_config import Sampling as Sampling
 from rollbook.schemas.monitoring_config import MonitoringConfig
-from rollbook.schemas.paths import expanded
+from rollbook.schemas.paths import expanded, is_folder
 from rollbook.schemas.receiver_config import ReceiverConfig
 from rollbook.schemas.routes import AgentMap
 from rollbook.schemas.section import Count as Count
@@ -199,7 +198,7 @@ class Config(Section):
     def locate_model(self, name: str) -> str:
         """The folder of that name beside the configuration if there is one, else the name itself, for the hub."""
         folders = (self._own_models.get(name), self.agent_folder / expanded(name))
-        return next((str(folder) for folder in folders if folder and os.path.isdir(folder)), name)  # noqa: PTH112
+        return next((str(folder) for folder in folders if folder and is_folder(folder)), name)
 
     def revision_of(self, name: str) -> str | None:
         """The one at which that model on the hub was frozen."""
@@ -211,7 +210,7 @@ class Config(Section):
         assert self.model is not None
         if self.model.weights is None:
             return self.locate_model(self.model.name)
-        if not os.path.isdir(folder := self.agent_folder / expanded(self.model.weights)):  # noqa: PTH112
+        if not is_folder(folder := self.agent_folder / expanded(self.model.weights)):
             raise ConfigurationError(f"model.weights: there is no folder {folder}")
         return str(folder)
 

@@ -12,7 +12,7 @@ from rollbook.schemas.config import Config, Section
 from rollbook.schemas.errors import ConfigurationError, InputError, PinsConfigurationError
 from rollbook.schemas.frozen_agent import is_frozen_agent, read_frozen
 from rollbook.schemas.frozen_base import laid_over, own_model_folders
-from rollbook.schemas.paths import expanded
+from rollbook.schemas.paths import expanded, is_folder
 from rollbook.schemas.text import explain, object_in, read_text
 from rollbook.schemas.yaml_text import StrictLoader, yaml_errors
 
@@ -75,7 +75,7 @@ def _validated(path: Path, document: Any) -> Config:
             f"{path}: frozen: there is no file {file}. `rollbook freeze` writes one, while `frozen` is left out"
         )
     frozen, folder = read_frozen(file), path.absolute().parent
-    if not os.path.isdir(root := Path(os.path.realpath(file.resolve().parent / frozen.root))):  # noqa: PTH112
+    if not is_folder(root := Path(os.path.realpath(file.resolve().parent / frozen.root))):
         raise ConfigurationError(f"{file}: root: there is no folder {root}, where the agent's files should be")
     root = folder if root == folder.resolve() else root
     config = Config.model_validate(laid_over(frozen, root, document, folder)).anchored_at(path)

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from rollbook.schemas.config_file import line_of
 from rollbook.schemas.embodiment_profile import MUJOCO, Arm, Part, Profile
 from rollbook.schemas.errors import ConfigurationError, InputError, did_you_mean
-from rollbook.schemas.paths import expanded
+from rollbook.schemas.paths import expanded, is_folder
 from rollbook.schemas.text import explain, read_bytes, read_text
 from rollbook.schemas.yaml_text import StrictLoader, yaml_errors
 
@@ -99,7 +99,7 @@ def _profile_file(name_or_path: str, folder: Path) -> Path:
     if name_or_path in BUILT_IN:
         return _BUILT_IN_FOLDER / name_or_path / PROFILE_FILE
     path = _plain(folder / expanded(name_or_path))
-    if os.path.isdir(path):  # noqa: PTH112 (pathlib raises for a name that is too long)
+    if is_folder(path):
         return path / PROFILE_FILE
     if not os.path.exists(path):  # noqa: PTH110
         raise ConfigurationError(

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, Validation
 
 from rollbook.schemas.errors import ConfigurationError, InputError
 from rollbook.schemas.json_text import json_field, no_repeated_keys
+from rollbook.schemas.section import Place
 from rollbook.schemas.text import explain, read_text
 
 FORMAT = 1
@@ -31,7 +32,7 @@ class FrozenAgent(_Part):
     format: Literal[1] = 1
     name: str
     identity: Sha256
-    root: Annotated[str, StringConstraints(pattern=r"^[^\x00]+$")]  # from the file's folder to the project's
+    root: Place  # from the file's folder to the project's
     settings: dict[str, Any]
     left_out: list[str] = Field(default_factory=list)  # the keys whose values were one machine's own
     lock: dict[str, str]

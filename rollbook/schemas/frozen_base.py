@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rollbook.schemas.frozen_agent import FrozenAgent
-from rollbook.schemas.paths import expanded
+from rollbook.schemas.paths import expanded, is_folder
 from rollbook.schemas.section import names_code
 
 Document = dict[str, Any]
@@ -17,7 +17,7 @@ def laid_over(frozen: FrozenAgent, root: Path, own: Document, folder: Path) -> D
     base, own = copy.deepcopy(frozen.settings), copy.deepcopy(own)
     if "pins" in base:
         base["pins"] = str(root / base["pins"])
-    if isinstance(weights := base["model"].get("weights"), str) and not os.path.isdir(root / weights):  # noqa: PTH112
+    if isinstance(weights := base["model"].get("weights"), str) and not is_folder(root / weights):
         del base["model"]["weights"]  # they do not travel with the agent, and may be on the hub or behind a URL
     if isinstance(agents := own.get("agents"), dict):
         own["agents"] = {name: agent for name, agent in agents.items() if name == frozen.name}

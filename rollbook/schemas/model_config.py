@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import Field, JsonValue, StringConstraints, field_validator, model_validator
 
-from rollbook.schemas.section import Count, Seconds, Section, known_or_code, names_code
+from rollbook.schemas.section import Count, Place, Seconds, Section, known_or_code, names_code
 
 Gpus = Annotated[list[Annotated[int, Field(ge=0, strict=True)]], Field(min_length=1)]
 
@@ -14,7 +14,7 @@ Gpus = Annotated[list[Annotated[int, Field(ge=0, strict=True)]], Field(min_lengt
 class Launch(Section):
     """Servers that each engine worker starts with `vllm serve`."""
 
-    program: Annotated[str, StringConstraints(pattern=r"^[^\x00]+$")] | None = None
+    program: Place | None = None
     options: list[Annotated[str, Field(coerce_numbers_to_str=True, pattern=r"^[^\x00]*$")]] = []
     gpus: list[Gpus] = []
     timeout: Seconds = 1800.0
@@ -44,7 +44,7 @@ class Launch(Section):
 class ModelConfig(Section):
     name: Annotated[str, StringConstraints(min_length=1)]
     backend: str = "torch"
-    weights: Annotated[str, StringConstraints(pattern=r"^[^\x00]+$")] | None = None  # a folder of the model's files
+    weights: Place | None = None  # a folder of the model's files
     tokenizer: str | None = None
     context_window: Count | None = None
     thinking: bool | None = None

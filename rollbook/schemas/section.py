@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, StringConstraints
 
 
 def _no_boolean(value: object) -> object:
@@ -15,6 +15,7 @@ def _no_boolean(value: object) -> object:
 Count = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_no_boolean)]
 Size = Annotated[ByteSize, Field(ge=0, le=2**50), BeforeValidator(_no_boolean)]
 Seconds = Annotated[float, Field(gt=0)]
+Place = Annotated[str, StringConstraints(pattern=r"^[^\x00]+$")]  # a path, or a name
 
 
 class Section(BaseModel):

@@ -4,9 +4,9 @@ import re
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, ByteSize, Field, JsonValue, StringConstraints
+from pydantic import AfterValidator, ByteSize, Field, JsonValue
 
-from rollbook.schemas.section import Seconds, Section, Size, names_code
+from rollbook.schemas.section import Place, Seconds, Section, Size, names_code
 
 KINEMATICS = "kinematics"  # the service that every embodiment brings
 
@@ -64,7 +64,6 @@ def _class(reference: str) -> str:
 
 Role = Literal["policy", "world_model", "perception", "kinematics", "other"]
 Mode = Literal["resident", "on_demand"]
-Place = Annotated[str, StringConstraints(pattern=r"^[^\x00]+$")]
 Url = Annotated[str, AfterValidator(_url)]
 TokenVariable = Annotated[str, AfterValidator(_variable)]
 

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rollbook.engine.agents.programs.command import SCRIPTS, plain_words
-from rollbook.engine.frozen.hashing import code_hash, files_below, is_file, is_folder
+from rollbook.engine.frozen.hashing import code_hash, files_below
 from rollbook.engine.frozen.imports import closure, found_earlier, installed_file, own_file
 from rollbook.engine.frozen.portable import inside
 from rollbook.pins.lock import CODE, Lock, entry, hashed, identity_of
 from rollbook.pins.locked_settings import services_used
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError
+from rollbook.schemas.paths import is_file, is_folder
 from rollbook.schemas.reward_config import parts_of
 from rollbook.schemas.section import names_code
 

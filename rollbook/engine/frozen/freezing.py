@@ -27,10 +27,14 @@ class Freezing:
     weights: dict[str, Weights]  # by "model", or a service's name
 
 
+def no_such_agent(config: Config, name: str) -> str:
+    return f"{config.file} has no agent {name!r:.60}{did_you_mean(name, config.agents)}"
+
+
 def freeze(config: Config, name: str, ignoring: Iterable[Path] = ()) -> Freezing:
     """Raises ConfigurationError. Changes to the paths in `ignoring` do not make the tree dirty."""
     if name not in config.agents:
-        raise ConfigurationError(f"{config.file} has no agent {name!r:.60}{did_you_mean(name, config.agents)}")
+        raise ConfigurationError(no_such_agent(config, name))
     resolved = Resolved(config, name).with_weights()
     if resolved.changes:
         raise NotTheFrozenAgent(config, resolved.changes)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from rollbook.schemas.errors import ConfigurationError
+from rollbook.schemas.paths import is_file, is_folder
 
 
 def files_below(folder: Path, skips: Callable[[Path], bool], above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -24,14 +25,6 @@ def files_below(folder: Path, skips: Callable[[Path], bool], above: tuple[Path, 
             yield from files_below(path, skips, (*above, real))
         elif is_file(path):
             yield path
-
-
-def is_file(path: Path) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113  It never raises.
-
-
-def is_folder(path: Path) -> bool:
-    return os.path.isdir(path)  # noqa: PTH112  It never raises.
 
 
 def file_hash(path: Path) -> str:

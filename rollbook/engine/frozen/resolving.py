@@ -8,7 +8,6 @@ from typing import Self
 from rollbook.engine.chat_tokenizer import ChatTokenizer
 from rollbook.engine.expected import Expected
 from rollbook.engine.frozen.code import Code
-from rollbook.engine.frozen.hashing import is_folder
 from rollbook.engine.frozen.hub import HubError, Repository
 from rollbook.engine.frozen.weight_files import content_hash, of_a_model
 from rollbook.engine.frozen.weights import Weights, model_weights, service_weights
@@ -21,6 +20,7 @@ from rollbook.pins.locked_settings import edits_of, searches, services_used, set
 from rollbook.schemas.config import Config
 from rollbook.schemas.embodiment import load_embodiment
 from rollbook.schemas.errors import ConfigurationError
+from rollbook.schemas.paths import is_folder
 from rollbook.schemas.row_tools import name_of
 from rollbook.schemas.section import names_code
 

@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from rollbook.engine.frozen.hashing import file_hash, file_hashes, files_below, is_file
+from rollbook.engine.frozen.hashing import file_hash, file_hashes, files_below
 from rollbook.pins.hashes import json_hash
 from rollbook.pins.lock import hashed
+from rollbook.schemas.paths import is_file
 
 Choose = Callable[[Iterable[str]], list[str]]
 

@@ -62,7 +62,8 @@ class Kinematics:
 
     def follow(self, arm: str, pose: list[float], near: object) -> Array | None:
         """`ik` for a checked pose that is a tick away. It is quick, and gives None sooner than search."""
-        chain, start = self._chain(arm), _numbers("near", near, len(self._chain(arm).names))
+        chain = self._chain(arm)
+        start = _numbers("near", near, len(chain.names))
         with self._lock:
             return follow(chain, np.array(pose, float), start)
 

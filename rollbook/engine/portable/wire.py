@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-FORMAT = 1
 LENGTH = struct.Struct("<I")
 
 _ARRAY = "$array"

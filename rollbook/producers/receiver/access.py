@@ -3,11 +3,11 @@
 import base64
 import hashlib
 import hmac
-import ipaddress
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from rollbook.infra.hosts import is_loopback
 from rollbook.schemas.errors import ConfigurationError
 from rollbook.schemas.receiver_config import TOKEN_VARIABLE, ReceiverConfig
 
@@ -17,18 +17,11 @@ def token_for(settings: ReceiverConfig) -> str | None:
     token = os.environ.get(settings.token_env or TOKEN_VARIABLE, "").strip()
     if not token and settings.token_env:
         raise ConfigurationError("receiver.token_env: the environment variable that it names is not set, or is empty")
-    if not token and not _is_loopback(settings.host):
+    if not token and not is_loopback(settings.host.lower()):
         raise ConfigurationError(
             f"the receiver needs a token to listen on {settings.host!r}, beyond loopback. Set {TOKEN_VARIABLE}"
         )
     return token or None
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def bears(token: str, authorization: str, in_the_url: Iterable[str]) -> bool:

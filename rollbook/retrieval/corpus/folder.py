@@ -17,6 +17,7 @@ from rollbook.retrieval.corpus.survey import Survey
 from rollbook.retrieval.snapshot import Page, Snapshot, page_name
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, InputError, did_you_mean
+from rollbook.schemas.paths import is_folder
 from rollbook.schemas.text import decode_text
 
 _MOST_TIMESTEPS_NAMED = 20
@@ -63,13 +64,13 @@ class Corpus:
         return self.survey().contents.hash
 
     def _case_folders(self) -> list[Path]:
-        folders = [folder for split in SPLITS if layout.is_folder(folder := self.root / split / "cases")]
+        folders = [folder for split in SPLITS if is_folder(folder := self.root / split / "cases")]
         return [folder / entry.name for folder in folders for entry in layout.list_folder(folder) if entry.is_folder]
 
     def _find_case(self, case_id: str) -> tuple[str, Path]:
         is_plain_name = case_id not in ("", ".", "..") and "/" not in case_id
         places = [(split, self.root / split / "cases" / case_id) for split in SPLITS if is_plain_name]
-        found = [(split, folder) for split, folder in places if layout.is_folder(folder)]
+        found = [(split, folder) for split, folder in places if is_folder(folder)]
         if len(found) > 1:
             raise InputError(f"case_id: {case_id!r} is in both train and eval of {self.root}")
         if not found:
@@ -94,7 +95,7 @@ def _instruction(path: Path, root: Path) -> str:
 
 
 def _pages_folder(case: Path, timestep: int) -> Path:
-    if timestep > 0 and layout.is_folder(case / f"timestep-{timestep}"):
+    if timestep > 0 and is_folder(case / f"timestep-{timestep}"):
         return case / f"timestep-{timestep}" / "pages"
     known = _timesteps(case)
     if timestep in known:

@@ -1,7 +1,7 @@
 """The names in a corpus's folder, and careful ways to list and read it."""
 
 # Over 100,000 pages, making Path objects takes longer than reading the files.
-# ruff: noqa: PTH110, PTH112, PTH114, PTH115
+# ruff: noqa: PTH110, PTH114, PTH115
 
 import os
 import re
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rollbook.schemas.errors import InputError
+from rollbook.schemas.paths import is_folder
 from rollbook.schemas.text import decode_text
 
 SPLITS = ("train", "eval")
@@ -77,11 +78,6 @@ def is_system_litter(name: str) -> bool:
 
 def is_about_the_folder(entry: Entry) -> bool:
     return not entry.is_folder and _ABOUT.fullmatch(entry.name) is not None
-
-
-def is_folder(path: str | Path) -> bool:
-    """Unlike Path.is_dir, it never raises."""
-    return os.path.isdir(path)
 
 
 def list_folder(folder: str | Path) -> list[Entry]:

@@ -16,6 +16,7 @@ from rollbook.retrieval.corpus.settings import CorpusSettings, read_settings
 from rollbook.retrieval.git.identity import Identity, configured_identity
 from rollbook.retrieval.snapshot import page_name
 from rollbook.schemas.errors import InputError, did_you_mean
+from rollbook.schemas.paths import is_folder
 
 _LIKE_A_PAGE = re.compile(r"page[ _-]?0*([0-9]{1,9})(\.(md|txt|markdown))*", re.IGNORECASE)
 _LIKE_A_TIMESTEP = re.compile(r"time[ _-]?step[ _-]?0*([0-9]{1,9})", re.IGNORECASE)
@@ -98,7 +99,7 @@ class Survey:
         for entry in list(entries.values()):
             if entry.name == "cases":
                 self._fault(entries.pop("cases").name, "has no split: move each case under train/cases or eval/cases")
-            elif entry.name not in SPLITS and layout.is_folder(self.root / entry.name / "cases"):
+            elif entry.name not in SPLITS and is_folder(self.root / entry.name / "cases"):
                 self._fault(entries.pop(entry.name).name, "is a third split; the only splits are train and eval")
         self._strays("", entries.values(), layout.ROOT_NAMES)
         if layout.SETTINGS_FILE in entries:
