@@ -22,7 +22,7 @@ from rollbook.engine.policies import Deadline, PolicyBackend
 from rollbook.engine.renderer import Renderer
 from rollbook.engine.rewards import Grade, Grader, GradingFailed, Submission
 from rollbook.engine.sampler import Model, Terms
-from rollbook.engine.scope import Scope
+from rollbook.engine.scope import Playing, Scope
 from rollbook.engine.services.bodies import row_of
 from rollbook.engine.services.client import Service, services_of
 from rollbook.engine.services.session import Session
@@ -39,6 +39,8 @@ from rollbook.schemas.row_tools import check_served, name_of
 
 logger = logging.getLogger(__name__)
 
+_WHOLE_GROUP = -1  # as a sample's number
+
 
 class _TimedOut(EpisodeFailure):
     end_reason = "timeout"
@@ -50,6 +52,7 @@ class _SoFar:
 
     scope: Scope | None = None
     artifacts: list[Artifact] = field(default_factory=list)
+    reply: str | None = None
     grade: Grade = field(default_factory=lambda: Grade(None))
 
 
@@ -101,9 +104,11 @@ class Engine:
         """`keep_texts` is given the texts behind the callback's hashes."""
         task, began = release.task, time.monotonic()
         journal, so_far, failure = Journal(attempt, write_step, oversight), _SoFar(), None
-        gateway = self._gateway(release, sample, attempt.episode_id, journal)
+        seeds = (episode_seed(release.seed, task.task_id, each, task.epoch) for each in (sample, _WHOLE_GROUP))
+        playing = Playing(task, journal, *seeds)
+        gateway = self._gateway(release, attempt.episode_id, playing)
         try:
-            end_reason = await self._play(release, attempt, gateway, so_far)
+            end_reason = await self._play(release, attempt, gateway, playing, so_far)
         except Exception as error:
             end_reason, failure = _cause(error)
             so_far.grade = Grade(None, error.parts if isinstance(error, GradingFailed) else {})
@@ -123,6 +128,7 @@ class Engine:
             reward_parts=so_far.grade.parts,
             grader_output="\n".join(so_far.scope.grader_output if so_far.scope else ()) or None,
             agent_settings_json=None if settings is None else json.dumps(settings, sort_keys=True),
+            turn_rewards=so_far.grade.turns,
             replayed_calls=journal.replayed_calls,
             changed_steps=journal.recording.changes,
             policy_version=min((version for trace in traces for version in trace.policy_versions), default=None),
@@ -133,7 +139,9 @@ class Engine:
         if keep_texts:
             await keep_texts(texts)
         workspace = case.evidence() if case else None
-        return self._callback(release, outcome, traces=traces, workspace=workspace, evidence=evidence)
+        return self._callback(
+            release, outcome, traces=traces, workspace=workspace, evidence=evidence, reply=so_far.reply
+        )
 
     def given_up(self, release: Release, sample: int, attempts: int, end_reason: str, error: str) -> Callback:
         """For an episode that is not to be run, or not again."""
@@ -152,11 +160,11 @@ class Engine:
             **rest,
         )
 
-    def _gateway(self, release: Release, sample: int, episode_id: str, journal: Journal) -> Gateway:
+    def _gateway(self, release: Release, episode_id: str, playing: Playing) -> Gateway:
         name = release.task.agent or ""
         agent = self._config.agents[name]
         terms = Terms(
-            seed=episode_seed(release.seed, release.task.task_id, sample, release.task.epoch),
+            seed=playing.seed,
             max_turns=agent.max_turns,
             affinity=release.task_index,
             policy=release.policy or release.run,
@@ -164,15 +172,18 @@ class Engine:
             answers_bad_calls=agent.kind == "builtin",
         )
         renderer = self._hermes if calls_in_hermes(release.config_json, name) else self._renderers[name]
-        return Gateway(self._model, renderer, journal, terms)
+        return Gateway(self._model, renderer, playing.journal, terms)
 
-    async def _play(self, release: Release, attempt: Attempt, gateway: Gateway, so_far: _SoFar) -> str:
+    async def _play(
+        self, release: Release, attempt: Attempt, gateway: Gateway, playing: Playing, so_far: _SoFar
+    ) -> str:
         """Gives the end reason."""
         task = release.task
         agent, grader = self.agents[task.agent or ""], self._graders[task.agent or ""]
         prompt = json.loads(task.messages_json)
         async with AsyncExitStack() as room:
             so_far.scope = scope = await room.enter_async_context(self._stage.scope(release, attempt))
+            scope.episode = playing
             await self._equip(task, gateway, scope)
             try:
                 clock = self.backend.timeout(release.policy or release.run, agent.config.timeout)
@@ -192,6 +203,7 @@ class Engine:
                 messages=[as_chat(message) for message in gateway.conversation],
                 prompt=prompt,
             )
+            so_far.reply = ending.answer
             so_far.grade = await grader.grade(submission, scope)
         return ending.reason
 

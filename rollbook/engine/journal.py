@@ -5,8 +5,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 
 from rollbook.engine.recording import Recording
-from rollbook.schemas.events import Attempt, ModelCall, Step, ToolCall
+from rollbook.schemas.calls import EnvCall, ModelCall, OtherCall, ToolCall
+from rollbook.schemas.events import Attempt, Step
 
+AnyCall = ModelCall | ToolCall | EnvCall | OtherCall
 WriteStep = Callable[[Step], Awaitable[None]]
 
 
@@ -17,7 +19,7 @@ class Oversight:
         self.recording = recording or Recording()
 
     def sampling(self) -> AbstractAsyncContextManager[None]:
-        """Around a call to the model, until it is recorded."""
+        """Around a call to any model, until it is recorded."""
         return nullcontext()
 
     def taking_effect(self, call_id: str, tool: str) -> AbstractAsyncContextManager[None]:
@@ -33,6 +35,7 @@ class Journal:
         self._attempt = attempt
         self._write = write
         self._step_began = time.monotonic()
+        self._steps = 0
         self.oversight = oversight or Oversight()
         self.recording = self.oversight.recording
         self.model_calls: list[ModelCall] = []
@@ -40,10 +43,10 @@ class Journal:
         self.replayed_calls = 0
         self.replayed_seconds = 0.0  # that those took when they were made
 
-    async def record(self, call: ModelCall | ToolCall) -> None:
+    async def record(self, call: AnyCall) -> None:
         await self._record(call, time.monotonic() - self._step_began)
 
-    async def record_again(self, call: ModelCall | ToolCall, seconds: float, *, changed: bool = False) -> None:
+    async def record_again(self, call: AnyCall, seconds: float, *, changed: bool = False) -> None:
         if isinstance(call, ModelCall):
             self.replayed_calls += 1
             self.replayed_seconds += seconds
@@ -52,17 +55,20 @@ class Journal:
         if changed:
             await self.oversight.note_change()
 
-    async def _record(self, call: ModelCall | ToolCall, seconds: float, **marks: bool) -> None:
+    async def _record(self, call: AnyCall, seconds: float, **marks: bool) -> None:
         step = Step(
             run=self._attempt.run,
             episode_id=self._attempt.episode_id,
             attempt=self._attempt.attempt,
-            step=len(self.model_calls) + self.tool_calls,
+            step=self._steps,
             seconds=seconds,
             model=call if isinstance(call, ModelCall) else None,
             tool=call if isinstance(call, ToolCall) else None,
+            env=call if isinstance(call, EnvCall) else None,
+            other=call if isinstance(call, OtherCall) else None,
             **marks,
         )
+        self._steps += 1
         self.model_calls += [step.model] if step.model else []
         self.tool_calls += step.tool is not None
         await self._write(step)

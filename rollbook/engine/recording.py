@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from rollbook.engine.chat_tokenizer import Ids
-from rollbook.schemas.events import ModelCall, Step, ToolCall, TraceEvidence
+from rollbook.schemas.calls import EnvCall, ModelCall, OtherCall, ToolCall, TraceEvidence
+from rollbook.schemas.events import Step
 
 # In a word that is part of a time, a date, a process id or a random name.
 _PASSING = re.compile(
@@ -54,6 +55,8 @@ class Recording:
         self.changes = 0
         self._calls: dict[int, Recorded] = {}
         self._results: dict[str, tuple[ToolCall, float]] = {}
+        self.env_calls: list[tuple[EnvCall, float]] = []  # in order, each with the seconds that it took
+        self.other_calls: dict[str, tuple[OtherCall, float]] = {}  # by their ids
         for steps in attempts:
             self._merge(steps)
             for step in steps:  # an effect has happened, whatever came before it
@@ -66,12 +69,21 @@ class Recording:
 
     def _merge(self, steps: Sequence[Step]) -> None:
         """Up to where it parts from later attempts, as a frozen worker's can."""
+        env_calls = 0
         for step, recorded in _with_their_places(steps):
             if recorded and not self._calls.setdefault(recorded.number, recorded).is_same(recorded):
                 return
             tool = step.tool
             if tool and tool.call_id and self._results.setdefault(tool.call_id, (tool, step.seconds))[0] != tool:
                 return
+            other = step.other
+            if other and self.other_calls.setdefault(other.call_id, (other, step.seconds))[0] != other:
+                return
+            if step.env:
+                self.env_calls += [(step.env, step.seconds)] if env_calls == len(self.env_calls) else []
+                if self.env_calls[env_calls][0] != step.env:
+                    return
+                env_calls += 1
 
     @property
     def has_calls_left(self) -> bool:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from rollbook.engine.conversation import ToolSchema
+from rollbook.engine.journal import Journal
 from rollbook.engine.sandbox.base import Furnishing, Room
 from rollbook.retrieval.search.decisions import Decisions
 from rollbook.retrieval.search.index import Hit, SearchIndex, case_status
 from rollbook.retrieval.snapshot import Snapshot
 from rollbook.schemas.config import SandboxConfig
-from rollbook.schemas.events import Workspace
+from rollbook.schemas.events import Task, Workspace
 
 if TYPE_CHECKING:
     from rollbook.engine.robot.agent import Driver
@@ -55,6 +56,16 @@ class Case:
         )
 
 
+@dataclass(frozen=True)
+class Playing:
+    """The episode, for the parties to it that record steps of their own."""
+
+    task: Task
+    journal: Journal
+    seed: int
+    task_seed: int  # the same for its whole group
+
+
 @dataclass
 class Scope:
     """Fixed by the task. No argument of a tool can widen it."""
@@ -73,7 +84,14 @@ class Scope:
     session: "Session | None" = None  # with its agent's service, if that serves one of them or grades it
     task_id: str = ""
     off_the_clock: Callable[[], AbstractContextManager[None]] = nullcontext  # for a wait that is not its agent's doing
+    episode: Playing | None = None
+    env_rewards: dict[int, float] = field(default_factory=dict)  # by the agent's turn
     driver: "Driver | None" = None  # of its robot
+
+    @property
+    def playing(self) -> Playing:
+        assert self.episode is not None
+        return self.episode
 
     def require_case(self) -> Case:
         if self.case is None:

@@ -7,8 +7,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
 
+from rollbook.schemas.env_config import EnvConfig
 from rollbook.schemas.errors import did_you_mean
 from rollbook.schemas.identity import short_hash
+from rollbook.schemas.other_models import SimulatedUser
 from rollbook.schemas.reward_config import Reward, needs_sandbox, needs_service, parts_of, recorded_reward
 from rollbook.schemas.section import Count, Seconds, Section, known_or_code, names_code
 
@@ -18,6 +20,7 @@ MCP_TOOLS = (*CASE_TOOLS, "search_decisions", "decision_stats")
 ROBOT_TOOL = "run_program"
 BUILTIN_TOOLS = (*MCP_TOOLS, "read", "write", "bash", ROBOT_TOOL)
 PI_TOOLS = ("read", "bash", "edit", "write")
+OPTIONAL = ("env", "user", "group_reward")  # having none is not recorded
 
 _CLASS = "module:Class"
 _KINDS_WITH = {
@@ -30,6 +33,8 @@ _KINDS_WITH = {
     "mounts": PROGRAM_KINDS,
     "environment": PROGRAM_KINDS,
     "embodiment": ("builtin",),
+    "env": ("builtin",),
+    "user": ("builtin",),
 }
 _OF_A_ROBOT = ("services", "poll_seconds", "observation_timeout")
 # They may change while a run is under way.
@@ -79,6 +84,16 @@ def _path(value: object) -> object:
     return value if isinstance(value, Path) else _word(value)
 
 
+def _hashed(settings: object) -> str:
+    return f"hash {short_hash(json.dumps(settings, sort_keys=True))}"
+
+
+def _function(reference: str) -> str:
+    if not names_code(reference):
+        raise ValueError(f"should be module:function, not {reference!r:.60}")
+    return reference
+
+
 Kind = Annotated[str, AfterValidator(lambda kind: known_or_code(kind, ("builtin", *PROGRAM_KINDS), _CLASS))]
 HostPath = Annotated[Path, BeforeValidator(_path)]
 Variable = Annotated[str, AfterValidator(_variable)]
@@ -108,6 +123,9 @@ class AgentConfig(Section):
     services: list[Annotated[str, Field(min_length=1)]] = Field(default_factory=list)
     poll_seconds: Seconds = 90.0
     observation_timeout: Seconds = 600.0
+    env: EnvConfig | None = None
+    user: SimulatedUser | None = None
+    group_reward: Annotated[str, AfterValidator(_function)] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -119,6 +137,10 @@ class AgentConfig(Section):
             return {"tools": tools, "mcp": isinstance(tools, list) and any(t in MCP_TOOLS for t in tools), **entry}
         if isinstance(entry, dict) and entry.get("embodiment") is not None:
             return {"tools": [ROBOT_TOOL], "reward": "outcome", "on_interruption": "fail", **entry}
+        if (
+            isinstance(entry, dict) and entry.get("env") is not None
+        ):  # a state that has come out otherwise is not its own
+            return {"reward": "env", "on_interruption": "resume_if_same", **entry}
         return entry
 
     @field_validator(*_KINDS_WITH, mode="before")
@@ -164,6 +186,20 @@ class AgentConfig(Section):
             raise ValueError("a robot's movements cannot be repeated, so `on_interruption` must be fail")
         return self
 
+    @model_validator(mode="after")
+    def _has_one_counterpart(self) -> Self:
+        if len(given := [key for key in ("env", "user", "embodiment") if getattr(self, key) is not None]) > 1:
+            raise ValueError(f"give `{given[0]}` or `{given[1]}`, not both")
+        if self.env is None and any(part.kind == "env" for part in parts_of(self.reward)):
+            raise ValueError("the reward `env` adds up what the agent's `env` gives, and it has none")
+        return self
+
+    @property
+    def other_models(self) -> list[tuple[str, str]]:
+        """The entries of `models` that it calls, each after the key that names it."""
+        judges = [("reward", part.model) for part in parts_of(self.reward) if part.kind == "judge"]
+        return [("user", self.user.model), *judges] if self.user else judges
+
     @property
     def is_program(self) -> bool:
         return self.kind in PROGRAM_KINDS
@@ -185,9 +221,21 @@ class AgentConfig(Section):
     def reads_decisions(self) -> bool:
         return not {"search_decisions", "decision_stats"}.isdisjoint(self.tools)
 
+    def optional_settings(self) -> dict[str, object]:
+        """Those of `OPTIONAL` that it has, as JSON text, which is compared whole. A hash stands for options."""
+        env = self.env and self.env.recorded()
+        if env and "options" in env:
+            env["options"] = _hashed(env["options"])
+        user = self.user and self.user.model_dump(exclude_defaults=True)
+        settings = {
+            key: json.dumps(value, ensure_ascii=False) for key, value in {"env": env, "user": user}.items() if value
+        }
+        return {**settings, "group_reward": self.group_reward} if self.group_reward else {**settings}
+
     def recorded(self) -> dict[str, object]:
         """What a run keeps of it: no path, address or secret. Of what may hold one, a hash shows any change."""
-        record = self.model_dump(mode="json", exclude={"reward", "program", "mounts", *_OF_THE_WORKER})
+        record = self.model_dump(mode="json", exclude={"reward", "program", "mounts", *_OF_THE_WORKER, *OPTIONAL})
+        record |= self.optional_settings()
         if self.service is None:  # as before there were services
             del record["service"]
         if self.embodiment is None:  # as before there were robots
@@ -195,5 +243,5 @@ class AgentConfig(Section):
         else:
             record["embodiment"] = Path(self.embodiment).name
         for key in ("options", "environment"):
-            record[key] = f"hash {short_hash(json.dumps(record[key], sort_keys=True))}" if record[key] else None
+            record[key] = _hashed(record[key]) if record[key] else None
         return record | {"reward": recorded_reward(self.reward)}

@@ -1,12 +1,9 @@
 """What `rollbook.yaml` may say. Unknown keys are errors, and paths are relative to the file."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
-    AfterValidator,
-    ByteSize,
     Field,
     PrivateAttr,
     StringConstraints,
@@ -25,35 +22,16 @@ from rollbook.schemas.kafka_config import KafkaConfig as KafkaConfig
 from rollbook.schemas.model_config import ModelConfig as ModelConfig
 from rollbook.schemas.model_config import Sampling as Sampling
 from rollbook.schemas.monitoring_config import MonitoringConfig
+from rollbook.schemas.other_models import OtherModel
 from rollbook.schemas.paths import expanded, is_folder
 from rollbook.schemas.receiver_config import ReceiverConfig
 from rollbook.schemas.routes import AgentMap
+from rollbook.schemas.sandbox_config import SandboxConfig as SandboxConfig
+from rollbook.schemas.sandbox_config import checked_image as checked_image
 from rollbook.schemas.section import Count as Count
-from rollbook.schemas.section import Seconds, Size
+from rollbook.schemas.section import Seconds
 from rollbook.schemas.section import Section as Section
 from rollbook.schemas.service_config import KINEMATICS, ServiceConfig
-
-
-def checked_image(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._:/@-]{0,999}", name) or ":/" in name:
-        raise ValueError(f"should be an image's name, such as python:3.12-slim, not {name!r:.60}")
-    return name
-
-
-class SandboxConfig(Section):
-    kind: Literal["bubblewrap", "podman", "docker", "unsandboxed"] = "bubblewrap"
-    image: Annotated[str, AfterValidator(checked_image)] | None = None
-    options: list[str] = []
-    command_timeout: Seconds = 30.0
-    max_output_bytes: Annotated[Size, Field(ge=1, lt=2**31)] = ByteSize(8000)
-    max_memory_bytes: Annotated[Size, Field(ge=16 * 2**20)] = ByteSize(2 * 2**30)
-    max_processes: Annotated[Count, Field(le=2**20)] = 256
-    max_disk_bytes: Size = ByteSize(512 * 2**20)
-    max_artifact_bytes: Size = ByteSize(8 * 2**20)
-
-    @property
-    def is_container(self) -> bool:
-        return self.kind in ("podman", "docker")
 
 
 class SearchConfig(Section):
@@ -77,6 +55,7 @@ class Config(Section):
     partitions: Annotated[Count, Field(le=1024)] = 4
     model: ModelConfig | None = None
     sampling: Sampling = Sampling()
+    models: dict[str, OtherModel] = {}
     agents: dict[str, AgentConfig] = {}
     agent_map: AgentMap = {}
     services: dict[str, ServiceConfig] = {}
@@ -92,7 +71,9 @@ class Config(Section):
     _own_models: dict[str, Path] = PrivateAttr({})
     _verified: dict[str, object] | None = PrivateAttr(None)
 
-    @field_validator("search", "agent_map", "services", "sandbox", "gates", "receiver", "monitoring", mode="before")
+    @field_validator(
+        "search", "models", "agent_map", "services", "sandbox", "gates", "receiver", "monitoring", mode="before"
+    )
     @classmethod
     def _blank_is_default(cls, section: object) -> object:
         return {} if section is None else section
@@ -126,7 +107,7 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
-    def _agents_have_their_services(self) -> Self:
+    def _agents_have_their_services_and_models(self) -> Self:
         causes: list[tuple[tuple[str, ...], str]] = []  # each with a place, which a plain ValueError would not have
         for name, service in self.services.items():
             if not (service.url or service.code or name == KINEMATICS):
@@ -135,6 +116,10 @@ class Config(Section):
             for key, wanted in [("service", agent.service), *(("services", each) for each in agent.services)]:
                 if wanted is not None and wanted not in self.services:
                     cause = f"`services` has no {wanted!r:.60}{did_you_mean(wanted, self.services)}"
+                    causes.append((("agents", name, key), cause))
+            for key, wanted in agent.other_models:
+                if wanted not in self.models:
+                    cause = f"`models` has no {wanted!r:.60}{did_you_mean(wanted, self.models)}"
                     causes.append((("agents", name, key), cause))
             if agent.service in self.services and (served := self.services[agent.service]).code and not served.url:
                 causes.append((("agents", name, "service"), "a service of tools and rewards needs a `url`"))

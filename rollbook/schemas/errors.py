@@ -107,6 +107,22 @@ class GraderError(EpisodeFailure):
     end_reason = "grader_error"
 
 
+class EnvError(EpisodeFailure):
+    """A stateful environment raised, or returned what is no observation, reward or end."""
+
+    end_reason = "env_error"
+
+
+class EnvTimeout(EnvError):
+    end_reason = "env_timeout"
+
+
+class UserError(EpisodeFailure):
+    """The simulated user gave no usable answer."""
+
+    end_reason = "user_error"
+
+
 class Interrupted(EpisodeFailure):
     """Its worker was lost, and it may not be run again."""
 

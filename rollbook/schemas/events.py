@@ -10,9 +10,14 @@ A released shape never changes. To change an event, give new fields defaults, ra
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from rollbook.schemas.arrays import Float32s, Int32s, UInt8s
+from rollbook.schemas.calls import EnvCall, OtherCall, TokenArray
+from rollbook.schemas.calls import ModelCall as ModelCall
+from rollbook.schemas.calls import Struct as Struct
+from rollbook.schemas.calls import ToolCall as ToolCall
+from rollbook.schemas.calls import TraceEvidence as TraceEvidence
 from rollbook.schemas.config import Config
 from rollbook.schemas.experiment import record_of
 from rollbook.schemas.routes import Rule
@@ -29,10 +34,6 @@ OnFailure = Literal["keep", "drop"]
 Source = Literal["rollbook", "polar"]  # who runs the episodes
 TaskKey = tuple[str, int]  # a task's id and its epoch, which together name one group of a run
 DEFAULT_FAILURE_RATE = 0.5
-
-
-class Struct(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 class Event(Struct):
@@ -145,7 +146,7 @@ class Task(RunEvent):
     """One prompt, with the episodes to sample from it. Unless it is `routed` already, the scheduler checks it."""
 
     topic = Topic.TASKS
-    format_version = 4
+    format_version = 5
     task_id: str
     messages_json: str
     agent: str | None
@@ -163,6 +164,7 @@ class Task(RunEvent):
     tools_json: str | None = None  # names and function schemas, offered instead of its agent's tools
     asked_agent: str | None = None
     routed_by: Rule | None = None
+    workspace_json: str | None = None  # its files or commit, its set-up and its hidden tests
 
     @property
     def task_key(self) -> TaskKey:
@@ -173,7 +175,7 @@ class Release(RunEvent):
     """A task, routed and with its defaults filled in, that a worker with the run's settings may now run."""
 
     topic = Topic.RELEASES
-    format_version = 6
+    format_version = 7
     task: Task
     task_index: int
     seed: int
@@ -204,50 +206,11 @@ class Attempt(RunEvent):
     rollbacks: int = 0  # how often its policy had gone back
 
 
-class TraceEvidence(Struct):
-    """Hashes of what the agent sent, before the gateway or the template added to it."""
-
-    system_prompts: list[str]
-    tools: str
-
-
-class ModelCall(Struct):
-    """`messages_json` has the new messages that no other step records: the prompt, on the first call.
-
-    Its prompt is its trace so far, and then `context_ids`. A trace starts empty, or as the first `shared_tokens` of the
-    trace that it was `forked_from`.
-    """
-
-    messages_json: str
-    context_ids: Int32s
-    sampled_ids: Int32s
-    logprobs: Float32s
-    text: str
-    finish_reason: str
-    policy_version: int
-    last_policy_version: int | None = None  # set if the weights may have changed while it was sampled
-    trace: int = 0
-    forked_from: int | None = None
-    shared_tokens: int = 0
-    asked_json: str | None = None  # the sampling settings that the agent sent
-    number: int | None = None  # among its episode's calls, in the order in which they began. Its seed comes from this
-    overlapped: bool = False  # whether another of them was in flight beside it
-    shown: TraceEvidence | None = None  # None if it is the same as for the turn that it follows
-
-
-class ToolCall(Struct):
-    name: str
-    arguments_json: str
-    output: str
-    failed: bool
-    call_id: str | None = None  # the same in every attempt
-
-
 class Step(RunEvent):
-    """One call, to the model or to a tool. A model call holds only the tokens that are new since the one before."""
+    """One call, of one of four kinds. A model call holds only the tokens that are new since the one before."""
 
     topic = Topic.STEPS
-    format_version = 3
+    format_version = 4
     episode_id: str
     attempt: int
     step: int
@@ -256,6 +219,8 @@ class Step(RunEvent):
     tool: ToolCall | None
     replayed: bool = False  # it is an earlier attempt's
     changed: bool = False  # the tool's output or the agent's question was another this time. The recorded one stands
+    env: EnvCall | None = None
+    other: OtherCall | None = None
 
 
 class PinnedText(RunEvent):
@@ -281,6 +246,7 @@ class Trace(Struct):
     finish_reason: str
     policy_versions: list[int]
     last_policy_versions: list[int] = []
+    extras: list[TokenArray] | None = None
 
 
 class Workspace(Struct):
@@ -336,6 +302,9 @@ class Outcome(Struct):
     epoch: int = 0
     replayed_calls: int = 0  # to the model, taken from earlier attempts
     changed_steps: int = 0
+    turn_rewards: list[float | None] | None = None  # one for each span, trace after trace
+    own_reward: float | None = None  # what it had before its group's reward was applied
+    regraded_json: str | None = None  # the reward's settings, if `regrade` wrote this
 
     @property
     def task_key(self) -> TaskKey:
@@ -361,7 +330,7 @@ class Callback(RunEvent):
     """A finished episode, whole, with the evidence that the gates need."""
 
     topic = Topic.CALLBACKS
-    format_version = 6
+    format_version = 7
     outcome: Outcome
     traces: list[Trace]
     workspace: Workspace | None
@@ -370,13 +339,14 @@ class Callback(RunEvent):
     logprob_mode: str
     evidence: Evidence | None = None
     polar_json: str | None = None  # the result as Polar sent it, from which `outcome` and `traces` were read
+    reply: str | None = None  # the text that was graded
 
 
 class Verdict(RunEvent):
     """An episode is accepted if it has no findings, and quarantined otherwise. Its highest revision counts."""
 
     topic = Topic.VERDICTS
-    format_version = 6
+    format_version = 7
     outcome: Outcome
     callback: Pointer
     findings: list[str]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
+from rollbook.schemas.agent_config import OPTIONAL
 from rollbook.schemas.config import Config
 
 _NOT_FROZEN = "not frozen"
@@ -50,8 +51,9 @@ def changes_since(recorded_json: str, config: Config, agents: set[str]) -> list[
         if agent["tool_format"] == "auto" and calls_in_hermes(recorded_json, name):
             agent["tool_format"] = "hermes"
         if isinstance(before := recorded.get("agents", {}).get(name), dict):  # having none is not recorded
-            before.setdefault("service", None)
-            agent.setdefault("service", None)
+            for key in ("service", *OPTIONAL):
+                before.setdefault(key, None)
+                agent.setdefault(key, None)
     if "model" in recorded and "model" in now:  # not being frozen is not recorded
         recorded.setdefault("agent_identity", _NOT_FROZEN)
         now.setdefault("agent_identity", _NOT_FROZEN)

@@ -8,7 +8,7 @@ class Received(RunEvent):
     """An episode has taken its place in a group. It is written with the callback, so that a restart reads only this."""
 
     topic = Topic.ATTEMPTS
-    format_version = 2
+    format_version = 3
     polar_task_id: str
     task_id: str  # another one, where Polar's names a full group already
     task_index: int

@@ -14,23 +14,32 @@ from pydantic import (
     model_validator,
 )
 
-from rollbook.schemas.section import Seconds, Section, known_or_code, names_code
+from rollbook.schemas.blanks import Template
+from rollbook.schemas.section import Count, Seconds, Section, known_or_code, names_code
 from rollbook.schemas.service_config import TokenVariable, Url
 
-KINDS = ("contains", "exact", "regex", "math", "command", "http", "verify", "outcome")
+KINDS = ("contains", "exact", "regex", "math", "command", "http", "verify", "outcome", "env", "judge", "tests")
 
 _FUNCTION = "module:function"
 _KINDS_WITH = {
     "extract": ("contains", "exact", "math"),
     "pattern": ("regex",),
     "command": ("command",),
-    "score": ("command",),
+    "score": ("command", "tests"),
     "files": ("command",),
     "url": ("http",),
     "token_env": ("http",),
-    "timeout": ("command", "http", "verify", _FUNCTION),
+    "timeout": ("command", "http", "verify", "tests", _FUNCTION),
+    "model": ("judge",),
+    "rubric": ("judge",),
+    "scale": ("judge",),
+    "per": (_FUNCTION,),
 }
-_NEEDS = {"command": ("command", "pytest -q"), "http": ("url", "http://127.0.0.1:8080/grade")}
+_NEEDS = {
+    "command": {"command": "pytest -q"},
+    "http": {"url": "http://127.0.0.1:8080/grade"},
+    "judge": {"model": "grader", "rubric": "Is the reply polite?"},
+}
 _MAX_COMMAND_BYTES = 100_000  # Linux refuses an argument of 128 KiB
 
 
@@ -74,6 +83,10 @@ class RewardPart(Section):
     url: Annotated[Url, Field(repr=False)] = ""
     token_env: TokenVariable | None = None
     timeout: Seconds | None = None
+    model: str = ""
+    rubric: Template | None = None
+    scale: Count = 10
+    per: Literal["episode", "turn"] = "episode"
 
     @model_validator(mode="before")
     @classmethod
@@ -92,10 +105,14 @@ class RewardPart(Section):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        key, example = _NEEDS.get(self.kind, ("kind", ""))
-        if not getattr(self, key):
-            raise ValueError(f"needs a `{key}`, as in {{kind: {self.kind}, {key}: {example!r}}}")
+        for key, example in _NEEDS.get(self.kind, {}).items():
+            if not getattr(self, key):
+                raise ValueError(f"needs a `{key}`, as in {{kind: {self.kind}, {key}: {example!r}}}")
         return self
+
+    @property
+    def runs_in_the_room(self) -> bool:
+        return self.kind in ("command", "tests")
 
     @property
     def label(self) -> str:
@@ -132,7 +149,7 @@ def parts_of(reward: Reward | None) -> list[RewardPart]:
 
 
 def needs_sandbox(reward: Reward | None) -> bool:
-    return any(part.kind == "command" for part in parts_of(reward))
+    return any(part.runs_in_the_room for part in parts_of(reward))
 
 
 def needs_service(reward: Reward | None) -> bool:

@@ -5,11 +5,14 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from rollbook.engine.agents.base import Agent
 from rollbook.engine.agents.builtin import BuiltinAgent
+from rollbook.engine.agents.counterpart import Counterparts
 from rollbook.engine.agents.custom import CustomAgent
 from rollbook.engine.agents.programs.agent import program_agent
 from rollbook.engine.agents.toolbox import Toolbox
 from rollbook.engine.chat_tokenizer import ChatTokenizer
 from rollbook.engine.dialects.door import open_door
+from rollbook.engine.envs.opening import checked_envs
+from rollbook.engine.other_models.user import SimulatedUsers
 from rollbook.engine.renderer import Renderer
 from rollbook.engine.stage import Stage
 from rollbook.engine.template_check import check_opening, check_thinking, check_turns
@@ -30,12 +33,19 @@ async def open_agents(config: Config, stage: Stage) -> AsyncIterator[dict[str, A
 
                 agents[name] = RobotAgent(config, name, stage.sandbox)
             elif agent.kind == "builtin":
-                agents[name] = BuiltinAgent(agent, Toolbox(config, name))
+                agents[name] = BuiltinAgent(agent, Toolbox(config, name), await _counterparts(config, name))
             elif agent.is_program:
                 agents[name] = await program_agent(config, name, stage.sandbox, door)
             else:
                 agents[name] = CustomAgent(config, name, door)
         yield agents
+
+
+async def _counterparts(config: Config, name: str) -> Counterparts | None:
+    agent = config.agents[name]
+    if agent.env is not None:
+        return await checked_envs(config, name)
+    return None if agent.user is None else SimulatedUsers(config, name)
 
 
 def checked_renderer(config: Config, name: str, tokenizer: ChatTokenizer) -> Renderer:
@@ -46,8 +56,9 @@ def checked_renderer(config: Config, name: str, tokenizer: ChatTokenizer) -> Ren
         renderer = Renderer(tokenizer, agent.tool_format)
         check_thinking(renderer, config.model.thinking if config.model else None)
         check_opening(renderer, [] if agent.is_program else Toolbox(config, name).schemas, has_system)
-        if agent.tools or agent.service or is_outside:
-            check_turns(renderer, with_users=is_outside, has_system=has_system)
+        hears_users = is_outside or agent.env is not None or agent.user is not None
+        if agent.tools or agent.service or hears_users:
+            check_turns(renderer, with_users=hears_users, has_system=has_system)
     except ConfigurationError as error:
         raise ConfigurationError(f"{config.file}: {error} (for agents.{name})") from None
     return renderer

@@ -12,6 +12,8 @@ from rollbook.engine.outside_http import token_in
 from rollbook.engine.plugins import UserCode, load_function, unusable
 from rollbook.engine.rewards.base import Scorer, Submission, answers_of, as_score, as_text
 from rollbook.engine.rewards.command import Command
+from rollbook.engine.rewards.hidden_tests import hidden_tests
+from rollbook.engine.rewards.judge import Judge
 from rollbook.engine.rewards.maths import equivalent
 from rollbook.engine.rewards.text import contains, exact, extracted, matches
 from rollbook.engine.rewards.verifier import Verifier
@@ -27,6 +29,7 @@ HTTP_SECONDS = 60.0
 class Grade:
     reward: float | None
     parts: dict[str, float | None] = field(default_factory=dict)  # before weighting; empty for a reward that is no list
+    turns: list[float | None] | None = None
 
 
 class GradingFailed(GraderError):
@@ -41,10 +44,12 @@ class Grader:
         reward, key = config.agents[agent].reward, f"agents.{agent}.reward"
         self.needs_room = needs_sandbox(reward)
         self._agent_seconds = config.agents[agent].timeout
-        self._seconds = {"http": HTTP_SECONDS, "outcome": UNTIL_STOPPED}
+        self._seconds = {"http": HTTP_SECONDS, "outcome": UNTIL_STOPPED, "judge": UNTIL_STOPPED}
         if service := config.agents[agent].service:
             self._seconds["verify"] = config.services[service].timeout
         self._parts = parts_of(reward)
+        weights = [part.weight for part in self._parts if part.kind == "env"] or [1.0]
+        self._env_weight = sum(weights) if config.agents[agent].env else None
         self._keeps_parts = isinstance(reward, list) or any(part.name or part.weight != 1 for part in self._parts)
         self._scorers = {
             part.label: _scorer(config, agent, f"{key}.{number}" if isinstance(reward, list) else key, part)
@@ -64,11 +69,17 @@ class Grader:
         terms = [p.weight * score for p in self._parts if p.weight and (score := scores[p.label]) is not None]
         if not math.isfinite(total := sum(terms)):
             raise GradingFailed("the weighted sum of the reward's parts is not finite", kept)
-        return Grade(total if terms else None, kept)
+        return Grade(total if terms else None, kept, self._turn_rewards(scope))
+
+    def _turn_rewards(self, scope: Scope) -> list[float | None] | None:
+        if self._env_weight is None:
+            return None
+        rewards = map(scope.env_rewards.get, range(len(scope.playing.journal.model_calls)))
+        return [None if reward is None else self._env_weight * reward for reward in rewards]
 
     async def _score(self, part: RewardPart, given: Submission, scope: Scope, room: asyncio.Lock) -> float | str | None:
         """Or why there is no score."""
-        is_command = part.kind == "command"  # the room times those, and runs one at a time
+        is_command = part.runs_in_the_room  # the room times those, and runs one at a time
         seconds = None if is_command else part.timeout or self._seconds.get(part.kind, self._agent_seconds)
         deadline = asyncio.timeout(seconds)
         try:
@@ -105,6 +116,12 @@ def _scorer(config: Config, agent: str, key: str, part: RewardPart) -> Scorer:
             return _verify
         case "outcome":
             return _outcome
+        case "env":
+            return _env
+        case "judge":
+            return Judge(config, part)
+        case "tests":
+            return partial(hidden_tests, part)
     return partial(_call, UserCode(load_function(config, key, part.kind, arguments=1)))
 
 
@@ -126,6 +143,10 @@ async def _verify(submission: Submission, scope: Scope) -> float:
 async def _outcome(_: Submission, scope: Scope) -> float | None:
     assert scope.driver is not None
     return await scope.driver.score()
+
+
+async def _env(_: Submission, scope: Scope) -> float | None:
+    return sum(scope.env_rewards.values()) if scope.env_rewards else None
 
 
 async def _call(function: UserCode, submission: Submission, _: Scope) -> float | None:

@@ -12,7 +12,7 @@ from rollbook.schemas.topics import Partition, Position
 Offsets = Mapping[Partition, int]
 
 # Raised with any event's version. It tells a newer release's records from garbage, so that older processes stop.
-FORMAT_VERSION = 8
+FORMAT_VERSION = 9
 
 # A record with this key only takes up the offset of one that was pruned. Readers pass over it.
 FILLER_KEY = b"\0filler"

@@ -1,0 +1,1 @@
+"""Stateful environments: users' own classes, and Gymnasium's."""

@@ -1,0 +1,1 @@
+"""The models that are not being trained: a simulated user, and judges."""

@@ -1,0 +1,5 @@
+from typing import Any
+
+
+def SimulatedUsers(config: Any, name: str) -> Any:
+    raise NotImplementedError
