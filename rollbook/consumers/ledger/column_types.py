@@ -4,7 +4,7 @@ A table may gain columns: in older segments they read as null.
 """
 
 TEXT, INTEGER, REAL, BOOLEAN, BYTES, TIME = "VARCHAR", "BIGINT", "DOUBLE", "BOOLEAN", "BLOB", "TIMESTAMP"
-TEXTS, TEXT_BY_NAME, REAL_BY_NAME = "VARCHAR[]", "MAP(VARCHAR, VARCHAR)", "MAP(VARCHAR, DOUBLE)"
+TEXTS, REALS, TEXT_BY_NAME, REAL_BY_NAME = "VARCHAR[]", "DOUBLE[]", "MAP(VARCHAR, VARCHAR)", "MAP(VARCHAR, DOUBLE)"
 
 
 def _table(**columns: str) -> dict[str, str]:
@@ -37,7 +37,7 @@ COLUMN_TYPES = {
     "tasks": _table(
         task_id=TEXT, agent=TEXT, samples=INTEGER, case_id=TEXT, timestep=INTEGER, split=TEXT, prompt=TEXT,
         messages_json=TEXT, answer_json=TEXT, metadata_json=TEXT, fingerprint=TEXT, image=TEXT,
-        received=BOOLEAN, epoch=INTEGER, tools_json=TEXT, asked_agent=TEXT, routed_by=TEXT,
+        received=BOOLEAN, epoch=INTEGER, tools_json=TEXT, asked_agent=TEXT, routed_by=TEXT, workspace_json=TEXT,
     ),
     "releases": _table(
         task_id=TEXT, task_index=INTEGER, split=TEXT, snapshot=TEXT, epoch=INTEGER, agent=TEXT, asked_agent=TEXT,
@@ -49,6 +49,7 @@ COLUMN_TYPES = {
         tool=TEXT, arguments_json=TEXT, failed=BOOLEAN,
         last_policy_version=INTEGER, trace=INTEGER, forked_from=INTEGER, shared_tokens=INTEGER, asked_json=TEXT,
         replayed=BOOLEAN, changed=BOOLEAN,
+        action=TEXT, reward=REAL, ended=TEXT, model=TEXT, prompt_tokens=INTEGER, completion_tokens=INTEGER,
     ),
     "verdicts": _table(
         task_id=TEXT, episode_id=TEXT, sample=INTEGER, agent=TEXT, case_id=TEXT, timestep=INTEGER, split=TEXT,
@@ -59,6 +60,7 @@ COLUMN_TYPES = {
         reward_parts=REAL_BY_NAME, logprob_mode=TEXT, traces=INTEGER, agent_settings_json=TEXT,
         sampling_json=TEXT, grader_output=TEXT, pins_hash=TEXT, revision=INTEGER, source=TEXT, session_id=TEXT,
         skipped=TEXTS, epoch=INTEGER, replayed_calls=INTEGER, changed_steps=INTEGER,
+        turn_rewards=REALS, own_reward=REAL, regraded_json=TEXT,
     ),
     "texts": _table(pin=TEXT, value=TEXT, text=TEXT),
     "artifacts": _table(
@@ -70,6 +72,7 @@ COLUMN_TYPES = {
     ),
     "batch_episodes": _table(
         trainer_group=TEXT, batch=INTEGER, group_index=INTEGER, task_id=TEXT, episode_id=TEXT, epoch=INTEGER,
+        callback_partition=INTEGER, callback_offset=INTEGER,
     ),
     "left_out": _table(trainer_group=TEXT, task_id=TEXT, episode_id=TEXT, reason=TEXT),
     "updates": _table(

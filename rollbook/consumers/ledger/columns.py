@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollbook.consumers.ledger.tables import PLACE, SETTLED_BY_RELEASE
+from rollbook.consumers.ledger.tables import PLACE, SETTLED_BY_RELEASE, TABLES
 from rollbook.schemas import events
 
 Columns = dict[str, pa.Array]
@@ -42,18 +42,30 @@ def _releases(fields: Columns) -> Tables:
 
 
 def _steps(fields: Columns) -> Tables:
-    is_model, is_tool = fields["model"].is_valid(), fields["tool"].is_valid()
-    model, tool = fields_of(fields["model"]), fields_of(fields["tool"])
-    text = pc.coalesce(model["text"], tool.pop("output"))
-    tool = {name: pc.if_else(is_model, None, column) for name, column in tool.items()}
-    kind = pc.if_else(is_model, "model", pc.if_else(is_tool, "tool", None))
-    tokens = {"context_tokens": model["context_ids"], "sampled_tokens": model["sampled_ids"]}
-    yield "steps", fields | model | tool | tokens | {"kind": kind, "text": text, "tool": tool["name"]}
+    calls = {kind: fields.pop(kind) for kind in ("model", "tool", "env", "other")}
+    model, tool, env, other = map(fields_of, calls.values())
+    model |= {"context_tokens": model["context_ids"], "sampled_tokens": model["sampled_ids"]}
+    by_kind = (
+        model | {"kind": "model"},
+        tool | {"kind": "tool", "tool": tool["name"], "text": tool["output"]},
+        env | {"kind": "env", "text": env["observation"]},
+        other | {"kind": other["role"]},
+    )
+    is_kind = pc.make_struct(*(call.is_valid() for call in calls.values()))  # the first that holds counts
+    for column in TABLES["steps"]:
+        if (name := column.name) not in fields:
+            null = pa.scalar(None, column.type)
+            fields[name] = pc.case_when(is_kind, *(columns.get(name, null) for columns in by_kind))
+    yield "steps", fields
+
+
+def _callback_places(callbacks: pa.StructArray) -> Columns:
+    callback = fields_of(callbacks)
+    return {"callback_partition": callback["partition"], "callback_offset": callback["offset"]}
 
 
 def _verdicts(fields: Columns) -> Tables:
-    outcome, callback = fields_of(fields["outcome"]), fields_of(fields["callback"])
-    place = {"callback_partition": callback["partition"], "callback_offset": callback["offset"]}
+    outcome, place = fields_of(fields["outcome"]), _callback_places(fields["callback"])
     parts = outcome["reward_parts"]
     parts = parts.take(pa.array(np.arange(len(parts)), mask=np.diff(parts.offsets) == 0))
     derived = {"accepted": pa.array(np.diff(fields["findings"].offsets) == 0), "reward_parts": parts}
@@ -71,7 +83,8 @@ def _batches(fields: Columns) -> Tables:
     counts = {"groups": pa.array(np.diff(starts)), "episodes": pa.array(np.diff(members.offsets.to_numpy()[starts]))}
     yield "batches", common | counts | _only(fields, "fingerprint", "policy_version", "mean_reward")
     groups["group_index"] = pa.array(np.arange(len(members)) - np.repeat(starts[:-1], np.diff(starts)))
-    yield "batch_episodes", _each(members, groups)
+    episodes = _each(members, groups)
+    yield "batch_episodes", episodes | _callback_places(episodes["callback"])
 
 
 COLUMNS_OF: dict[type[events.Event], Callable[[Columns], Tables]] = {

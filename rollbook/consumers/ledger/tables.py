@@ -23,6 +23,7 @@ _IN_ARROW = {
     column_types.BYTES: pa.binary(),
     column_types.TIME: pa.timestamp("ms"),
     column_types.TEXTS: pa.list_(pa.string()),
+    column_types.REALS: pa.list_(pa.float64()),
     column_types.TEXT_BY_NAME: pa.map_(pa.string(), pa.string()),
     column_types.REAL_BY_NAME: pa.map_(pa.string(), pa.float64()),
 }
@@ -77,9 +78,8 @@ def rows_of(event: events.Event) -> Iterator[tuple[str, Row]]:
         case events.PinnedText():
             yield "texts", fields
         case events.Verdict():
-            place = {"callback_partition": event.callback.partition, "callback_offset": event.callback.offset}
             derived = {"accepted": event.accepted, "reward_parts": [*event.outcome.reward_parts.items()] or None}
-            yield "verdicts", fields | vars(event.outcome) | place | derived
+            yield "verdicts", fields | vars(event.outcome) | _callback_place(event.callback) | derived
             episode = {"run": event.run} | event.outcome.model_dump(include={"task_id", "epoch", "episode_id"})
             yield from (("artifacts", episode | vars(artifact)) for artifact in event.outcome.artifacts)
         case events.Batch() | events.DataEnded():
@@ -121,7 +121,15 @@ def _call(step: events.Step) -> Row:
         }
     if tool := step.tool:
         return vars(tool) | {"kind": "tool", "tool": tool.name, "text": tool.output}
+    if env := step.env:
+        return vars(env) | {"kind": "env", "text": env.observation}
+    if other := step.other:
+        return vars(other) | {"kind": other.role}
     return {}
+
+
+def _callback_place(callback: events.Pointer) -> Row:
+    return {"callback_partition": callback.partition, "callback_offset": callback.offset}
 
 
 def _batch_rows(event: events.Batch | events.DataEnded) -> Iterator[tuple[str, Row]]:
@@ -134,4 +142,5 @@ def _batch_rows(event: events.Batch | events.DataEnded) -> Iterator[tuple[str, R
         yield "batches", common | counts | event.model_dump(include={"fingerprint", "policy_version", "mean_reward"})
         for index, group in enumerate(event.groups):
             place = {"group_index": index, "task_id": group.task_id, "epoch": group.epoch}
-            yield from (("batch_episodes", common | place | vars(member)) for member in group.members)
+            for member in group.members:
+                yield "batch_episodes", common | place | vars(member) | _callback_place(member.callback)

@@ -59,7 +59,8 @@ SELECT t.run, t.task_id,
     t.prompt, coalesce(try_cast(t.messages_json AS JSON), to_json([{'role': 'user', 'content': t.prompt}])) AS messages,
     try_cast(t.answer_json AS JSON) AS answer, try_cast(t.metadata_json AS JSON) AS metadata,
     t.release_index IS NOT NULL AS released, t.fingerprint, t."at", t.image, t.snapshot,
-    t.epoch, try_cast(t.tools_json AS JSON) AS tools, t.asked_agent, t.routed_by
+    t.epoch, try_cast(t.tools_json AS JSON) AS tools, t.asked_agent, t.routed_by,
+    try_cast(t.workspace_json AS JSON) AS workspace
 FROM stored.routed_tasks t
 LEFT JOIN spread ON spread.run = t.run
 LEFT JOIN stored.first_openings o ON o.run = t.run;
@@ -72,7 +73,8 @@ QUALIFY row_number() OVER (PARTITION BY run, episode_id, coalesce(revision, 0) O
 
 CREATE VIEW verdicts AS
 SELECT run, task_id, episode_id, revision, superseded, accepted, findings, pins_hash, pins_hash IS NOT NULL AS pinned,
-    coalesce(skipped, []) AS skipped, "at", coalesce(epoch, 0) AS epoch
+    coalesce(skipped, []) AS skipped, "at", coalesce(epoch, 0) AS epoch, reward, end_reason,
+    regraded_json IS NOT NULL AS regraded, try_cast(regraded_json AS JSON) AS regraded_with
 FROM stored.revisions;
 
 CREATE VIEW stored.judged AS
@@ -87,16 +89,17 @@ SELECT run, task_id, episode_id, sample, agent, case_id, timestep, split, accept
     try_cast(agent_settings_json AS JSON) AS agent_settings, traces AS trace_count, grader_output,
     pins_hash, pins_hash IS NOT NULL AS pinned, coalesce(revision, 0) AS revision,
     coalesce(source, 'rollbook') AS source, session_id, coalesce(epoch, 0) AS epoch,
-    coalesce(replayed_calls, 0) AS replayed_calls, coalesce(changed_steps, 0) AS changed_steps
+    coalesce(replayed_calls, 0) AS replayed_calls, coalesce(changed_steps, 0) AS changed_steps,
+    turn_rewards, own_reward, regraded_json IS NOT NULL AS regraded
 FROM stored.verdicts
 QUALIFY row_number() OVER (
     PARTITION BY run, episode_id ORDER BY coalesce(revision, 0) DESC, log_partition, log_offset
 ) = 1;
 
 CREATE VIEW episodes AS
-SELECT e.* EXCLUDE (replayed_calls, changed_steps), t.asked_agent, t.routed_by,
+SELECT e.* EXCLUDE (replayed_calls, changed_steps, turn_rewards, own_reward, regraded), t.asked_agent, t.routed_by,
     coalesce(t.answer_json, 'null') AS answer_json, coalesce(t.metadata_json, '{}') AS metadata_json,
-    e.replayed_calls, e.changed_steps
+    e.replayed_calls, e.changed_steps, e.turn_rewards, e.own_reward, e.regraded
 FROM stored.judged e LEFT JOIN stored.routed_tasks t USING (run, task_id, epoch);
 
 CREATE VIEW artifacts AS
@@ -119,6 +122,7 @@ SELECT s.run, s.episode_id, s.attempt, s.step, s.kind, s.text, try_cast(s.messag
     if(s.kind = 'model', coalesce(s.trace, 0), NULL) AS trace, s.forked_from,
     if(s.kind = 'model', coalesce(s.shared_tokens, 0), NULL) AS shared_tokens, try_cast(s.asked_json AS JSON) AS asked,
     coalesce(s.replayed, false) AS replayed, coalesce(s.changed, false) AS changed,
+    s.action, s.reward, s.ended, s.model, s.prompt_tokens, s.completion_tokens,
     s.attempt <> coalesce(e.attempt, max(s.attempt) OVER (PARTITION BY s.run, s.episode_id)) AS abandoned
 FROM stored.steps s LEFT JOIN stored.judged e ON e.run = s.run AND e.episode_id = s.episode_id
 QUALIFY row_number() OVER (PARTITION BY s.run, s.episode_id, s.attempt, s.step ORDER BY s.log_offset) = 1;
@@ -131,9 +135,14 @@ CREATE VIEW batches AS SELECT DISTINCT ON (run, trainer_group, batch)
     run, trainer_group, batch, groups, episodes, fingerprint, "at", policy_version, mean_reward
 FROM stored.batches ORDER BY run, trainer_group, batch, log_offset;
 
+-- A trainer gets the reward of the callback that the batch points to, whatever was regraded since. Segments that lack
+-- that place are from before there were regrades, so their callback is the first.
 CREATE VIEW batch_episodes AS
-SELECT DISTINCT run, trainer_group, batch, group_index, task_id, episode_id, coalesce(epoch, 0) AS epoch
-FROM stored.batch_episodes;
+SELECT b.run, b.trainer_group, b.batch, b.group_index, b.task_id, b.episode_id, coalesce(b.epoch, 0) AS epoch,
+    arg_min_null(v.reward, coalesce(v.revision, 0))
+        FILTER (coalesce(v.callback_offset = b.callback_offset AND v.callback_partition = b.callback_partition, true))
+        AS batched_reward
+FROM stored.batch_episodes b LEFT JOIN stored.verdicts v USING (run, episode_id) GROUP BY ALL;
 
 -- A cancelled run's data ends at once, so the batcher records no reason for what is judged later.
 CREATE VIEW left_out AS
@@ -205,7 +214,7 @@ ORDER BY p.log_offset;
 CREATE VIEW update_summaries AS
 WITH contents AS (
     SELECT run, trainer_group, batch, count(*) AS episodes, list_sort(list(DISTINCT e.epoch)) AS epochs,
-        avg(reward) AS reward, avg(sampled_tokens) AS sampled_tokens, min(policy) AS policy,
+        avg(batched_reward) AS reward, avg(sampled_tokens) AS sampled_tokens, min(policy) AS policy,
         min(policy_version) AS oldest_version, max(last_policy_version) AS newest_version
     FROM batch_episodes JOIN stored.judged e USING (run, episode_id) GROUP BY run, trainer_group, batch
 ), lineage AS MATERIALIZED (
