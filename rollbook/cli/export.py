@@ -24,7 +24,7 @@ from rollbook.infra.log.events import callback_in
 from rollbook.infra.log.opening import open_log
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, no_such_run
-from rollbook.schemas.events import Callback
+from rollbook.schemas.events import Callback, Trace
 
 FORMAT_VERSION = 1
 
@@ -71,6 +71,8 @@ _SCHEMA = pa.schema(
         "routed_by": pa.string(),
         "answer_json": pa.string(),  # text and never null, so that any two exports agree on the type
         "metadata_json": pa.string(),
+        "turn_rewards": pa.list_(pa.float64()),
+        "own_reward": pa.float64(),
     }
 )
 _LISTED = """
@@ -110,9 +112,13 @@ async def _export(config: Config, run: str, quarantined_too: bool, output: Path,
 
 def _row(callback: Callback, listed: dict[str, Any]) -> dict[str, Any]:
     episode = Episode.of(callback, listed["findings"])
-    fields = {**listed, **vars(episode), "traces": [vars(trace) for trace in episode.traces], "format": FORMAT_VERSION}
+    fields = {**listed, **vars(episode), "traces": [*map(_trace_fields, episode.traces)], "format": FORMAT_VERSION}
     # Not the policy, which is mostly the run's name: users compare the exports of two runs without their names.
     return {name: fields[name] for name in _SCHEMA.names}
+
+
+def _trace_fields(trace: Trace) -> dict[str, Any]:
+    return {name: value for name, value in vars(trace).items() if name != "extras"}
 
 
 @contextmanager

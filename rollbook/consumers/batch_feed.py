@@ -13,7 +13,7 @@ from rollbook.infra.log.base import Entry, Log, Offsets, Reader, Record, reached
 from rollbook.infra.log.events import event_or_none
 from rollbook.infra.tasks import Deadline
 from rollbook.schemas.errors import Fenced, InputError, LogError, LogInterrupted, RunHalted, WaitTimeout
-from rollbook.schemas.events import Batch, DataEnded, TrainerSubscribed
+from rollbook.schemas.events import Batch, DataEnded, RunOpened, TrainerSubscribed
 from rollbook.schemas.topics import Partition, Topic
 from rollbook.schemas.training_events import BatchWanted
 
@@ -66,6 +66,12 @@ class BatchFeed:
             logger.warning("Run %r ended without a batch. The ledger's view `left_out` says why", event.run)
         return None
 
+    async def opening(self) -> RunOpened | None:
+        """Of a run that has had a batch."""
+        if self._obstacles.standing.opened is None and self._reader is not None:
+            await self._catch_up_on_control(self._reader)
+        return self._obstacles.standing.opened
+
     async def _wait_for(self, index: int, deadline: Deadline) -> tuple[int, Batch | DataEnded]:
         if self._reader is None:
             await self._reading.aclose()
@@ -107,10 +113,13 @@ class BatchFeed:
         """An end counts only if it came after every revalidation and resumption so far."""
         if isinstance(event, Batch):
             return event.batch >= index
+        await self._catch_up_on_control(reader)
+        return event.revalidations >= self._obstacles.standing.reopenings
+
+    async def _catch_up_on_control(self, reader: Reader) -> None:
         control = await self._log.ends([_CONTROL])
         while not reached(reader.offsets, control):
             self._take_in(await reader.poll(0.05))
-        return event.revalidations >= self._obstacles.standing.reopenings
 
     def _take_in(self, records: list[Record]) -> None:
         for record in records:

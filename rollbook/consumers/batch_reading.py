@@ -5,27 +5,40 @@ from itertools import islice
 
 from rollbook.consumers.episodes import Batch, Episode
 from rollbook.consumers.judge import Judge
+from rollbook.consumers.tensors import Layout
 from rollbook.infra.log.base import Log, Record
 from rollbook.infra.log.events import callback_in
 from rollbook.pins.fingerprints import episode_fingerprint
 from rollbook.schemas import events
 from rollbook.schemas.errors import CheckFailed
+from rollbook.schemas.experiment import has_environments
 from rollbook.schemas.topics import Topic
 
 
-async def read_batch(log: Log, judge: Judge, event: events.Batch, shard: slice) -> Batch:
+async def first_layout(log: Log, opened: events.RunOpened | None, event: events.Batch, shard: slice) -> Layout:
+    """From the run's settings. A rank without a share also looks at an episode of another's."""
+    layout = Layout(turn_rewards=opened is not None and has_environments(opened.config_json))
+    if event.groups[shard] or not event.groups:
+        return layout
+    records = await log.fetch([event.groups[0].members[0].callback.on(Topic.CALLBACKS)])
+    return layout.widened_by([Episode.of(callback_in(record), []) for record in records])
+
+
+async def read_batch(log: Log, judge: Judge, event: events.Batch, shard: slice, layout: Layout) -> Batch:
     """Raises CheckFailed if an episode of the shard fails the judge's gates, or is not the one that was recorded."""
     groups = event.groups[shard]
     places = [member.callback.on(Topic.CALLBACKS) for group in groups for member in group.members]
     records = iter(await log.fetch(places))
+    checked = [await _checked(judge, group.members, islice(records, len(group.members))) for group in groups]
     return Batch(
         event.run,
         event.batch,
         event.fingerprint,
-        [await _checked(judge, group.members, islice(records, len(group.members))) for group in groups],
+        checked,
         policy_version=event.policy_version,
         mean_reward=event.mean_reward,
         left_out=event.left_out,
+        _layout=layout.widened_by([episode for group in checked for episode in group]),
     )
 
 

@@ -41,6 +41,8 @@ class Episode:
     agent_settings: dict[str, Any] | None = field(default=None, repr=False)
     _polar_json: str | None = field(default=None, repr=False)
     epoch: int = 0
+    turn_rewards: list[float | None] | None = None  # one for each span of the mask, trace after trace
+    own_reward: float | None = None  # what it had before its group's reward was applied
 
     @property
     def polar_result(self) -> dict[str, Any] | None:
@@ -76,6 +78,8 @@ class Episode:
             agent_settings=object_in(outcome.agent_settings_json) if outcome.agent_settings_json else None,
             _polar_json=callback.polar_json,
             epoch=outcome.epoch,
+            turn_rewards=outcome.turn_rewards,
+            own_reward=outcome.own_reward,
         )
 
 
@@ -97,6 +101,7 @@ class Batch:
     policy_version: int | None = None  # in service when it was cut; None without a staleness bound
     mean_reward: float | None = None  # also over the training groups left out since the batch before
     left_out: Sequence[LeftOut] = field(default_factory=list, repr=False)
+    _layout: tensors.Layout = field(default=tensors.Layout(), repr=False)
 
     @property
     def episodes(self) -> list[Episode]:
@@ -112,7 +117,7 @@ class Batch:
             pad = int(pad_id)
         except (TypeError, ValueError):  # a tokenizer's `pad_token_id` is often None
             raise InputError(f"pad_id must be a token id, not {pad_id!r:.60}") from None
-        return (tensors.packed if packed else tensors.padded)(self.groups, pad)
+        return (tensors.packed if packed else tensors.padded)(self.groups, pad, self._layout.widened_by(self.episodes))
 
     def to_torch(
         self, pad_id: int = 0, device: "torch.device | str | None" = None, packed: bool = False

@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from rollbook.consumers.batch_feed import BATCHES, BatchFeed, Landmark
-from rollbook.consumers.batch_reading import read_batch
+from rollbook.consumers.batch_reading import first_layout, read_batch
 from rollbook.consumers.episodes import Batch
 from rollbook.consumers.judge import Judge
 from rollbook.consumers.pruning import prunings
 from rollbook.consumers.receipts import Receipts
 from rollbook.consumers.repeats import Repeats
+from rollbook.consumers.tensors import Layout
 from rollbook.infra.log.base import Log, Progress
 from rollbook.infra.tasks import Deadline
 from rollbook.schemas.errors import InputError, NoSuchRecord
@@ -53,6 +54,7 @@ class AsyncSubscription:
         self._committing = asyncio.Lock()
         self._served = _Served()
         self._repeats = Repeats()
+        self._layout: Layout | None = None
         self._next = self._after_committed = 0
         self._last_committed: Landmark | None = None
         self._is_restored = False  # until the next commit
@@ -70,11 +72,13 @@ class AsyncSubscription:
             raise StopAsyncIteration
         offset, event = found
         try:
-            batch = await read_batch(self._log, self._judge, event, self._shard)
+            layout = self._layout or await first_layout(self._log, await self._feed.opening(), event, self._shard)
+            batch = await read_batch(self._log, self._judge, event, self._shard, layout)
         except NoSuchRecord:
             if pruned := (await prunings(self._log)).get(event.run):
                 raise InputError(pruned.in_words()) from None
             raise
+        self._layout = batch._layout
         self._served.add(event.batch, offset + 1, event.groups_so_far)
         self._repeats.served(event)
         self._next = event.batch + 1

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -31,6 +32,17 @@ class Graded(Protocol):
     def reward(self) -> float | None: ...
     @property
     def traces(self) -> Sequence[Trace]: ...
+    @property
+    def turn_rewards(self) -> Sequence[float | None] | None: ...
+
+
+class Layout(NamedTuple):
+    """The keys that only some runs have. A subscription keeps them from batch to batch, so they do not come and go."""
+
+    turn_rewards: bool = False
+
+    def widened_by(self, episodes: Sequence[Graded]) -> "Layout":
+        return Layout(self.turn_rewards or any(episode.turn_rewards is not None for episode in episodes))
 
 
 class _Row(NamedTuple):
@@ -40,23 +52,25 @@ class _Row(NamedTuple):
     advantage: float
     group: int
     episode: int
+    turn_rewards: Sequence[float | None] = ()
 
 
-def padded(groups: Sequence[Sequence[Graded]], pad_id: int) -> Arrays:
+def padded(groups: Sequence[Sequence[Graded]], pad_id: int, layout: Layout) -> Arrays:
     rows = _rows(groups)
     width = max(row.length for row in rows)
-    flat = _by_token(rows, [width] * len(rows), pad_id)
+    flat = _by_token(rows, [width] * len(rows), pad_id) | _optional(rows, [width] * len(rows), layout)
     flat["attention_mask"] = _runs([1, 0] * len(rows), [n for row in rows for n in (row.length, width - row.length)])
     flat["position_ids"] = np.concatenate([np.arange(width, dtype=np.int64)] * len(rows))
     return {name: array.reshape(len(rows), width) for name, array in flat.items()} | _by_row(rows)
 
 
-def packed(groups: Sequence[Sequence[Graded]], pad_id: int) -> Arrays:
+def packed(groups: Sequence[Sequence[Graded]], pad_id: int, layout: Layout) -> Arrays:
     """It has no attention mask: given one, transformers would let each trace attend to those before it."""
     rows = _rows(groups)
     lengths = [row.length for row in rows]
     flat, counting = _by_token(rows, lengths, pad_id), np.arange(max(lengths), dtype=np.int64)
     flat["position_ids"] = np.concatenate([counting[:length] for length in lengths])
+    flat |= _optional(rows, lengths, layout)
     flat["trace_index"] = _runs(range(len(rows)), lengths)
     bounds = {"cu_seqlens": np.cumsum([0, *lengths], dtype=np.int32)}
     return {name: array.reshape(1, -1) for name, array in flat.items()} | _by_row(rows) | bounds
@@ -76,13 +90,22 @@ def _rows(groups: Sequence[Sequence[Graded]]) -> list[_Row]:
     for number, group in enumerate(groups):
         for episode, advantage in zip(group, advantages([episode.reward for episode in group]), strict=True):
             reward = math.nan if episode.reward is None else episode.reward
-            for trace in episode.traces:
+            for trace, turn_rewards in zip(episode.traces, _turn_rewards_by_trace(episode), strict=True):
                 if not len(trace.response_ids) == len(trace.loss_mask) == len(trace.response_logprobs):
                     raise InputError(f"episode {episode.episode_id} has a mask or logprobs that do not fit its ids")
                 length = len(trace.prompt_ids) + len(trace.response_ids)
-                rows.append(_Row(trace, length, reward, advantage, number, index))
+                rows.append(_Row(trace, length, reward, advantage, number, index, turn_rewards))
             index += 1
     return rows or [_Row(_NO_TOKENS, _FILLER_TOKENS, math.nan, 0.0, -1, -1)]
+
+
+def _turn_rewards_by_trace(episode: Graded) -> list[Sequence[float | None]]:
+    if (rewards := episode.turn_rewards) is None:
+        return [()] * len(episode.traces)
+    ends = [0, *accumulate(len(spans(trace.loss_mask.astype(np.bool_))) for trace in episode.traces)]
+    if len(rewards) != ends[-1]:
+        raise InputError(f"episode {episode.episode_id} has {len(rewards)} turn rewards for {ends[-1]} turns")
+    return [rewards[start:end] for start, end in pairwise(ends)]
 
 
 def _by_row(rows: Sequence[_Row]) -> Arrays:
@@ -121,6 +144,18 @@ def _by_token(rows: Sequence[_Row], widths: Sequence[int], pad_id: int) -> Array
         "policy_versions": _runs(oldest, lengths),
         "last_policy_versions": _runs(newest, lengths),
     }
+
+
+def _optional(rows: Sequence[_Row], widths: Sequence[int], layout: Layout) -> Arrays:
+    return {"turn_rewards": _on_last_tokens(rows, widths)} if layout.turn_rewards else {}
+
+
+def _on_last_tokens(rows: Sequence[_Row], widths: Sequence[int]) -> NDArray[np.float32]:
+    rewards = np.zeros(sum(widths), np.float32)
+    for row, start in zip(rows, accumulate(widths, initial=0), strict=False):
+        for (_, end), reward in zip(spans(row.trace.loss_mask.astype(np.bool_)), row.turn_rewards, strict=False):
+            rewards[start + len(row.trace.prompt_ids) + end - 1] = reward or 0.0
+    return rewards
 
 
 def _with_gaps(versions: list[int], turns: int) -> list[int]:

@@ -4,6 +4,7 @@ Whatever Polar has a field for stands there alone, so that an edit to it is judg
 """
 
 import json
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from rollbook.schemas.events import Callback, Trace
 KEY, FORMAT = "rollbook", 1
 
 _OF_THE_OUTCOME = ("case_id", "timestep", "split")
+_NOT_FINITE = ("nan", "inf", "-inf")  # as text, since JSON's null is a turn without a reward
 _VERSIONS = ("policy_versions", "last_policy_versions")
 _ELSEWHERE: dict[str, bool | set[str]] = {
     "traces": True,
@@ -56,11 +58,14 @@ def as_result(callback: Callback, conversations: Sequence[Conversation], text_be
             system = [{"role": "system", "content": text_behind(each)} for each in shown.system_prompts]
             prompt = system + [message for message in prompt if message["role"] != "system"]
             tools = json.loads(text_behind(shown.tools) or "null") or None
-        fields = {name: value for name, value in vars(trace).items() if name not in _VERSIONS}
+        fields = {name: value for name, value in vars(trace).items() if name not in (*_VERSIONS, "extras")}
         fields |= {"prompt_messages": prompt, "response_messages": response, "tools": tools, "reward": outcome.reward}
         traces.append(fields | {"metadata": metadata | {name: getattr(trace, name) for name in _VERSIONS}})
     about = {"builder": KEY, "model_used": callback.model, "trace_count": len(traces)}
     about |= {"policy_version": outcome.policy_version}
+    rest = callback.model_dump(exclude=_ELSEWHERE)
+    if outcome.turn_rewards:
+        rest["outcome"]["turn_rewards"] = [r if math.isfinite(r or 0) else str(r) for r in outcome.turn_rewards]
     return {
         "session_id": outcome.episode_id,
         "task_id": outcome.task_id,
@@ -70,7 +75,7 @@ def as_result(callback: Callback, conversations: Sequence[Conversation], text_be
         "node_id": None,
         "error": outcome.error,
         "metadata": metadata,
-        KEY: {"format": FORMAT, **callback.model_dump(exclude=_ELSEWHERE)},
+        KEY: {"format": FORMAT, **rest},
     }
 
 
@@ -96,6 +101,8 @@ def callback_in(result: Json) -> Callback:
     outcome |= {"episode_id": read.spelt(result.get("session_id")), "task_id": read.spelt(result.get("task_id"))}
     outcome |= {"status": result.get("status"), "error": None if (e := result.get("error")) is None else read.spelt(e)}
     outcome |= {"reward": read.finite_number(sent[0].get("reward")) if sent else None}
+    if turn_rewards := list_at(outcome, "turn_rewards"):
+        outcome["turn_rewards"] = [float(each) if each in _NOT_FINITE else each for each in turn_rewards]
     if rest.get("evidence") is not None:
         source = stated("prompt_source")
         if source != "free" and not read.names_skill(source):

@@ -18,6 +18,7 @@ ABSENCES = {
     ("system_prompt_hash", NO_SYSTEM_PROMPT): "G2:missing_evidence:system_prompt",
     ("tool_roster_hash", NO_TOOLS): "G3:missing_evidence:tools",
 }
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _NOTHING_RECORDED = (
     "G3:missing_evidence:tools",
     "G2:missing_evidence:system_prompt",
@@ -32,6 +33,8 @@ def own_findings(callback: Callback, settings: GateConfig, pins: Pins | None) ->
     findings = [*_admission(callback)]
     for trace in callback.traces:
         findings += _trace(trace, settings, pins, _is_greedy(callback.sampling_json))
+    if (turn_rewards := callback.outcome.turn_rewards) is not None and callback.outcome.status == "COMPLETED":
+        findings += _turn_rewards(turn_rewards, callback.traces)
     findings += _page_cutoff(callback)
     if pins is not None:
         findings += _approvals(callback, pins)
@@ -100,6 +103,15 @@ def _trace(trace: Trace, settings: GateConfig, pins: Pins | None, is_greedy: boo
         yield f"TR1:finish_reason_not_allowed:{trace.finish_reason}"
     if pins is not None:
         yield from tokens.tail_findings(trace, is_sampled, pins.tails)
+
+
+def _turn_rewards(rewards: list[float | None], traces: list[Trace]) -> Iterator[str]:
+    turns = sum(len(tokens.spans(tokens.sampled(trace))) for trace in traces)
+    if len(rewards) != turns:
+        yield f"RW1:turn_rewards_length_ne_spans:{len(rewards)}!={turns}"
+    unfit = [not abs(reward or 0.0) <= _LARGEST_FLOAT32 for reward in rewards]  # NaN too
+    if any(unfit):
+        yield from tokens.where("RW2:nonfinite_turn_reward", np.array(unfit))
 
 
 def _page_cutoff(callback: Callback) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from rollbook.schemas.agent_config import OPTIONAL
 from rollbook.schemas.config import Config
+from rollbook.schemas.text import object_in
 
 _NOT_FROZEN = "not frozen"
 
@@ -37,6 +38,11 @@ def searches_lexically(recorded_json: str) -> bool:
 def calls_in_hermes(recorded_json: str, agent: str) -> bool:
     """`hermes` was once the default. A run that recorded it ends as it began, though the agent now says `auto`."""
     return bool(json.loads(recorded_json).get("agents", {}).get(agent, {}).get("tool_format") == "hermes")
+
+
+def has_environments(recorded_json: str) -> bool:
+    agents = (object_in(recorded_json) or {}).get("agents")
+    return isinstance(agents, dict) and any(isinstance(each, dict) and each.get("env") for each in agents.values())
 
 
 def changes_since(recorded_json: str, config: Config, agents: set[str]) -> list[str]:

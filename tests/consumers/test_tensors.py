@@ -13,8 +13,8 @@ BY_TRACE = ("rewards", "advantages", "group_index", "episode_index")
 either_layout = pytest.mark.parametrize("packed", [False, True], ids=["padded", "packed"])
 
 
-def episode(*traces, reward=1.0):
-    return rollbook.Episode.of(events.callback(traces=traces, outcome=events.outcome(reward=reward)), [])
+def episode(*traces, reward=1.0, **outcome):
+    return rollbook.Episode.of(events.callback(traces=traces, outcome=events.outcome(reward=reward, **outcome)), [])
 
 
 def batch(*groups):
@@ -102,6 +102,19 @@ def test_a_baseline_counts_each_graded_episode_of_its_group_once(packed):
     advantages = batch(mixed, ungraded, equal).to_numpy(packed=packed)["advantages"].tolist()
     assert advantages[:5] == pytest.approx([1 / 3, 1 / 3, -2 / 3, -2 / 3, -2 / 3])
     assert advantages[5:] == [0] * 5
+
+
+def test_a_turns_reward_lies_on_its_last_sampled_token():
+    made = batch(
+        [episode(SHORT, LONG, turn_rewards=[0.5, None, -2]), episode(LONG)], [episode(LONG, turn_rewards=[1, 3])]
+    )
+    rows = [[0, 0.5], [0, 0, 0, 0, 0, 0, 0, 0, -2], [0] * 9, [0, 0, 0, 0, 1, 0, 0, 0, 3]]
+    padded, packed = made.to_torch()["turn_rewards"], made.to_torch(packed=True)["turn_rewards"]
+    assert padded.dtype == packed.dtype == torch.float32
+    assert padded.tolist() == [row + [0] * (9 - len(row)) for row in rows]
+    assert packed.tolist() == [[reward for row in rows for reward in row]]
+    with pytest.raises(rollbook.InputError, match="has 1 turn rewards for 2 turns"):
+        batch([episode(LONG, turn_rewards=[1])]).to_numpy()
 
 
 def test_what_cannot_become_tensors_is_named():

@@ -123,6 +123,20 @@ def test_one_unapproved_thing_gives_its_finding_but_only_under_pins(spoilt, find
     assert findings(spoilt, None) == findings(spoilt, skip=[finding[:2]]) == []
 
 
+@pytest.mark.parametrize(
+    ("rewards", "found"),
+    [
+        ([None, -1.5], []),
+        ([], ["RW1:turn_rewards_length_ne_spans:0!=2"]),
+        ([1, 2, 3], ["RW1:turn_rewards_length_ne_spans:3!=2"]),
+        ([0, math.nan], ["RW2:nonfinite_turn_reward:first=1:count=1"]),
+        ([-math.inf, 1e39], ["RW2:nonfinite_turn_reward:first=0:count=2"]),
+    ],
+)
+def test_turn_rewards_fit_the_spans_and_a_float32(rewards, found):
+    assert findings(episode({"outcome": outcome(turn_rewards=rewards)})) == found
+
+
 def test_other_tools_need_approval():
     assert judge(episode(traces=shown(tools=TOOLS * 2)), GateConfig(), PINS) == [
         f"G3:tool_roster_hash_not_approved:{json_hash(TOOLS * 2)}"
