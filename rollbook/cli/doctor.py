@@ -14,6 +14,7 @@ from rollbook.cli.check_output import as_document, as_lines, require_no_failure
 from rollbook.cli.common import config_of
 from rollbook.cli.doctor_checks import Checks, Examinations
 from rollbook.cli.doctor_frozen import examine_frozen
+from rollbook.cli.doctor_models import examine_model
 from rollbook.engine.backends.checks import Check
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, RollbookError
@@ -61,6 +62,8 @@ def _checks(config: Config, scratch: Path) -> Checks:
         yield from examine(f"template for {name}", partial(look.template, name), "See docs/gateway.md")
         yield from examine(f"agent {name}", partial(look.agent, name), f"Correct `{key}`, or the code that it names")
         yield from examine(f"reward of {name}", partial(look.reward, name), f"Correct `{key}.reward`, or its code")
+    for name in config.models:
+        yield from examine(f"model {name}", partial(examine_model, config, name), f"Correct `models.{name}`")
     for name in config.services:
         yield from examine(f"service {name}", partial(look.service, name), f"Correct `services.{name}`")
     yield from examine("corpus", look.corpus, "Correct `corpus`. `rollbook corpus validate` takes as long as it needs")

@@ -2,6 +2,10 @@
 
 import os
 import re
+import time
+from collections.abc import Mapping
+from email.utils import mktime_tz, parsedate_tz
+from urllib.parse import urlsplit
 
 import aiohttp
 
@@ -14,6 +18,25 @@ class TryAgain(Exception):
     def __init__(self, cause: str, retry_after: str = "") -> None:
         super().__init__(cause)
         self.seconds = float(retry_after) if retry_after.isdecimal() else 0.0
+
+
+def seconds_to_wait(headers: Mapping[str, str]) -> float:
+    """As a server asks for them, in any of the usual ways."""
+    for name, unit in (("Retry-After-Ms", 0.001), ("Retry-After", 1.0)):
+        if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", given := headers.get(name, "")):
+            return float(given) * unit
+    try:
+        return max(mktime_tz(date) - time.time(), 0.0) if (date := parsedate_tz(given)) else 0.0
+    except (ValueError, OverflowError):
+        return 0.0
+
+
+def masked(text: str, url: str, token: str | None) -> str:
+    """For what a server says."""
+    parts = urlsplit(url)
+    for secret in filter(None, [token, url, parts.query, parts.netloc if parts.port else None]):
+        text = text.replace(secret, "...")
+    return text
 
 
 def token_in(variable: str | None) -> str | None:

@@ -8,6 +8,7 @@ import json
 from pathlib import PurePath
 
 from rollbook.engine.chat_tokenizer import ChatTokenizer
+from rollbook.engine.other_models import wording
 from rollbook.schemas.config import Config
 from rollbook.schemas.identity import short_hash
 from rollbook.schemas.reward_config import parts_of, recorded_reward
@@ -39,6 +40,11 @@ def settings_of(config: Config, name: str, call_format: str, *, is_lexical: bool
         "options": _hashed(agent.options),
         "environment": _hashed(agent.environment),
         "reward": recorded_reward(rewards),
+        "group_reward": agent.group_reward,
+        "env": agent.optional_settings().get("env"),
+        "user": agent.user and agent.user.model_dump() | {"wording": wording.USER},
+        "judge_wording": wording.JUDGE if any(part.kind == "judge" for part in rewards) else None,
+        "models": config.models_of(name) or None,
         "context_window": model.context_window,
         "thinking": model.thinking,
         "template_options": model.template_options or None,

@@ -74,7 +74,7 @@ class Instruments:
 
     def step_recorded(self, step: Step) -> None:
         if step.replayed:
-            (self._replayed_tool if step.model is None else self._replayed_model).inc()
+            (self._replayed_model if step.model or step.other else self._replayed_tool).inc()
         elif step.model is not None:
             self._sampled.inc(len(step.model.sampled_ids))
             self._context.inc(len(step.model.context_ids))

@@ -29,16 +29,19 @@ _NEVER = {
     "agent": (
         *("on_interruption", "unsafe_to_repeat", "poll_seconds", "observation_timeout", "program", "search_hits"),
         *("tool_format", "system_prompt", "reward", "options", "environment", "mounts", "files", "embodiment"),
+        *("env", "user"),
     ),
     "model": (
         *("urls", "launch", "api_key_env", "request_timeout", "device"),
         *("name", "weights", "tokenizer", "backend", "options"),
     ),
+    "env": ("options", "timeout"),
+    "models": ("url", "api_key_env", "timeout", "options"),
     "sandbox": ("kind", "options"),
     "gates": ("timeout", "polar"),
     "service": ("url", "timeout", "token_env", "gpu_memory", "mode", "python", "start_timeout", "weights", "options"),
 }
-_SECTIONS = ("agent.", "model.", "sampling.", "sandbox.", "search.", "gates.", "services.")
+_SECTIONS = ("agent.", "model.", "models.", "sampling.", "sandbox.", "search.", "gates.", "services.")
 
 
 def searches(agent: AgentConfig) -> bool:
@@ -66,6 +69,13 @@ def settings_lock(config: Config, name: str) -> Lock:
     parts["agent.reward"] = [chosen(part, never=("url", "token_env", "timeout")) for part in parts_of(agent.reward)]
     if names_code(model.backend):
         parts |= {"model.backend": model.backend} | _options("model.options", model.options)
+    if agent.env:
+        parts |= _counted("env", agent.env, "agent.env") | _options("agent.env.options", agent.env.options)
+    if agent.user:
+        parts |= _counted("user", agent.user, "agent.user")
+    for _, each in agent.other_models:
+        parts |= _counted("models", config.models[each], f"models.{each}")
+        parts |= _options(f"models.{each}.options", config.models[each].options)
     if searches(agent):
         parts |= {"agent.search_hits": agent.search_hits, "search.mode": config.search.mode or "hybrid"}
     for each in services_used(agent):

@@ -185,6 +185,10 @@ class Config(Section):
         folders = (self._own_models.get(name), self.agent_folder / expanded(name))
         return next((str(folder) for folder in folders if folder and is_folder(folder)), name)
 
+    def models_of(self, agent: str) -> dict[str, object]:
+        """What decides the answers of the other models that it calls."""
+        return {key: self.models[key].recorded() for _, key in self.agents[agent].other_models}
+
     def revision_of(self, name: str) -> str | None:
         """The one at which that model on the hub was frozen."""
         return self._revisions.get(name)

@@ -13,7 +13,7 @@ from rollbook.schemas.text import explain, read_text
 
 FORMAT = 1
 DEFAULT_NAME = "agent.json"
-SECTIONS = ("model", "sampling", "agents", "services", "sandbox", "search", "gates", "pins")
+SECTIONS = ("model", "sampling", "models", "agents", "services", "sandbox", "search", "gates", "pins")
 
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Commit = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{40,64}$")]
@@ -56,6 +56,9 @@ class FrozenAgent(_Part):
         for key, names in _OF_THE_MACHINE.items():
             if found := [name for name in names if name in self.settings.get(key, {})]:
                 raise ValueError(f"settings.{key}.{found[0]}: is for the project that uses the agent to set")
+        for name, model in self.settings.get("models", {}).items():
+            if not isinstance(model, dict) or model.keys() & {"url", "api_key_env"}:
+                raise ValueError(f"settings.models.{name:.60}: its address and key are for the project to set")
         if self.settings.get("sandbox", {}).get("kind") == "unsandboxed":
             raise ValueError("settings.sandbox.kind: only the project that uses the agent can do without a sandbox")
         return self

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field, JsonValue, StringConstraints
 
 from rollbook.schemas.blanks import Template
-from rollbook.schemas.section import Count, Seconds, Section
+from rollbook.schemas.section import Seconds, Section
 from rollbook.schemas.service_config import TokenVariable, Url
 
 Name = Annotated[str, StringConstraints(min_length=1, max_length=1000)]
@@ -27,7 +27,6 @@ class OtherModel(Section):
     api_key_env: TokenVariable | None = None
     options: Annotated[dict[str, JsonValue], AfterValidator(_options)] = Field(default_factory=dict)
     timeout: Seconds = 600.0
-    concurrency: Count = 64
 
     def recorded(self) -> dict[str, object]:
         """What decides its answers."""

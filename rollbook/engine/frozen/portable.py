@@ -32,6 +32,7 @@ class Portable:
         settings = {
             "model": self._model(),
             "sampling": chosen(config.sampling, ALWAYS["sampling"]),
+            "models": {each: self._other_model(each) for each in config.models_of(name)},
             "agents": {name: self._agent(name)},
             "services": services,
             "sandbox": ({"kind": config.sandbox.kind} if config.sandbox.is_container else {}) | sandbox,
@@ -62,11 +63,20 @@ class Portable:
         self._move(settings, key, "program", "mounts", "files")
         self._sort(settings, key, "options", on_host=not agent.is_program)
         self._sort(settings, key, "environment", on_host=False)
+        if agent.env:
+            settings["env"] = chosen(agent.env)
+            self._sort(settings["env"], f"{key}.env", "options")
         if agent.embodiment and expanded(agent.embodiment).is_absolute():
             settings["embodiment"] = os.path.relpath(expanded(agent.embodiment), self._root)
         rewards = [chosen(part, never=("url", "token_env")) for part in parts_of(agent.reward)]
         self.left_out += [f"{key}.reward"] * any(part.url for part in parts_of(agent.reward))
         return settings | {"reward": rewards[0] if len(rewards) == 1 else rewards or None}
+
+    def _other_model(self, name: str) -> Settings:
+        settings = chosen(self._config.models[name], never=("url", "api_key_env"))
+        self.left_out.append(f"models.{name}.url")
+        self._sort(settings, f"models.{name}", "options")
+        return settings
 
     def _service(self, name: str) -> Settings:
         service, key = self._config.services[name], f"services.{name}"

@@ -3,12 +3,11 @@
 import asyncio
 import json
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 import aiohttp
 from aiohttp.abc import AbstractCookieJar
 
-from rollbook.engine.outside_http import NO_ANSWER, TryAgain, json_headers, no_answer, start_of, token_in
+from rollbook.engine.outside_http import NO_ANSWER, TryAgain, json_headers, masked, no_answer, start_of, token_in
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, InputError
 
@@ -45,10 +44,7 @@ class Service:
 
     def masked(self, text: str) -> str:
         """For what it says, which goes into events."""
-        parts = urlsplit(self._url)
-        for secret in filter(None, [self._token, self._url, parts.netloc if parts.port else None]):
-            text = text.replace(secret, "...")
-        return text
+        return masked(text, self._url, self._token)
 
     async def post(self, path: str, body: object, cookies: AbstractCookieJar, limit: int) -> Reply:
         """Raises ServiceFailed. The caller bounds its time. A reply that is longer than `limit` has been cut."""
