@@ -13,6 +13,9 @@ class EnvConfig(Section):
     options: dict[str, JsonValue] = Field(default_factory=dict)
     seed: Literal["episode", "task"] = "episode"
     timeout: Seconds = 60.0
+    isolated: bool = False
+    actions: list[Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]] = Field(default_factory=list)
+    invalid_reward: float = 0.0
 
     @model_validator(mode="before")
     @classmethod
@@ -23,8 +26,10 @@ class EnvConfig(Section):
     def _is_complete(self) -> Self:
         if self.kind == "gymnasium" and self.id is None:
             raise ValueError("needs an `id`, as in {kind: gymnasium, id: FrozenLake-v1}")
+        if len({name.casefold() for name in self.actions}) < len(self.actions):
+            raise ValueError("`actions` has a name twice")
         return self
 
     def recorded(self) -> dict[str, object]:
         """What shapes an episode, without defaults, so that a newer release's key is no change."""
-        return self.model_dump(mode="json", exclude={"timeout"}, exclude_defaults=True)
+        return self.model_dump(mode="json", exclude={"timeout", "isolated"}, exclude_defaults=True)

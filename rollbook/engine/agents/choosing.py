@@ -11,7 +11,6 @@ from rollbook.engine.agents.programs.agent import program_agent
 from rollbook.engine.agents.toolbox import Toolbox
 from rollbook.engine.chat_tokenizer import ChatTokenizer
 from rollbook.engine.dialects.door import open_door
-from rollbook.engine.envs.opening import checked_envs
 from rollbook.engine.other_models.user import SimulatedUsers
 from rollbook.engine.renderer import Renderer
 from rollbook.engine.stage import Stage
@@ -33,7 +32,7 @@ async def open_agents(config: Config, stage: Stage) -> AsyncIterator[dict[str, A
 
                 agents[name] = RobotAgent(config, name, stage.sandbox)
             elif agent.kind == "builtin":
-                agents[name] = BuiltinAgent(agent, Toolbox(config, name), await _counterparts(config, name))
+                agents[name] = BuiltinAgent(agent, Toolbox(config, name), await _counterparts(config, name, stack))
             elif agent.is_program:
                 agents[name] = await program_agent(config, name, stage.sandbox, door)
             else:
@@ -41,10 +40,12 @@ async def open_agents(config: Config, stage: Stage) -> AsyncIterator[dict[str, A
         yield agents
 
 
-async def _counterparts(config: Config, name: str) -> Counterparts | None:
+async def _counterparts(config: Config, name: str, stack: AsyncExitStack) -> Counterparts | None:
     agent = config.agents[name]
     if agent.env is not None:
-        return await checked_envs(config, name)
+        from rollbook.engine.envs.opening import open_envs
+
+        return await stack.enter_async_context(open_envs(config, name))
     return None if agent.user is None else SimulatedUsers(config, name)
 
 

@@ -1,0 +1,111 @@
+"""What an environment's `reset` and `step` return, as plain values. Each function raises Nonsense. Pure."""
+
+import json
+import math
+import reprlib
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+MAX_OBSERVATION = 1_000_000  # characters
+
+Ended = Literal["terminated", "truncated"] | None
+
+_STEP_SHAPES = "(observation, reward, done) or (observation, reward, terminated, truncated, info)"
+
+
+class Nonsense(Exception):
+    """Its message follows the name of the method."""
+
+
+class Stepped(NamedTuple):
+    observation: Any
+    reward: float | None
+    ended: Ended
+
+
+def read_reset(result: object) -> Any:
+    """The observation, as it was given."""
+    if not isinstance(result, tuple):
+        return result
+    if len(result) != 2 or not isinstance(result[1], Mapping | None):
+        raise Nonsense(f"returned {_shown(result)}, and should return an observation or (observation, info)")
+    return result[0]
+
+
+def read_step(result: object) -> Stepped:
+    match result:
+        case (observation, reward, done):
+            terminated, truncated = _flag(done, "done"), False
+        case (observation, reward, done, Mapping() | None as info):  # as Gym had it
+            truncated = _flag(done, "done") and bool(info and info.get("TimeLimit.truncated"))
+            terminated = _flag(done, "done") and not truncated
+        case (observation, reward, over, cut_off, _):
+            terminated, truncated = _flag(over, "terminated"), _flag(cut_off, "truncated")
+        case _:
+            raise Nonsense(f"returned {_shown(result)}, and should return {_STEP_SHAPES}")
+    return Stepped(observation, _reward(reward), "terminated" if terminated else "truncated" if truncated else None)
+
+
+def as_text(observation: object, *, may_be_none: bool) -> str:
+    if observation is None and may_be_none:
+        return ""
+    if isinstance(observation, str):
+        text = observation if type(observation) is str else "".join(observation)  # a subclass is the user's code
+    elif isinstance(observation, Mapping | list | tuple) or getattr(observation, "ndim", 0):
+        text = as_json(observation)
+    else:
+        raise Nonsense(f"returned the observation {_shown(observation)}, which is not text, a dict or a list")
+    if len(text) > MAX_OBSERVATION:
+        raise Nonsense(f"returned an observation of {len(text):,} characters, and the limit is {MAX_OBSERVATION:,}")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise Nonsense(f"returned an observation with a lone surrogate at character {error.start}") from None
+    return text
+
+
+def as_json(observation: object) -> str:
+    try:
+        return json.dumps(observation, ensure_ascii=False, allow_nan=False, default=_plain)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Nonsense(f"returned an observation that is not JSON: {error!s:.200}") from None
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):  # numpy's and torch's
+        return value.tolist()
+    raise TypeError(f"it holds {_shown(value)}")
+
+
+def _scalar(value: Any) -> Any:
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def _flag(given: object, name: str) -> bool:
+    if isinstance(value := _scalar(given), int) and value in (0, 1):
+        return bool(value)
+    raise Nonsense(f"returned {_shown(given)} for `{name}`, which is neither True nor False")
+
+
+def _reward(given: object) -> float | None:
+    if given is None:
+        return None
+    value = _scalar(given)
+    try:
+        if hasattr(value, "__float__") and not getattr(value, "ndim", 0) and math.isfinite(number := float(value)):
+            return number
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise Nonsense(f"returned the reward {_shown(given)}, which is neither a finite number nor None")
+
+
+def _shown(value: object) -> str:
+    """Briefly, however large it is, and without an object's address, so that equal faults read the same."""
+    if type(value).__repr__ is object.__repr__:
+        return f"<{type(value).__name__}>"
+    try:
+        return f"{reprlib.repr(value):.120}"
+    except ValueError:  # an integer of thousands of digits
+        return f"<{type(value).__name__}>"
