@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from rollbook.cli.common import config_of, run_async
 from rollbook.cli.export_polar import polar_lines
@@ -22,9 +23,10 @@ from rollbook.consumers.ledger.reader import Ledger
 from rollbook.consumers.ledger.writer import catch_up
 from rollbook.infra.log.events import callback_in
 from rollbook.infra.log.opening import open_log
+from rollbook.pins.extra_gates import asked_for
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, no_such_run
-from rollbook.schemas.events import Callback, Trace
+from rollbook.schemas.events import Callback
 
 FORMAT_VERSION = 1
 
@@ -41,6 +43,12 @@ _TRACE = pa.struct(
         "last_policy_versions": pa.list_(pa.int64()),
     }
 )
+_EXTRAS = {  # only a run that asked for some has these, in its traces and its `sampling`
+    "top_ids": pa.list_(pa.list_(pa.int32())),
+    "top_logprobs": pa.list_(pa.list_(pa.float32())),
+    "routed_experts": pa.list_(pa.list_(pa.list_(pa.int16()))),
+}
+_EXTRA_SETTINGS = {"top_logprobs": pa.int64(), "routed_experts": pa.bool_()}
 _SAMPLING = pa.struct(
     {"temperature": pa.float64(), "top_p": pa.float64(), "top_k": pa.int64(), "max_tokens": pa.int64()}
 )
@@ -97,28 +105,30 @@ async def _export(config: Config, run: str, quarantined_too: bool, output: Path,
             raise InputError(f"run {run!r} was pruned. Name the rollbook.yaml in {row['archive']!r} with --config")
         if run not in runs:
             raise no_such_run(run, runs)
-        count = 0
-        with destination(output) as file, (_parquet if form == "parquet" else _json_lines)(file) as write:
+        settings = ledger.rows("SELECT DISTINCT sampling_json FROM stored.revisions WHERE run = ?", [run])
+        count, has_extras = 0, any(asked_for(row["sampling_json"] or "{}") for row in settings)
+        with (
+            destination(output) as file,
+            _parquet(file, has_extras) if form == "parquet" else _json_lines(file) as write,
+        ):
             for rows in ledger.sorted_chunks(_LISTED, [run, quarantined_too], _EPISODES_PER_FETCH):
                 places = [*map(callback_place, rows)]
                 callbacks = [*map(callback_in, await log.fetch(places))]
                 if form == "polar":
                     file.writelines(await polar_lines(log, ledger, run, dict(zip(places, callbacks, strict=True))))
                 else:
-                    write(list(map(_row, callbacks, rows)))
+                    write([_row(*each, has_extras) for each in zip(callbacks, rows, strict=True)])
                 count += len(rows)
     return count
 
 
-def _row(callback: Callback, listed: dict[str, Any]) -> dict[str, Any]:
+def _row(callback: Callback, listed: dict[str, Any], has_extras: bool) -> dict[str, Any]:
     episode = Episode.of(callback, listed["findings"])
-    fields = {**listed, **vars(episode), "traces": [*map(_trace_fields, episode.traces)], "format": FORMAT_VERSION}
+    names = [*(field.name for field in _TRACE), *(_EXTRAS if has_extras else ())]
+    traces = [{name: getattr(trace, name, None) for name in names} for trace in episode.traces]
+    fields = {**listed, **vars(episode), "traces": traces, "format": FORMAT_VERSION}
     # Not the policy, which is mostly the run's name: users compare the exports of two runs without their names.
     return {name: fields[name] for name in _SCHEMA.names}
-
-
-def _trace_fields(trace: Trace) -> dict[str, Any]:
-    return {name: value for name, value in vars(trace).items() if name != "extras"}
 
 
 @contextmanager
@@ -151,9 +161,25 @@ def _json_lines(file: BinaryIO) -> Iterator[WriteRows]:
 
 
 @contextmanager
-def _parquet(file: BinaryIO) -> Iterator[WriteRows]:
+def _parquet(file: BinaryIO, has_extras: bool) -> Iterator[WriteRows]:
     def flat(row: dict[str, Any]) -> dict[str, Any]:
+        for trace in row["traces"] if has_extras else ():
+            trace |= {name: _nested(trace[name]) for name in _EXTRAS if trace[name] is not None}
         return row if row["agent_settings"] is None else row | {"agent_settings": json.dumps(row["agent_settings"])}
 
-    with pq.ParquetWriter(file, _SCHEMA, compression="zstd") as writer:
-        yield lambda rows: writer.write_table(pa.Table.from_pylist(list(map(flat, rows)), _SCHEMA))
+    schema = _schema_with_extras() if has_extras else _SCHEMA
+    with pq.ParquetWriter(file, schema, compression="zstd") as writer:
+        yield lambda rows: writer.write_table(pa.Table.from_pylist(list(map(flat, rows)), schema))
+
+
+def _schema_with_extras() -> pa.Schema:
+    wider = {
+        "traces": pa.list_(pa.struct([*_TRACE, *_EXTRAS.items()])),
+        "sampling": pa.struct([*_SAMPLING, *_EXTRA_SETTINGS.items()]),
+    }
+    return pa.schema({field.name: wider.get(field.name, field.type) for field in _SCHEMA})
+
+
+def _nested(values: NDArray[Any]) -> list[Any]:
+    """pyarrow takes only arrays of one axis."""
+    return [*values] if values.ndim == 2 else [[*block] for block in values]

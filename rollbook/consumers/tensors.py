@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from rollbook.consumers.extras import Kind, by_token, kinds_of
 from rollbook.pins.tokens import spans
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import Trace
@@ -40,9 +41,12 @@ class Layout(NamedTuple):
     """The keys that only some runs have. A subscription keeps them from batch to batch, so they do not come and go."""
 
     turn_rewards: bool = False
+    extras: tuple[Kind, ...] = ()
 
     def widened_by(self, episodes: Sequence[Graded]) -> "Layout":
-        return Layout(self.turn_rewards or any(episode.turn_rewards is not None for episode in episodes))
+        has_turn_rewards = self.turn_rewards or any(episode.turn_rewards is not None for episode in episodes)
+        with_extras = next((trace for episode in episodes for trace in episode.traces if trace.extras), None)
+        return Layout(has_turn_rewards, kinds_of(with_extras) if with_extras else self.extras)
 
 
 class _Row(NamedTuple):
@@ -56,24 +60,24 @@ class _Row(NamedTuple):
 
 
 def padded(groups: Sequence[Sequence[Graded]], pad_id: int, layout: Layout) -> Arrays:
-    rows = _rows(groups)
+    rows = _rows(groups, layout)
     width = max(row.length for row in rows)
     flat = _by_token(rows, [width] * len(rows), pad_id) | _optional(rows, [width] * len(rows), layout)
     flat["attention_mask"] = _runs([1, 0] * len(rows), [n for row in rows for n in (row.length, width - row.length)])
     flat["position_ids"] = np.concatenate([np.arange(width, dtype=np.int64)] * len(rows))
-    return {name: array.reshape(len(rows), width) for name, array in flat.items()} | _by_row(rows)
+    return {name: _in_rows(array, len(rows)) for name, array in flat.items()} | _by_row(rows)
 
 
 def packed(groups: Sequence[Sequence[Graded]], pad_id: int, layout: Layout) -> Arrays:
     """It has no attention mask: given one, transformers would let each trace attend to those before it."""
-    rows = _rows(groups)
+    rows = _rows(groups, layout)
     lengths = [row.length for row in rows]
     flat, counting = _by_token(rows, lengths, pad_id), np.arange(max(lengths), dtype=np.int64)
     flat["position_ids"] = np.concatenate([counting[:length] for length in lengths])
     flat |= _optional(rows, lengths, layout)
     flat["trace_index"] = _runs(range(len(rows)), lengths)
     bounds = {"cu_seqlens": np.cumsum([0, *lengths], dtype=np.int32)}
-    return {name: array.reshape(1, -1) for name, array in flat.items()} | _by_row(rows) | bounds
+    return {name: _in_rows(array, 1) for name, array in flat.items()} | _by_row(rows) | bounds
 
 
 def advantages(rewards: Sequence[float | None]) -> list[float]:
@@ -85,7 +89,11 @@ def advantages(rewards: Sequence[float | None]) -> list[float]:
     return [reward - mean if reward is not None and math.isfinite(reward) else 0.0 for reward in rewards]
 
 
-def _rows(groups: Sequence[Sequence[Graded]]) -> list[_Row]:
+def _in_rows(flat: NDArray[Any], rows: int) -> NDArray[Any]:
+    return flat.reshape(rows, len(flat) // rows, *flat.shape[1:])
+
+
+def _rows(groups: Sequence[Sequence[Graded]], layout: Layout) -> list[_Row]:
     rows, index = [], 0
     for number, group in enumerate(groups):
         for episode, advantage in zip(group, advantages([episode.reward for episode in group]), strict=True):
@@ -93,10 +101,16 @@ def _rows(groups: Sequence[Sequence[Graded]]) -> list[_Row]:
             for trace, turn_rewards in zip(episode.traces, _turn_rewards_by_trace(episode), strict=True):
                 if not len(trace.response_ids) == len(trace.loss_mask) == len(trace.response_logprobs):
                     raise InputError(f"episode {episode.episode_id} has a mask or logprobs that do not fit its ids")
+                if (layout.extras or trace.extras) and not _has_extras(trace, layout):
+                    raise InputError(f"episode {episode.episode_id} has extras that do not fit its ids or its batch")
                 length = len(trace.prompt_ids) + len(trace.response_ids)
                 rows.append(_Row(trace, length, reward, advantage, number, index, turn_rewards))
             index += 1
     return rows or [_Row(_NO_TOKENS, _FILLER_TOKENS, math.nan, 0.0, -1, -1)]
+
+
+def _has_extras(trace: Trace, layout: Layout) -> bool:
+    return kinds_of(trace) == layout.extras and len(trace.extras or ()) == len(layout.extras)
 
 
 def _turn_rewards_by_trace(episode: Graded) -> list[Sequence[float | None]]:
@@ -147,7 +161,8 @@ def _by_token(rows: Sequence[_Row], widths: Sequence[int], pad_id: int) -> Array
 
 
 def _optional(rows: Sequence[_Row], widths: Sequence[int], layout: Layout) -> Arrays:
-    return {"turn_rewards": _on_last_tokens(rows, widths)} if layout.turn_rewards else {}
+    arrays = {kind.name: by_token(kind, [row.trace for row in rows], widths) for kind in layout.extras}
+    return arrays | ({"turn_rewards": _on_last_tokens(rows, widths)} if layout.turn_rewards else {})
 
 
 def _on_last_tokens(rows: Sequence[_Row], widths: Sequence[int]) -> NDArray[np.float32]:

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from rollbook.engine.backends.base import Backend
+from rollbook.engine.backends.extras import probe_for, require_backend_for
 from rollbook.engine.chat_tokenizer import ChatTokenizer
 from rollbook.engine.sampler import Model
 from rollbook.schemas.config import Config, ModelConfig
@@ -21,6 +22,7 @@ async def open_model(config: Config) -> AsyncIterator[Model]:
         raise ConfigurationError(f"{config.file}: model: is required to run episodes")
     async with AsyncExitStack() as stack:
         try:
+            require_backend_for(config.sampling, settings)
             tokenizer = await asyncio.to_thread(ChatTokenizer.configured, config)
             backend = await _start_backend(config, settings, tokenizer, stack)
         except ConfigurationError as error:
@@ -40,7 +42,8 @@ async def _start_backend(
         from rollbook.engine.backends.vllm.marks import deployment_of
 
         servers = await stack.enter_async_context(open_servers(config, settings))
-        backend = await VllmBackend.start(settings, servers, tokenizer, deployment_of(config), config.model_source)
+        deployment, probe = deployment_of(config), probe_for(config.sampling)
+        backend = await VllmBackend.start(settings, servers, tokenizer, deployment, config.model_source, probe)
         stack.push_async_callback(backend.close)
         await stack.enter_async_context(following_cache_counts(servers))  # after the checks, which it leaves out
         return backend
@@ -56,4 +59,5 @@ async def _start_backend(
 
         in_process = await TorchBackend.start(config.model_source, settings, tokenizer.decode)
     stack.push_async_callback(in_process.close)
+    in_process.require_vocabulary_for(config.sampling)
     return in_process

@@ -133,6 +133,7 @@ class Sampler:
             affinity=terms.affinity,
             policy=terms.policy,
             episode=terms.episode_id,
+            routes_known=max(len(prompt) - len(asked.context) - 1, 0),  # its base's last token had not been read
         )
         async with self._journal.oversight.sampling():
             completion = await model.backend.sample(request)
@@ -153,6 +154,7 @@ class Sampler:
                     asked_json=asked.asked_json,
                     number=number,
                     overlapped=pending.overlapped,
+                    extras=completion.extras,
                     **place,
                 )
             )
@@ -163,8 +165,8 @@ class Sampler:
         call, pending.shown = recorded.call, recorded.shown
         self._begun = max(self._begun, recorded.number + 1)
         prompt = np.concatenate([self.traces.through(pending.route.base), call.context_ids])
-        finish = cast(Any, call.finish_reason)
-        completion = Completion(call.sampled_ids, call.logprobs, finish, call.policy_version, call.last_policy_version)
+        finish, versions = cast(Any, call.finish_reason), (call.policy_version, call.last_policy_version)
+        completion = Completion(call.sampled_ids, call.logprobs, finish, *versions, call.extras)
         seed = call_seed(self._terms.seed, recorded.number)
         answer, place = self._add_turn(pending, recorded.number, seed, prompt, completion, call.text)
         await self._journal.record_again(call.model_copy(update=place), recorded.seconds, changed=changed)

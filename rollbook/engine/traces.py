@@ -7,13 +7,19 @@ import numpy as np
 from rollbook.engine.backends.base import Completion
 from rollbook.engine.chat_tokenizer import Ids
 from rollbook.engine.history import Turn
+from rollbook.schemas.calls import TokenArray
 from rollbook.schemas.events import Trace
+from rollbook.schemas.extras import of_trace, routes_shared
 
 
 @dataclass
 class _Sequence:
     ids: Ids
     spans: list[tuple[int, Completion]] = field(default_factory=list)  # each with the index of its first token
+    shared_routes: TokenArray | None = None  # those of the trace that it was forked from
+
+    def extras(self) -> list[TokenArray] | None:
+        return of_trace([completion.extras for _, completion in self.spans], self.shared_routes)
 
     def as_trace(self) -> Trace:
         mask, logprobs = np.zeros(len(self.ids), np.uint8), np.zeros(len(self.ids), np.float32)
@@ -32,6 +38,7 @@ class _Sequence:
                 each.policy_version if each.last_policy_version is None else each.last_policy_version
                 for each in completions
             ],
+            extras=self.extras(),
         )
 
 
@@ -50,7 +57,8 @@ class Traces:
             self._sequences[number].ids = ids
         else:
             number = len(self._sequences)
-            self._sequences.append(_Sequence(ids))
+            shared = routes_shared(self._sequences[base.trace].extras(), base.end) if base else None
+            self._sequences.append(_Sequence(ids, shared_routes=shared))
         self._sequences[number].spans.append((len(prompt), completion))
         return number
 

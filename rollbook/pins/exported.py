@@ -3,16 +3,19 @@
 Whatever Polar has a field for stands there alone, so that an edit to it is judged. The rest is under `rollbook`.
 """
 
+import base64
 import json
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
 from rollbook.pins import polar_reading as read
 from rollbook.pins.hashes import json_hash, text_hash
 from rollbook.pins.polar_reading import Json, list_at, object_at
+from rollbook.schemas.calls import TokenArray
 from rollbook.schemas.events import Callback, Trace
 
 KEY, FORMAT = "rollbook", 1
@@ -64,6 +67,8 @@ def as_result(callback: Callback, conversations: Sequence[Conversation], text_be
     about = {"builder": KEY, "model_used": callback.model, "trace_count": len(traces)}
     about |= {"policy_version": outcome.policy_version}
     rest = callback.model_dump(exclude=_ELSEWHERE)
+    if any(trace.extras for trace in callback.traces):
+        rest["extras"] = [[*map(_spelt_out, trace.extras or ())] for trace in callback.traces]
     if outcome.turn_rewards:
         rest["outcome"]["turn_rewards"] = [r if math.isfinite(r or 0) else str(r) for r in outcome.turn_rewards]
     return {
@@ -109,8 +114,9 @@ def callback_in(result: Json) -> Callback:
             raise Malformed("metadata.prompt_source")
         card = {"prompt_source": source, "skill_card": stated("skill_card_hash")}
         rest["evidence"] = object_at(rest, "evidence") | card | {"traces": [*map(_shown, sent)]}
+    extras = _extras(rest.pop("extras", [[]] * len(sent)), len(sent))
     try:
-        fields = rest | {"outcome": outcome, "traces": [*map(_arrays, sent)], "polar_json": None}
+        fields = rest | {"outcome": outcome, "traces": [*map(_arrays, sent, extras)], "polar_json": None}
         return Callback.model_validate(fields, strict=True)
     except ValidationError as error:
         raise Malformed(read.spelt(".".join(map(str, error.errors()[0]["loc"])))) from None
@@ -121,6 +127,20 @@ def _shown(trace: Json) -> Json:
     return {"system_prompts": prompts, "tools": json_hash([] if tools is None else tools)}
 
 
-def _arrays(trace: Json) -> Trace:
+def _spelt_out(extra: TokenArray) -> Json:
+    return vars(extra) | {"data": base64.b64encode(extra.data.data).decode()}
+
+
+def _extras(listed: Any, traces: int) -> list[list[TokenArray]]:
+    def array(spelt: Json) -> TokenArray:
+        return TokenArray.model_validate(spelt | {"data": base64.b64decode(spelt["data"], validate=True)}, strict=True)
+
+    with suppress(TypeError, ValueError, KeyError):
+        if len(listed) == traces and all(isinstance(own, list) for own in listed):
+            return [[*map(array, own)] for own in listed]
+    raise Malformed(f"{KEY}.extras")
+
+
+def _arrays(trace: Json, extras: list[TokenArray]) -> Trace:
     versions = {name: object_at(trace, "metadata").get(name) for name in _VERSIONS}
-    return Trace.model_validate(vars(read.arrays_of(trace)) | versions, strict=True)
+    return Trace.model_validate(vars(read.arrays_of(trace)) | versions | {"extras": extras or None}, strict=True)

@@ -7,4 +7,4 @@ def code_of(finding: str) -> str:
 
 def is_unsound(finding: str) -> bool:
     """Whether the episode did not complete, or its arrays cannot be relied on."""
-    return finding.startswith(("ADM", "LP", "RW"))
+    return finding.startswith(("ADM", "LP", "RW", "EX"))

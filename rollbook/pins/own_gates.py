@@ -7,6 +7,7 @@ import numpy as np
 
 from rollbook.pins import pages, tokens
 from rollbook.pins.approved import Claim, Pins
+from rollbook.pins.extra_gates import asked_for, extra_findings
 from rollbook.pins.hashes import NO_SYSTEM_PROMPT, NO_TOOLS, UNHASHABLE
 from rollbook.pins.steps import trace_checksum
 from rollbook.schemas.events import Callback, Evidence, Trace
@@ -30,9 +31,11 @@ _NOTHING_RECORDED = (
 
 
 def own_findings(callback: Callback, settings: GateConfig, pins: Pins | None) -> list[str]:
-    findings = [*_admission(callback)]
+    findings, extras = [*_admission(callback)], asked_for(callback.sampling_json)
     for trace in callback.traces:
         findings += _trace(trace, settings, pins, _is_greedy(callback.sampling_json))
+        if extras or trace.extras:
+            findings += extra_findings(trace, extras)
     if (turn_rewards := callback.outcome.turn_rewards) is not None and callback.outcome.status == "COMPLETED":
         findings += _turn_rewards(turn_rewards, callback.traces)
     findings += _page_cutoff(callback)

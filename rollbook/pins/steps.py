@@ -12,7 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rollbook.pins.tokens import extremes
+from rollbook.schemas.calls import TokenArray
 from rollbook.schemas.events import ModelCall, Trace
+from rollbook.schemas.extras import of_trace, routes_shared
 
 _NO_TRACE = -1  # which no checksum equals
 
@@ -25,12 +27,16 @@ def trace_checksum(trace: Trace) -> int:
     checksum = zlib.crc32(repr([*map(len, arrays), trace.policy_versions, trace.last_policy_versions]).encode())
     for array in arrays:
         checksum = zlib.crc32(array.data, checksum)
+    for extra in trace.extras or ():
+        checksum = zlib.crc32(repr([extra.name, extra.dtype, extra.shape]).encode(), checksum)
+        checksum = zlib.crc32(extra.data.data, checksum)
     return checksum
 
 
 def step_checksums(calls: Iterable[ModelCall]) -> list[int]:
     """One for each trace that an attempt's model calls, in order, add up to."""
     starts: list[NDArray[np.int32]] = []
+    routes: list[TokenArray | None] = []  # of each one's start
     turns: list[list[ModelCall]] = []
     for call in calls:
         if call.trace == len(turns):
@@ -39,18 +45,24 @@ def step_checksums(calls: Iterable[ModelCall]) -> list[int]:
                 return [_NO_TRACE]
             shared = call.context_ids[:0] if source is None else _ids(starts[source], turns[source])
             starts.append(shared[: call.shared_tokens])
+            of_source = None if source is None else _extras(routes[source], turns[source])
+            routes.append(routes_shared(of_source, call.shared_tokens))
             turns.append([])
         if not 0 <= call.trace < len(turns) or len(call.logprobs) != len(call.sampled_ids):
             return [_NO_TRACE]
         turns[call.trace].append(call)
-    return [trace_checksum(_trace(start, own)) for start, own in zip(starts, turns, strict=True)]
+    return [trace_checksum(_trace(*parts)) for parts in zip(starts, routes, turns, strict=True)]
 
 
 def _ids(start: NDArray[np.int32], calls: Sequence[ModelCall]) -> NDArray[np.int32]:
     return np.concatenate([start, *(ids for call in calls for ids in (call.context_ids, call.sampled_ids))])
 
 
-def _trace(start: NDArray[np.int32], calls: Sequence[ModelCall]) -> Trace:
+def _extras(routes: TokenArray | None, calls: Sequence[ModelCall]) -> list[TokenArray] | None:
+    return of_trace([call.extras for call in calls], routes)
+
+
+def _trace(start: NDArray[np.int32], routes: TokenArray | None, calls: Sequence[ModelCall]) -> Trace:
     ids, place = _ids(start, calls), len(start)
     mask, logprobs = np.zeros(len(ids), np.uint8), np.zeros(len(ids), np.float32)
     for call in calls:
@@ -67,4 +79,5 @@ def _trace(start: NDArray[np.int32], calls: Sequence[ModelCall]) -> Trace:
         last_policy_versions=[
             call.policy_version if call.last_policy_version is None else call.last_policy_version for call in calls
         ],
+        extras=_extras(routes, calls),
     )

@@ -7,9 +7,10 @@ from typing import Any
 
 from rollbook.schemas.agent_config import OPTIONAL
 from rollbook.schemas.config import Config
+from rollbook.schemas.model_config import EXTRAS
 from rollbook.schemas.text import object_in
 
-_NOT_FROZEN = "not frozen"
+_NOT_FROZEN, _OFF = "not frozen", "off"
 
 
 def record_of(config: Config, corpus_hash: str | None = None) -> str:
@@ -60,6 +61,10 @@ def changes_since(recorded_json: str, config: Config, agents: set[str]) -> list[
             for key in ("service", *OPTIONAL):
                 before.setdefault(key, None)
                 agent.setdefault(key, None)
+    if isinstance(recorded.get("sampling"), dict) and "sampling" in now:
+        for key in EXTRAS:
+            recorded["sampling"].setdefault(key, _OFF)
+            now["sampling"].setdefault(key, _OFF)
     if "model" in recorded and "model" in now:  # not being frozen is not recorded
         recorded.setdefault("agent_identity", _NOT_FROZEN)
         now.setdefault("agent_identity", _NOT_FROZEN)

@@ -4,9 +4,19 @@ import re
 from typing import Annotated, Literal, Self
 from urllib.parse import unquote, urlsplit
 
-from pydantic import Field, JsonValue, StringConstraints, field_validator, model_validator
+from pydantic import (
+    Field,
+    JsonValue,
+    SerializerFunctionWrapHandler,
+    StringConstraints,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from rollbook.schemas.section import Count, Place, Seconds, Section, known_or_code, names_code
+
+EXTRAS = ("top_logprobs", "routed_experts")  # of `sampling`. Being off is not recorded
 
 Gpus = Annotated[list[Annotated[int, Field(ge=0, strict=True)]], Field(min_length=1)]
 
@@ -106,3 +116,20 @@ class Sampling(Section):
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     top_k: Count | None = None
     max_tokens: Count = 512
+    top_logprobs: Count | None = None
+    routed_experts: bool = False
+
+    @field_validator("top_logprobs", mode="before")
+    @classmethod
+    def _zero_is_off(cls, count: object) -> object:
+        return None if type(count) is int and count == 0 else count
+
+    @property
+    def extras(self) -> dict[str, object]:
+        """Those of `EXTRAS` that are on."""
+        return {key: value for key in EXTRAS if (value := getattr(self, key))}
+
+    @model_serializer(mode="wrap")
+    def _without_extras_that_are_off(self, dump: SerializerFunctionWrapHandler) -> dict[str, object]:
+        """So that every record and hash of the settings is as it was before there were any."""
+        return {key: value for key, value in dump(self).items() if value or key not in EXTRAS}

@@ -18,6 +18,7 @@ from rollbook.engine.backends.torch.loading import load
 from rollbook.engine.backends.torch.sampling import draw
 from rollbook.schemas.config import ModelConfig, Sampling
 from rollbook.schemas.errors import ConfigurationError, ModelError
+from rollbook.schemas.extras import values_of
 
 VOCABULARY = 96
 TINY = {
@@ -70,6 +71,19 @@ def errors(model, requests, completions):
             for request, done in zip(requests, completions, strict=True)
         ]
     )
+
+
+def assert_likeliest(model, request, completion):
+    """By value, since rounding may swap two tokens that are all but tied."""
+    if not (count := request.sampling.top_logprobs):
+        assert completion.extras is None
+        return
+    ids, logprobs = map(values_of, completion.extras)
+    forced = teacher_forced(model, request, completion)
+    assert ids.shape == (len(completion.ids), count) and all(len({*row}) == count for row in ids)
+    np.testing.assert_allclose(logprobs, -np.sort(-forced)[:, :count], atol=1e-3)
+    np.testing.assert_allclose(logprobs, np.take_along_axis(forced, ids, 1), atol=1e-3)
+    assert (logprobs == completion.logprobs[:, None])[ids == completion.ids[:, None]].all()
 
 
 class Steps:
@@ -179,6 +193,23 @@ async def test_half_precision(llama, start, dtype):
     backend = await start(dtype=dtype)
     request = ask(tokens(20), 20)
     assert 1e-5 < errors(llama, [request], [await backend.sample(request)]).mean() < 0.1
+
+
+async def test_top_logprobs_are_the_models_own_in_a_mixed_batch(llama, backend, steps):
+    settings = [{"top_logprobs": 5}, {}, {"top_logprobs": VOCABULARY, "top_k": 2, "temperature": 0.5}]
+    settings += [{"top_logprobs": 1, "temperature": 0}, {"top_logprobs": 3}]
+    prompts = [tokens(30)] * 4 + [tokens(45)]  # twins draw their first token from the same row
+    for _turn in range(2):
+        requests = [ask(prompt, 12, seed, **settings[seed]) for seed, prompt in enumerate(prompts)]
+        requests[4] = replace(requests[4], stop_strings=(decode((await backend.sample(requests[4])).ids[3:5]),))
+        completions = await steps.together(backend, requests)
+        for request, completion in zip(requests, completions, strict=True):
+            assert_likeliest(llama, request, completion)
+        assert values_of(completions[3].extras[0])[:, 0].tolist() == completions[3].ids.tolist()
+        assert completions[4].finish_reason == "stop_sequence"
+        prompts = [np.r_[prompt, done.ids, tokens(5)] for prompt, done in zip(prompts, completions, strict=True)]
+    with pytest.raises(ConfigurationError, match="top_logprobs: the model has only 96 tokens"):
+        backend.require_vocabulary_for(Sampling(top_logprobs=VOCABULARY + 1))
 
 
 def test_default_device_is_cuda_where_there_is_one(llama, tmp_path):
@@ -383,7 +414,9 @@ async def test_real_model_agrees_with_teacher_forcing_over_two_turns(start, capf
     system = tokenizer.encode("<|im_start|>system\nYou are a careful assistant who gives short answers.<|im_end|>\n")
     prompts = [system + turn(text) for text in ("Name a river.", "Name a river.", "Why is the sky blue?")]
     for _turn in range(2):
-        requests = [ask(prompt, 10, seed) for seed, prompt in enumerate(prompts)]
+        requests = [ask(prompt, 10, seed, top_logprobs=8 * seed) for seed, prompt in enumerate(prompts)]
         completions = await asyncio.gather(*map(backend.sample, requests))
         assert errors(model, requests, completions).mean() < 1e-4
+        for request, completion in zip(requests, completions, strict=True):
+            assert_likeliest(model, request, completion)
         prompts = [np.r_[prompt, done.ids, turn("Go on.")] for prompt, done in zip(prompts, completions, strict=True)]

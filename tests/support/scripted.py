@@ -7,6 +7,7 @@ import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.extras import add_extras
 from tests.support.tiny_tokenizer import END, decode, encode
 
 MODEL = "scripted"
@@ -90,6 +91,7 @@ class ScriptedModel:
         self.hangs = lambda path: False  # no answer until `released`
         self.api_key = None
         self.logprob_mode = "raw"
+        self.routes_experts = False  # as with --enable-return-routed-experts
         # What a test may look at
         self.exchanges = []
         self.sampled_under = []  # for each exchange, the folder of its adapter or else of the weights
@@ -115,7 +117,7 @@ class ScriptedModel:
         if path in self.routes:
             return self.routes[path](request)
         if path == "/v1/completions":
-            return self._complete(request)
+            return self._complete_with_extras(request)
         if path == "/v1/models":
             adapters = [{"id": name, "root": root, "parent": MODEL} for name, root in list(self.adapters.items())]
             return 200, {**self.models, "data": [*self.models["data"], *adapters]}
@@ -132,6 +134,14 @@ class ScriptedModel:
                 self.weights = "half loaded"
             return refusal(500, f"{path} was made to fail")
         return changes[path](self, request)
+
+    def _complete_with_extras(self, request):
+        if (count := request.get("logprobs") or 0) > 20:
+            return refusal(400, f"Requested sample logprobs of {count}, which is greater than max allowed: 20")
+        status, body = self._complete(request)
+        if status == 200 and (count or self.routes_experts):
+            add_extras(request, body["choices"][0], self.routes_experts)
+        return status, body
 
     def _complete(self, request):
         if request["model"] not in (*self.adapters, *(served["id"] for served in self.models["data"])):

@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from rollbook.schemas.calls import TokenArray
 from rollbook.schemas.config import Sampling
 from rollbook.schemas.policy_events import release_command
 
@@ -54,6 +55,7 @@ class Request:
     policy: str = ""
     weights: Weights | None = None  # the policy's version in service; None is the model as it started
     episode: str = ""  # the same for all of an episode's requests, which stay with one server
+    routes_known: int = 0  # tokens at the prompt's start whose routed experts an earlier call gave
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +67,7 @@ class Completion:
     finish_reason: Literal["stop", "stop_sequence", "length"]
     policy_version: int = 0  # the oldest that may have sampled any of it
     last_policy_version: int | None = None  # the newest, if that is another
+    extras: list[TokenArray] | None = None  # those that `sampling` asks for
 
 
 class Backend(Protocol):

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rollbook.engine.backends.base import Completion, LogprobMode, Request, Synced, Weights
-from rollbook.engine.backends.checks import PROBE, mode_of
+from rollbook.engine.backends.checks import mode_of
+from rollbook.engine.backends.extras import likeliest, probe_for
 from rollbook.engine.plugins import UserCode, load_object, unusable
 from rollbook.schemas.config import Config, ModelConfig
 from rollbook.schemas.errors import ModelError
@@ -33,6 +34,7 @@ class PlainRequest:
     stop_strings: list[str]
     episode: str
     weights: Weights | None
+    top_logprobs: int | None = None
 
     @classmethod
     def of(cls, request: Request) -> Self:
@@ -47,6 +49,7 @@ class PlainRequest:
             stop_strings=list(request.stop_strings),
             episode=request.episode,
             weights=request.weights,
+            top_logprobs=request.sampling.top_logprobs,
         )
 
 
@@ -70,7 +73,7 @@ class CustomBackend:
         except Exception as error:
             raise unusable(config, "model.backend", settings.backend, error) from None
         try:
-            await backend._check()
+            await backend._check(probe_for(config.sampling))
         except BaseException as error:
             await backend.close()
             if isinstance(error, ModelError):
@@ -78,14 +81,14 @@ class CustomBackend:
             raise
         return backend
 
-    async def _check(self) -> None:
+    async def _check(self, probe: Request) -> None:
         if not self.has("sample"):
             raise ModelError("it has no method `sample`")
         window = getattr(self._instance, "context_window", None) or self._settings.context_window
         if not isinstance(window, int | np.integer) or window < 1:
             raise ModelError("it needs a whole number as its `context_window`, or else set model.context_window")
         self.context_window = int(window)
-        probed, declared = await self.sample(PROBE), getattr(self._instance, "logprob_mode", None)
+        probed, declared = await self.sample(probe), getattr(self._instance, "logprob_mode", None)
         if declared is not None and declared not in get_args(LogprobMode):
             raise ModelError(f"its `logprob_mode` should be 'raw' or 'processed', not {declared!r:.60}")
         found = mode_of(probed.logprobs)
@@ -165,7 +168,21 @@ def _completion(reply: object, request: Request) -> Completion:
         finish = "stop" if int(ids[-1]) in request.stop_ids else "length" if len(ids) == request.max_tokens else stopped
     if not isinstance(finish, str) or finish not in ("stop", "stop_sequence", "length"):
         raise ValueError(f"gave the `finish_reason` {finish!r:.60}, not 'stop', 'stop_sequence' or 'length'")
-    return Completion(ids.astype(np.int32), logprobs.astype(np.float32), cast(Any, finish))
+    count = request.sampling.top_logprobs
+    extras = likeliest(_candidates(field("top_ids"), field("top_logprobs")), len(ids), count) if count else None
+    return Completion(ids.astype(np.int32), logprobs.astype(np.float32), cast(Any, finish), extras=extras)
+
+
+def _candidates(ids: Any, logprobs: Any) -> list[dict[int, float]]:
+    if ids is None or logprobs is None:
+        raise ValueError("must give `top_ids` and `top_logprobs`, since sampling.top_logprobs is set")
+    ids, logprobs = (each.tolist() if hasattr(each, "tolist") else each for each in (ids, logprobs))
+    if isinstance(ids, list | tuple) and isinstance(logprobs, list | tuple) and len(ids) == len(logprobs):
+        keys = [_numbers("top_ids", row, "iu").tolist() for row in ids]
+        values = [_numbers("top_logprobs", row, "iuf").tolist() for row in logprobs]
+        if [*map(len, keys)] == [*map(len, values)]:
+            return [dict(zip(*row, strict=True)) for row in zip(keys, values, strict=True)]
+    raise ValueError("gave `top_ids` and `top_logprobs` that are not two tables of one shape, with a row for each id")
 
 
 def _numbers(name: str, value: Any, kinds: str) -> NDArray[Any]:

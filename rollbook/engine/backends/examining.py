@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from rollbook.engine.backends.checks import Check, Vocabulary
+from rollbook.engine.backends.extras import probe_for, require_backend_for
 from rollbook.engine.model_files import ModelFiles
 from rollbook.schemas.config import Config, ModelConfig
 from rollbook.schemas.errors import ConfigurationError, ModelError
@@ -20,6 +21,7 @@ async def examine_model(config: Config, tokenizer: Vocabulary | None) -> list[Ch
     if model is None:
         return [Check("model", None, "none is configured", "Add a `model` section to run episodes here")]
     try:
+        require_backend_for(config.sampling, model)
         if model.backend == "torch":
             return await asyncio.to_thread(_torch, config, model)
         if model.backend != "vllm":
@@ -54,7 +56,7 @@ async def examined_servers(config: Config, model: ModelConfig, tokenizer: Vocabu
         await preflight.sample(2 * PROBE_SECONDS, trusts_text=True)
 
     async with open_servers(config, model) as servers:
-        preflights = [Preflight(server, model, tokenizer) for server in servers]
+        preflights = [Preflight(server, model, tokenizer, probe_for(config.sampling)) for server in servers]
         await asyncio.gather(*map(examine, preflights))
     return preflights
 

@@ -149,3 +149,17 @@ async def test_without_load_only_a_version_can_be_published(own):
         await model.backend.load(synced(1))
         with pytest.raises(ModelError, match="no method `load`"):
             await model.backend.load(folder(2))
+
+
+def test_a_class_may_give_top_logprobs_and_must_if_they_are_asked_for(project, own):
+    project.configure(sampling={"top_logprobs": 2})
+    tasks, sampled = project.tasks([{"prompt": "?"}]), '"ids": [1], "logprobs": [-1]'
+    own()
+    assert "must give `top_ids` and `top_logprobs`" in project.cli("run", tasks, "--run", "run", status=2).err
+    own(probe=f'{{{sampled}, "top_ids": [[1, 2]], "top_logprobs": [[-1]]}}')
+    assert "not two tables of one shape" in project.cli("run", tasks, "--run", "run", status=2).err
+    reply = f'{{{sampled}, "top_ids": np.array([[1, 5, 9]]), "top_logprobs": [[-1, -3, -1 / request.top_logprobs]]}}'
+    own(reply, probe=reply)
+    project.cli("run", tasks, "--run", "run")
+    [trace] = project.exported("run")[0]["traces"]
+    assert (trace["top_ids"], trace["top_logprobs"]) == ([[9, 1]], [[-0.5, -1]])

@@ -16,8 +16,8 @@ from rollbook.engine.backends.torch.sequence import Sequence
 from rollbook.engine.backends.torch.versions import Shelf
 from rollbook.infra import cache_hits
 from rollbook.infra.tasks import in_thread
-from rollbook.schemas.config import ModelConfig
-from rollbook.schemas.errors import ModelError
+from rollbook.schemas.config import ModelConfig, Sampling
+from rollbook.schemas.errors import ConfigurationError, ModelError
 
 CLOSED = "the torch back end is closed"
 
@@ -53,6 +53,10 @@ class TorchBackend:
             raise
         self.context_window = self._limits.context_window
         return self
+
+    def require_vocabulary_for(self, sampling: Sampling) -> None:
+        if (sampling.top_logprobs or 0) > self._limits.vocabulary:
+            raise ConfigurationError(f"sampling.top_logprobs: the model has only {self._limits.vocabulary} tokens")
 
     async def sample(self, request: Request) -> Completion:
         if self._closed:

@@ -1,4 +1,4 @@
-"""Draws one token from a row of logprobs."""
+"""Draws one token from a row of logprobs, or ranks them."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,12 @@ def draw(logprobs: NDArray[np.float32], sampling: Sampling, rng: np.random.Gener
         weights *= _likeliest(logprobs, count)
     # A race of exponentials: unlike a search of the cumulative sum, it is rarely swayed by the rounding of a batch.
     return int((weights / rng.standard_exponential(len(weights))).argmax())
+
+
+def ranked(logprobs: NDArray[np.float32], count: int) -> NDArray[np.intp]:
+    """The ids of the `count` likeliest tokens, in that order."""
+    ids = np.flatnonzero(_likeliest(logprobs, count))
+    return ids[np.argsort(-logprobs[ids], kind="stable")]
 
 
 def _likeliest(logprobs: NDArray[np.float32], count: int) -> NDArray[np.bool_]:

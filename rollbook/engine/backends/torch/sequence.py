@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rollbook.engine.backends.base import Completion, Decode, Request
+from rollbook.engine.backends.extras import top
 from rollbook.engine.backends.torch.kv import KVStore
 from rollbook.engine.backends.torch.loading import Limits
-from rollbook.engine.backends.torch.sampling import draw
+from rollbook.engine.backends.torch.sampling import draw, ranked
+from rollbook.schemas.calls import TokenArray
 from rollbook.schemas.errors import ModelError
 
 
@@ -33,6 +35,7 @@ class Sequence:
         self.first_logprobs: NDArray[np.float32] | None = None  # for others with the same prompt
         self._ids = np.concatenate([prompt, np.zeros(room, np.int32)], dtype=np.int32)
         self._logprobs = np.empty(room, np.float32)
+        self._top: list[tuple[NDArray[np.intp], NDArray[np.float32]]] = []  # for each sampled token, if asked for
         self._sampled = 0
         self._rng = np.random.default_rng(request.seed)
         self._decode = decode
@@ -60,10 +63,19 @@ class Sequence:
             raise ArithmeticError("its logits are not numbers")
         ids = self._ids[len(self.request.prompt_ids) :][: self._sampled + 1]
         ids[-1], self._logprobs[self._sampled] = token, logprobs[token]
+        if count := self.request.sampling.top_logprobs:
+            self._top.append((likeliest := ranked(logprobs, count), logprobs[likeliest]))
         self._sampled += 1
         if reason := self._finish_reason(ids):
+            completion = Completion(ids.copy(), self._logprobs[: len(ids)].copy(), reason, extras=self._extras())
             with suppress(InvalidStateError):  # cancelled during this step
-                self.result.set_result(Completion(ids.copy(), self._logprobs[: len(ids)].copy(), reason))
+                self.result.set_result(completion)
+
+    def _extras(self) -> list[TokenArray] | None:
+        if not self._top:
+            return None
+        ids, logprobs = zip(*self._top, strict=True)
+        return top(np.array(ids, np.int32), np.array(logprobs))
 
     def fail(self, message: str) -> None:
         with suppress(InvalidStateError):

@@ -5,14 +5,16 @@ import logging
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 from rollbook.engine.backends.base import Completion, LogprobMode, Request, Synced, Weights
-from rollbook.engine.backends.checks import Vocabulary, require
+from rollbook.engine.backends.checks import PROBE, Vocabulary, require
 from rollbook.engine.backends.vllm import adapters, liveness, wire
 from rollbook.engine.backends.vllm import server as limits
 from rollbook.engine.backends.vllm.completeness import require_whole
+from rollbook.engine.backends.vllm.extras import extras_of
 from rollbook.engine.backends.vllm.liveness import Health
 from rollbook.engine.backends.vllm.pool import Pool
 from rollbook.engine.backends.vllm.preflight import Preflight, agreement
@@ -43,10 +45,12 @@ class VllmBackend:
         vocabulary: Vocabulary | None,
         deployment: str,
         source: str,
+        probe: Request,
     ) -> None:
         self.is_paused: Callable[[], bool] = lambda: False  # whether a trainer has paused sampling
         self._config = config
         self._source = source
+        self._probe = probe
         self._servers = servers
         self._vocabulary = vocabulary
         self._deployment = deployment
@@ -65,9 +69,10 @@ class VllmBackend:
         vocabulary: Vocabulary | None = None,
         deployment: str = "",
         source: str = "",
+        probe: Request = PROBE,
     ) -> Self:
         """`source` is the model's folder or name on the hub, with which published folders are compared."""
-        backend = cls(config, servers, vocabulary, deployment, source or config.name)
+        backend = cls(config, servers, vocabulary, deployment, source or config.name, probe)
         try:
             await backend._check_all()
         except BaseException:
@@ -93,7 +98,7 @@ class VllmBackend:
         self.logprob_mode = present[0].mode or "raw"
 
     async def _check_first(self, server: Server) -> Preflight:
-        preflight, seconds = Preflight(server, self._config, self._vocabulary), 4 * limits.PROBE_SECONDS
+        preflight, seconds = Preflight(server, self._config, self._vocabulary, self._probe), 4 * limits.PROBE_SECONDS
         await preflight.look(self._deployment)
         if preflight.failure is None and preflight.held is not None:
             try:
@@ -153,6 +158,8 @@ class VllmBackend:
                     raise Transient(str(cause)) from None
                 choice = await server.complete(fields)
             completion = wire.completion_of(server.name, choice, request.max_tokens)
+            if isinstance(choice, wire.ChoiceWithExtras):
+                completion = replace(completion, extras=extras_of(server.name, choice, request))
             if server.tells_version:
                 await self._confirm[index]()
         if server.era != era:
@@ -192,7 +199,7 @@ class VllmBackend:
     async def _admit(self, index: int) -> None:
         """It may be a new process, with other options and the weights that it started with."""
         server = self._servers[index]
-        preflight = Preflight(server, self._config, self._vocabulary)
+        preflight = Preflight(server, self._config, self._vocabulary, self._probe)
         await preflight.look(self._deployment)
         if preflight.failure is None:
             server.is_reloading &= self._keeper.is_busy  # if it is still paused, its mark says so

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from pathlib import Path
 
+from rollbook.engine.backends.vllm.extras import server_options
 from rollbook.engine.backends.vllm.server import DEFAULT_KEY_VARIABLE, Server, api_key
 from rollbook.infra.supervisor import Supervised, supervising
 from rollbook.schemas.config import Config, ModelConfig
@@ -82,6 +83,7 @@ def _program(config: Config, launch: Launch, server: Server, port: int, gpus: li
     command += [f"--served-model-name={server.model}", "--host", "127.0.0.1", "--port", str(port)]
     if len(gpus) > 1 and not launch.sets_parallelism:
         command += ["--tensor-parallel-size", str(len(gpus))]
+    command += server_options(config.sampling)  # the user's own come later, and so count
     environment = {**_DEFAULTS, **environment_without_secrets(), **_RELOADING, DEFAULT_KEY_VARIABLE: key}
     if gpus:
         environment["CUDA_VISIBLE_DEVICES"] = devices(gpus)

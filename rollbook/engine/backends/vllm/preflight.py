@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from rollbook.engine.backends.base import Completion, LogprobMode
+from rollbook.engine.backends.base import Completion, LogprobMode, Request
 from rollbook.engine.backends.checks import PROBE, Check, Vocabulary, mode_of
 from rollbook.engine.backends.vllm import server as limits
 from rollbook.engine.backends.vllm import wire
+from rollbook.engine.backends.vllm.extras import ADVICE, extras_of
 from rollbook.engine.backends.vllm.marks import AS_STARTED, RESET_ADVICE, Mark, Standing, described, standing
 from rollbook.engine.backends.vllm.reloading import DEV_MODE_ADVICE
 from rollbook.engine.backends.vllm.server import DEFAULT_KEY_VARIABLE, Server
@@ -26,6 +27,7 @@ class Preflight:
     server: Server
     config: ModelConfig
     vocabulary: Vocabulary | None = None
+    probe: Request = PROBE  # with the extras that are wanted
     checks: list[Check] = field(default_factory=list)
     is_absent: bool = False  # it failed in a way that may pass by itself
     window: int = 0
@@ -84,7 +86,7 @@ class Preflight:
         if self.failure:
             return
         try:
-            choice, completion = await self._probe(seconds)
+            choice, completion = await self._ask(PROBE, seconds)
         except ModelError as error:
             fix = "Use vLLM 0.32 or newer, with nothing before it that drops return_token_ids or logprobs"
             return self.fail("ids and logprobs", error, "See its log" if isinstance(error, wire.Transient) else fix)
@@ -96,13 +98,26 @@ class Preflight:
         self._note("logprob mode", True, f"gives {self.mode} logprobs")
         if self.vocabulary is not None:
             await self._compare(self.vocabulary, choice, trusts_text)
+        for key, value in self.probe.sampling.extras.items():
+            await self._try_extra(key, value, seconds)
 
-    async def _probe(self, seconds: float) -> tuple[wire.Choice, Completion]:
+    async def _try_extra(self, key: str, value: object, seconds: float) -> None:
+        """One at a time, so that a refusal is laid to the right setting."""
+        request = replace(PROBE, sampling=PROBE.sampling.model_copy(update={key: value}))
+        try:
+            choice, _ = await self._ask(request, seconds)
+            assert isinstance(choice, wire.ChoiceWithExtras)
+            extras_of(self.server.name, choice, request)
+        except ModelError as error:
+            return self.fail(key, error, "See its log" if isinstance(error, wire.Transient) else ADVICE[key])
+        self._note(key, True, f"gives {key}")
+
+    async def _ask(self, request: Request, seconds: float) -> tuple[wire.Choice, Completion]:
         """A shared server may be busy for a moment."""
         delays = iter(BUSY_DELAYS)
         while True:
             try:
-                choice = await self.server.probe(seconds)
+                choice = await self.server.probe(seconds, request)
                 return choice, wire.completion_of(self.server.name, choice, self.window)
             except wire.Transient as error:
                 if isinstance(error, wire.Unreachable) or (delay := next(delays, None)) is None:

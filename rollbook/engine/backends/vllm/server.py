@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import orjson
 
+from rollbook.engine.backends.base import Request
 from rollbook.engine.backends.checks import PROBE
 from rollbook.engine.backends.vllm import wire
 from rollbook.engine.backends.vllm.wire import HungUp, Refused, Transient, Unfit, Unreachable
@@ -97,12 +98,12 @@ class Server:
         content = await self.ask("/v1/completions", fields, seconds)
         self._heard = time.monotonic()
         try:
-            return wire.choice_of(self.name, content)
+            return wire.choice_of(self.name, content, wire.asks_for_extras(fields))
         except ModelError:  # again, for a message without the key, which in a sound reply might match mere digits
-            return wire.choice_of(self.name, self._without_key(content))
+            return wire.choice_of(self.name, self._without_key(content), wire.asks_for_extras(fields))
 
-    async def probe(self, seconds: float) -> wire.Choice:
-        return await self.complete({**wire.completion_fields(PROBE, self.model), "user": "rollbook-probe"}, seconds)
+    async def probe(self, seconds: float, request: Request = PROBE) -> wire.Choice:
+        return await self.complete({**wire.completion_fields(request, self.model), "user": "rollbook-probe"}, seconds)
 
     async def models(self) -> dict[str, wire.ServedModel]:
         served = wire.decode(self.name, await self.ask("/v1/models", seconds=PROBE_SECONDS), wire.Models)

@@ -1,6 +1,7 @@
 """Requests and replies as vLLM 0.32 spells them. No I/O."""
 
 import json
+from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -60,6 +61,10 @@ class _Logprobs(msgspec.Struct):
     token_logprobs: list[float | None] | None = None
 
 
+class _TopLogprobs(_Logprobs):
+    top_logprobs: list[dict[str, float]] | None = None
+
+
 Ids = list[Annotated[int, msgspec.Meta(ge=0, lt=2**31)]]
 
 
@@ -73,6 +78,16 @@ class Choice(msgspec.Struct):
 
 class _Reply(msgspec.Struct):
     choices: list[Choice] = []
+    error: Any = None
+
+
+class ChoiceWithExtras(Choice):
+    logprobs: _TopLogprobs | None = None
+    routed_experts: str | None = None
+
+
+class _ReplyWithExtras(msgspec.Struct):
+    choices: list[ChoiceWithExtras] = []
     error: Any = None
 
 
@@ -99,7 +114,7 @@ class Tokens(msgspec.Struct):
 
 
 def completion_fields(request: Request, model: str) -> dict[str, object]:
-    return {
+    fields = {
         "model": model,
         "prompt": np.ascontiguousarray(request.prompt_ids),
         "max_tokens": request.max_tokens,
@@ -111,6 +126,15 @@ def completion_fields(request: Request, model: str) -> dict[str, object]:
         "stop_token_ids": sorted(request.stop_ids),
         **_FIXED,
     }
+    if request.sampling.top_logprobs:
+        fields |= {"logprobs": request.sampling.top_logprobs, "return_tokens_as_token_ids": True}
+    if request.sampling.routed_experts:
+        fields["routed_experts_prompt_start"] = request.routes_known
+    return fields
+
+
+def asks_for_extras(fields: Mapping[str, object]) -> bool:
+    return bool(fields.get("logprobs")) or "routed_experts_prompt_start" in fields
 
 
 def decode(server: str, content: bytes, shape: type[T]) -> T:
@@ -134,8 +158,8 @@ def error_of(server: str, status: int, content: bytes) -> ModelError:
     return Transient(message) if status >= 500 or status in (408, 429) else Refused(message, status)
 
 
-def choice_of(server: str, content: bytes) -> Choice:
-    reply = decode(server, content, _Reply)
+def choice_of(server: str, content: bytes, with_extras: bool = False) -> Choice:
+    reply = decode(server, content, _ReplyWithExtras) if with_extras else decode(server, content, _Reply)
     if reply.error:
         code = reply.error.get("code") if isinstance(reply.error, dict) else None
         raise error_of(server, code if isinstance(code, int) and code >= 400 else 500, content)
