@@ -16,6 +16,7 @@ from rollbook.schemas.config import SandboxConfig
 from rollbook.schemas.events import Task, Workspace
 
 if TYPE_CHECKING:
+    from rollbook.engine.coding.project import Project
     from rollbook.engine.robot.agent import Driver
     from rollbook.engine.services.session import Session
 
@@ -87,6 +88,7 @@ class Scope:
     episode: Playing | None = None
     env_rewards: dict[int, float] = field(default_factory=dict)  # by the agent's turn
     driver: "Driver | None" = None  # of its robot
+    project: "Project | None" = None  # of a task that has a `workspace`
 
     @property
     def playing(self) -> Playing:

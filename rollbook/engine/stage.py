@@ -2,16 +2,18 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from rollbook.engine.artifacts import Kept, keep_artifacts
 from rollbook.engine.cases import CaseChanged, Cases
+from rollbook.engine.coding.commits import Commits
+from rollbook.engine.coding.project import Project, load_project
 from rollbook.engine.sandbox.base import Furnishing, Room, Sandbox
 from rollbook.engine.sandbox.opening import allow_many_descriptors, configured_sandbox
 from rollbook.engine.sandbox.unconfined import Unconfined
-from rollbook.engine.scope import UNTIL_STOPPED, Scope
+from rollbook.engine.scope import UNTIL_STOPPED, Case, Scope
 from rollbook.infra.blobs import RemoteStore, blob_store
 from rollbook.infra.scratch import worker_folder
 from rollbook.infra.tasks import in_thread
@@ -38,6 +40,7 @@ class Stage:
     folders: Sandbox  # for agents that run no command
     sandbox: Sandbox
     mcp: "McpSocket | None" = None
+    commits: Commits | None = None
     _being_edited: set[tuple[str, int | None]] = field(default_factory=set)
 
     async def objection(self, task: Task) -> str | None:
@@ -64,18 +67,34 @@ class Stage:
         if task.case_id is not None and self.cases is not None:
             mode: Mode = "lexical" if searches_lexically(release.config_json) else self.library.mode
             case = await self.cases.open(task, mode if agent.searches_case else None)
+        project = await self._project(task, case)
         async with AsyncExitStack() as stack:
 
             async def open_room(extra: Furnishing) -> Room:
-                furnishing = Furnishing(starting_files(case.snapshot if case else None), task.image)
+                files = project.plain if project else starting_files(case.snapshot if case else None)
+                furnishing = Furnishing(files, task.image)
                 if agent.mcp and self.mcp and case:
                     furnishing = stack.enter_context(
                         self.mcp.admitting(furnishing, case, attempt.episode_id, UNTIL_STOPPED)
                     )
                 sandbox = self.sandbox if agent.runs_commands else self.folders
-                return await stack.enter_async_context(sandbox.open(furnishing.plus(extra)))
+                with scope.off_the_clock() if project else nullcontext():
+                    room = await stack.enter_async_context(sandbox.open(furnishing.plus(extra)))
+                    if project:
+                        await project.set_up(room)
+                return room
 
-            yield Scope(case, self.library.decisions, open_room, agent.search_hits, self.config.sandbox)
+            scope = Scope(case, self.library.decisions, open_room, agent.search_hits, self.config.sandbox)
+            scope.project = project
+            if project and not agent.is_program and agent.embodiment is None:  # those begin by opening it themselves
+                await scope.room()
+            yield scope
+
+    async def _project(self, task: Task, case: Case | None) -> Project | None:
+        if task.workspace_json is None:
+            return None
+        assert self.commits is not None
+        return await load_project(self.config, self.commits, task, starting_files(case.snapshot if case else None))
 
     async def keep_artifacts(self, scope: Scope, attempt: Attempt) -> list[Artifact]:
         if (room := scope.opened_room) is None:
@@ -115,7 +134,9 @@ async def open_stage(config: Config) -> AsyncIterator[Stage]:
             await in_thread(host.check)
         folders = Unconfined(config.sandbox, scratch)
         sandbox = await configured_sandbox(config, scratch) if any(a.runs_commands for a in agents) else folders
-        stage = Stage(config, library, Cases(source, library) if source else None, folders, sandbox)
+        stage = Stage(
+            config, library, Cases(source, library) if source else None, folders, sandbox, commits=Commits(scratch)
+        )
         if source and any(agent.mcp for agent in agents):
             from rollbook.engine.mcp_socket import open_mcp_socket  # the MCP package takes a second to import
 

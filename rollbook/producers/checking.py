@@ -9,8 +9,10 @@ from rollbook.producers.refusals import Refusals
 from rollbook.producers.routing import Placement, Router
 from rollbook.producers.task_files.batches import Rows
 from rollbook.producers.task_files.source import Source, TaskSource, open_source
+from rollbook.producers.task_folders import TaskFolders
 from rollbook.producers.task_set import Origin, TaskSet
 from rollbook.schemas.agent_config import needs_an_evaluator
+from rollbook.schemas.cells import unpacked
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, did_you_mean
 from rollbook.schemas.events import MAX_SAMPLES, TaskKey
@@ -20,6 +22,7 @@ from rollbook.schemas.routes import DEFAULT, merged_map
 from rollbook.schemas.row_tools import check_served
 from rollbook.schemas.rows import Row, Split, row_fingerprint
 from rollbook.schemas.shapes import GYM_REQUEST, PROMPT_COLUMNS, Shapes
+from rollbook.schemas.workspaces import shaped_workspace
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +62,7 @@ def read_tasks(
             answer_column=answer_column,
         )
         tasks = TaskSet(run, Origin(opened.name, opened.unit, opened.format, routes))
-        checker = _Checker(config, tasks, shapes, samples, skip_invalid)
+        checker = _Checker(config, tasks, shapes, TaskFolders(config, opened.file), samples, skip_invalid)
         checker.read(opened)
     if answer_column is not None and not shapes.found_answer_column:
         raise InputError(f"{opened.name}: no row has {answer_column!r}, which --answer-column names")
@@ -70,10 +73,13 @@ def read_tasks(
 
 
 class _Checker:
-    def __init__(self, config: Config, tasks: TaskSet, shapes: Shapes, samples: int | None, skipping: bool) -> None:
+    def __init__(
+        self, config: Config, tasks: TaskSet, shapes: Shapes, folders: TaskFolders, samples: int | None, skipping: bool
+    ) -> None:
         self._config = config
         self._tasks = tasks
         self._shapes = shapes
+        self._folders = folders
         self._samples = samples
         self._router = Router(config, tasks.origin.agent_map)
         self._refusals = Refusals(tasks.origin.name, tasks.origin.unit, skipping=skipping)
@@ -100,7 +106,7 @@ class _Checker:
         """This loop is most of a dry run's time, so it calls little."""
         tasks, row_of, placed, samples = self._tasks, self._shapes.row, self._placed, self._samples
         indexes, placements, numbers, places = tasks.indexes, tasks.placements, tasks.numbers, tasks.placed
-        rows, served = [], dict[str, object]()
+        rows, served, need_a_test = [], dict[str, object](), self._router.workspaces.need_a_test
         for number, given in zip(batch.numbers, batch.values, strict=True):
             try:
                 if isinstance(given, InputError):
@@ -115,6 +121,8 @@ class _Checker:
                 if row.tools is not None and row.tools is not served.get(row.agent):
                     check_served(self._config, row.agent, row.tools)
                     served[row.agent] = row.tools
+                if row.workspace is not None or row.agent in need_a_test:
+                    self._check_workspace(row, row.agent)
                 if type(row.answer) is dict:
                     self._given_objects.add(row.agent)
                 may_repeat |= row.id is None
@@ -130,6 +138,14 @@ class _Checker:
             numbers.append(number)
             places.append(place)
         return rows
+
+    def _check_workspace(self, row: Row, agent: str) -> None:
+        if row.workspace is not None:
+            self._folders.read_into(row)
+        elif row.metadata and "workspace" in row.metadata:  # its agent shows that it was meant as ours
+            shaped_workspace(unpacked("workspace", row.metadata["workspace"]))
+            raise InputError("workspace: is read only beside `prompt`, and is metadata here. Rename the prompt's key")
+        self._router.workspaces.check(agent, row.workspace)
 
     def _place(self, asked: _Asked) -> int:
         if asked in self._unplaced:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from rollbook.producers.workspace_checks import WorkspaceChecks
 from rollbook.retrieval.corpus.contents import Contents
 from rollbook.retrieval.corpus.folder import Corpus
 from rollbook.schemas.config import Config, checked_image
@@ -46,6 +47,7 @@ class Router:
         self._looked_up = lru_cache(2**16)(self._look_up)
         self._hash_behind = lru_cache(2**16)(self._find_hash)
         self._surveyed: dict[str, Contents] = {}  # by run
+        self.workspaces = WorkspaceChecks(config)
 
     def check_agent(self, name: str) -> None:
         if name not in self._config.agents:
@@ -56,6 +58,8 @@ class Router:
         placement = self.place(task.run, task.agent, task.case_id, task.timestep, task.split, task.image)
         if task.tools_json is not None:
             check_served(self._config, placement.agent, json.loads(task.tools_json))
+        if task.workspace_json is not None or placement.agent in self.workspaces.need_a_test:
+            self.workspaces.check(placement.agent, json.loads(task.workspace_json or "null"))
         return task.model_copy(update=placement._asdict() | {"routed": True})
 
     def place(

@@ -7,13 +7,14 @@ import ctypes
 import errno
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from rollbook.retrieval.snapshot import Snapshot
+from rollbook.schemas.workspace_files import File, folders_of
 
 MOUNT_POINT = "/workspace"
 OUT = "out"
@@ -49,13 +50,14 @@ class WorkspaceFiles:
 
     def fill(self, files: dict[str, bytes]) -> None:
         """Before anything has run here."""
-        folders = {OUT}
+        folders = set() if OUT in files else {OUT}
         for path in files:
             while (path := path.rpartition("/")[0]) and path not in folders:
                 folders.add(path)
         with _acting_as(self._owner):
             for folder in sorted(folders):
-                os.mkdir(folder, 0o755, dir_fd=self._root)
+                with suppress(FileExistsError):  # a mount may lie in it
+                    os.mkdir(folder, 0o755, dir_fd=self._root)
             for path, content in files.items():
                 descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=self._root)
                 try:
@@ -66,6 +68,54 @@ class WorkspaceFiles:
                     os.close(descriptor)
             for folder in (*folders, "."):
                 os.utime(folder, _FIXED_TIMES, dir_fd=self._root)
+
+    def finish(self, special: Mapping[str, File]) -> None:
+        """After `fill`, which has written the executables as plain files, and knows no links or empty folders."""
+        self.put({path: file for path, file in special.items() if file.kind != "executable"})
+        with _acting_as(self._owner):
+            for path, file in special.items():
+                if file.kind == "executable":
+                    os.chmod(path, 0o755, dir_fd=self._root)
+            for path in {".", *special, *(folder for each in special for folder in folders_of(each))}:
+                os.utime(path, _FIXED_TIMES, dir_fd=self._root, follow_symlinks=False)
+
+    def put(self, files: Mapping[str, File]) -> None:
+        """In place of whatever is at those paths, or in the way to them. Nothing may be running."""
+        for path, (content, kind) in files.items():
+            *folders, name = path.split("/")
+            with _acting_as(self._owner), self._forced_open(folders, create=True) as folder:
+                _remove(folder, name)
+                if kind == "link":
+                    os.symlink(content, name, dir_fd=folder)
+                elif kind == "folder":
+                    os.mkdir(name, 0o755, dir_fd=folder)
+                else:
+                    mode = 0o755 if kind == "executable" else 0o644
+                    with os.fdopen(
+                        os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb"
+                    ) as file:
+                        file.write(content)
+
+    def remove(self, path: str) -> None:
+        """Whatever is there, whatever its permissions. Nothing may be running."""
+        *folders, name = path.split("/")
+        absent = suppress(FileNotFoundError, NotADirectoryError)
+        with _acting_as(self._owner), absent, self._forced_open(folders, create=False) as folder:
+            _remove(folder, name)
+
+    def look_at(self, path: str, limit: int) -> File | None:
+        """What `put` could put back. No link is followed. Raises IsADirectoryError for a folder."""
+        *folders, name = path.split("/")
+        with _acting_as(self._owner), suppress(FileNotFoundError, NotADirectoryError), self._folder(folders) as folder:
+            mode = os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode
+            if stat.S_ISDIR(mode):
+                raise IsADirectoryError(path)
+            if stat.S_ISLNK(mode):
+                return File(os.readlink(os.fsencode(name), dir_fd=folder), "link")
+            if stat.S_ISREG(mode):
+                with os.fdopen(os.open(name, os.O_RDONLY | os.O_NOFOLLOW, dir_fd=folder), "rb") as file:
+                    return File(file.read(limit), "executable" if mode & stat.S_IXUSR else "plain")
+        return None
 
     def read(self, path: str, limit: int) -> bytes:
         with _acting_as(self._owner), os.fdopen(self._open(path, os.O_RDONLY), "rb") as file:
@@ -106,6 +156,21 @@ class WorkspaceFiles:
         finally:
             os.close(folder)
 
+    @contextmanager
+    def _forced_open(self, names: Sequence[str], create: bool) -> Iterator[int]:
+        """A folder that can be written. With `create`, a folder replaces whatever else has one of the names."""
+        folder = os.dup(self._root)
+        try:
+            os.fchmod(folder, os.fstat(folder).st_mode | stat.S_IRWXU)
+            for name in names:
+                if create and not _is_folder(folder, name):
+                    _remove(folder, name)
+                    os.mkdir(name, 0o755, dir_fd=folder)
+                folder = _step_into(folder, name)
+            yield folder
+        finally:
+            os.close(folder)
+
     def _resolve(self, path: str) -> list[str]:
         """Links are followed only while they stay inside, so no answer depends on what exists outside."""
         place: list[str] = []
@@ -130,6 +195,41 @@ class WorkspaceFiles:
         with suppress(OSError), self._folder(folders) as folder:
             return os.readlink(name, dir_fd=folder)
         return None
+
+
+def _is_folder(parent: int, name: str) -> bool:
+    with suppress(FileNotFoundError):
+        return stat.S_ISDIR(os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode)
+    return False
+
+
+def _step_into(parent: int, name: str) -> int:
+    """Gives the owner back its permissions there, and closes `parent` unless it raises."""
+    mode = os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode
+    if stat.S_ISDIR(mode) and ~mode & stat.S_IRWXU:
+        os.chmod(name, mode | stat.S_IRWXU, dir_fd=parent)
+    folder = os.open(name, _FOLDER, dir_fd=parent)
+    os.close(parent)
+    return folder
+
+
+def _remove(parent: int, name: str) -> None:
+    """With one descriptor and no recursion, since the agent decides how deep it goes."""
+    folder, left = os.dup(parent), [[name]]  # for each folder on the way down, the names that are still in it
+    try:
+        while left[0]:
+            if not left[-1]:
+                folder = _step_into(folder, "..")
+                left.pop()
+                os.rmdir(left[-1].pop(), dir_fd=folder)
+            elif _is_folder(folder, left[-1][-1]):
+                folder = _step_into(folder, left[-1][-1])
+                left.append(os.listdir(folder))
+            else:
+                with suppress(FileNotFoundError):
+                    os.unlink(left[-1].pop(), dir_fd=folder)
+    finally:
+        os.close(folder)
 
 
 def _parts(path: str) -> list[str]:

@@ -14,6 +14,7 @@ from rollbook.schemas.prompts import messages_in, prompt_of
 from rollbook.schemas.section import Count
 from rollbook.schemas.text import explain
 from rollbook.schemas.tool_lists import tools_of
+from rollbook.schemas.workspaces import checked_workspace
 
 MAX_EPOCHS = 10_000
 _MAX_LABEL_LENGTH = 1000
@@ -39,6 +40,7 @@ class Row(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_field
     metadata: dict[str, Any] | None = None
     image: _ExactLabel | None = None
     tools: Any = None
+    workspace: Any = None
     epoch: Annotated[int, msgspec.Meta(ge=0, lt=MAX_EPOCHS)] | None = None
 
 
@@ -68,6 +70,7 @@ class _LooseRow(BaseModel):
     metadata: dict[str, Any] | None = None
     image: _Label | None = None
     tools: Any = None
+    workspace: Any = None
     epoch: Annotated[int, Field(ge=0, lt=MAX_EPOCHS)] | None = None
 
 
@@ -85,6 +88,8 @@ def checked_row(fields: dict[str, Any], prompt_key: str = "prompt", is_foreign: 
         raise InputError("case_id and timestep go together: give both or neither")
     if row.tools is not None:
         row.tools = tools_of(row.tools)
+    if row.workspace is not None:
+        row.workspace = checked_workspace(row.workspace, row.case_id is not None)
     row.metadata, row.epoch = row.metadata or None, row.epoch or None
     return row
 
@@ -111,6 +116,7 @@ def task_of(row: Row, run: str, **routing: Any) -> Task:
         image=row.image,
         epoch=row.epoch or 0,
         tools_json=None if row.tools is None else compact(row.tools),
+        workspace_json=None if row.workspace is None else compact(row.workspace),
         routed=bool(routing),
         **routing,
     )
@@ -118,8 +124,10 @@ def task_of(row: Row, run: str, **routing: Any) -> Task:
 
 def task_fingerprint(task: Task) -> str:
     """What is asked, whatever its run, id, epoch or agent."""
-    tools = () if task.tools_json is None else (task.tools_json,)
-    return short_hash(task.messages_json, task.case_id, task.timestep, task.answer_json, *tools)
+    parts = task.messages_json, task.case_id, task.timestep, task.answer_json
+    if task.workspace_json is not None:
+        return short_hash(*parts, task.tools_json, task.workspace_json)
+    return short_hash(*parts) if task.tools_json is None else short_hash(*parts, task.tools_json)
 
 
 def row_fingerprint(row: Row) -> str:
@@ -129,6 +137,8 @@ def row_fingerprint(row: Row) -> str:
     if answer is not None:
         answer = _encode(answer).decode() if type(answer) in (str, int) else compact(answer)
     parts = messages, row.case_id, row.timestep, answer
+    if row.workspace is not None:
+        return short_hash(*parts, None if row.tools is None else compact(row.tools), compact(row.workspace))
     if row.tools is not None:
         return short_hash(*parts, compact(row.tools))
     if messages.isascii() and (spelt := _spaced(_encode(parts), indent=0)).isascii() and 0x7F not in spelt:

@@ -10,6 +10,7 @@ from rollbook.schemas.delimited import column_name
 from rollbook.schemas.errors import InputError, did_you_mean
 from rollbook.schemas.prompts import NO_PICTURES, messages_in
 from rollbook.schemas.rows import Row, Split, checked_row, number_as_text
+from rollbook.schemas.workspaces import KEYS, shaped_workspace
 
 Fields = dict[str, Any]
 
@@ -46,6 +47,7 @@ class _Layout(NamedTuple):
     sources: list[tuple[str, str]]  # a native key, and the row's
     others: list[str]
     is_verls: bool
+    workspace: str | None  # among the others, since the column may as well be another system's
 
 
 class _GymKeys(NamedTuple):
@@ -107,18 +109,20 @@ class Shapes:
         found = {key: _all(named, [key]) for key in (*_LABELS, "metadata", "tools")}
         found |= {"answer": answers, "agent": _all(named, _AGENTS)}
         if is_native:
-            found["epoch"] = _all(named, ["epoch"])
+            found |= {key: _all(named, [key]) for key in ("epoch", "workspace")}
         else:  # beside a question, `system` may as well be an organ's
             found["system"] = _all(named, ["system_prompt", "system"] if prompt == "messages" else ["system_prompt"])
         sources = {native: names[0] for native, names in found.items() if names and names[0] != prompt}
         others = [key for key in keys if key != prompt and key not in sources.values()]
         if is_native and others:
             return partial(_refuse_unknown, others)
-        if others and not is_verls:
-            unused = _NATIVE - {*sources, "prompt", "epoch"}
-            listed = (f"{key!r:.60}{did_you_mean(key, unused, cutoff=0.8)}" for key in others[:_MAX_KEYS_SHOWN])
-            self._note(f"kept as metadata: {', '.join(listed)}{', ...' if len(others) > _MAX_KEYS_SHOWN else ''}")
-        return partial(self._flat_row, _Layout(prompt, [*sources.items()], others, is_verls))
+        may_be_ours = column_name(prompt) == "prompt" and not is_verls and named.get("workspace") in others
+        workspace = named["workspace"] if may_be_ours else None
+        if (kept := [key for key in others if key != workspace]) and not is_verls:
+            unused = _NATIVE - {*sources, "prompt", "epoch", *kept}
+            listed = (f"{key!r:.60}{did_you_mean(key, unused, cutoff=0.8)}" for key in kept[:_MAX_KEYS_SHOWN])
+            self._note(f"kept as metadata: {', '.join(listed)}{', ...' if len(kept) > _MAX_KEYS_SHOWN else ''}")
+        return partial(self._flat_row, _Layout(prompt, [*sources.items()], others, is_verls, workspace))
 
     def _refuse_promptless(self, keys: tuple[str, ...], given: Fields) -> Row:
         listed = ", ".join(f"{key:.40}" for key in keys[:_MAX_KEYS_SHOWN]) or "nothing"
@@ -134,6 +138,8 @@ class Shapes:
         if self._is_table:
             others = {key: value for key, value in others.items() if value is not None}
             self._read_cells(layout.prompt, fields, others)
+        if layout.workspace in others:
+            self._read_workspace(layout.workspace, fields, others)
         if "system" in fields:
             fields["prompt"] = _under(fields.pop("system"), fields["prompt"])
         if type(fields.get("agent")) is dict:
@@ -152,6 +158,18 @@ class Shapes:
             others["metadata"] = own
         fields["metadata"] = others
         return checked_row(fields, layout.prompt, is_foreign=True)
+
+    def _read_workspace(self, key: str, fields: Fields, others: Fields) -> None:
+        """It is ours if it has the shape of ours. From there on, its faults are errors."""
+        try:
+            cell = unpacked("workspace", others[key])
+            if type(cell) is dict and not cell.keys().isdisjoint(KEYS):
+                fields["workspace"] = shaped_workspace(cell)
+                del others[key]
+            elif cell is not None:
+                self._note(f"kept as metadata: {key!r:.60}")
+        except InputError as error:
+            self._note(f"kept as metadata: {key!r:.60}, which is not a coding task's ({error})")
 
     def _read_cells(self, prompt_key: str, fields: Fields, others: Fields) -> None:
         if self._cells_are_text:

@@ -47,6 +47,8 @@ def _checked(task: object) -> Task:
     fields["id"] = task.task_id
     texts = {"prompt": task.messages_json, "answer": task.answer_json or "null", "metadata": task.metadata_json}
     texts["tools"] = task.tools_json or "null"
+    if task.workspace_json is not None:
+        texts["workspace"] = task.workspace_json or "null"
     given = {key: _value_of(key, text, is_routed=task.routed) for key, text in texts.items()}
     row = checked_row(fields | given)
     is_as_spelt = {
@@ -54,6 +56,7 @@ def _checked(task: object) -> Task:
         "answer_json": task.answer_json != "",
         "metadata_json": given["metadata"] is not None,
         "tools_json": task.tools_json is None or (row.tools is not None and given["tools"] == row.tools),
+        "workspace_json": task.workspace_json is None,  # its order counts too, which only spelling it tells
     }
     respelt = {name for name, is_kept in is_as_spelt.items() if not is_kept}
     return task.model_copy(update=task_of(row, task.run).model_dump(include=respelt)) if respelt else task

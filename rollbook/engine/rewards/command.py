@@ -4,14 +4,15 @@ import math
 import os
 import re
 import shlex
-import shutil
-import subprocess
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from rollbook.engine.last_words import run_for_last_words
 from rollbook.engine.rewards.base import Submission
-from rollbook.engine.sandbox.base import CommandResult, Room
+from rollbook.engine.sandbox.base import Room
 from rollbook.engine.scope import Scope
+from rollbook.infra.shell_syntax import syntax_error
 from rollbook.infra.tasks import in_thread
 from rollbook.schemas.config import AgentConfig, Config
 from rollbook.schemas.errors import GraderError, InputError, SandboxError
@@ -19,19 +20,9 @@ from rollbook.schemas.reward_config import RewardPart
 from rollbook.schemas.text import read_bytes
 
 _CANNOT_RUN = (126, 127)  # a shell's statuses for a program that is not executable, or not there
-_TAIL_BYTES = 4096
 _KEPT = 1000  # characters of its output, in the episode's record
 _MAX_FILES_BYTES = 32 * 2**20
 _CHECKS = re.compile(r"(?<![\w./$~-])((?:\./)?\w[\w./-]*\.(?:py|sh|[mc]?js|pl|rb)|(?<=pytest )tests?)(?![\w.-])")
-
-
-def syntax_error(command: str) -> str | None:
-    """A shell's status for one would pass for a failing test in every episode. Nothing is run."""
-    if (bash := shutil.which("bash")) is None:
-        return None
-    read = subprocess.run([bash, "-n", "-O", "extglob"], input=command.encode(), capture_output=True, env={})
-    complaint = read.stderr.decode(errors="replace").partition("\n")[0].removeprefix(f"{bash}: ")
-    return complaint if read.returncode else None
 
 
 class Command:
@@ -48,34 +39,39 @@ class Command:
             )
 
     async def __call__(self, _: Submission, scope: Scope) -> float:
-        part, tail = self._part, bytearray()
-
-        def keep(chunk: bytes) -> None:
-            tail[:] = (tail + chunk)[-_TAIL_BYTES:]
-
-        try:
-            room = await scope.room()
+        part = self._part
+        async with grading_room(scope) as room:
             if part.files:
                 names = shlex.join(part.files)
                 await room.run(f"chmod -R u+rwx -- {names}; rm -rf -- {names}")
                 await in_thread(self._copy_into, room)
-            result = await room.run(part.command, part.timeout, keep)
-        except (SandboxError, OSError) as error:
-            raise GraderError(f"could not run: {error}") from None
-        output = tail.decode(errors="replace").rstrip()
-        scope.grader_output.append(f"{part.label}: exit status {result.exit_status}\n{output[-_KEPT:]}".rstrip())
-        return _score(part, result, last_line=output.rpartition("\n")[2])
+            return await run_and_score(part, part.command, room, scope)
 
     def _copy_into(self, room: Room) -> None:
         for path, (content, is_executable) in self._files.items():
             room.files.write(path, content, executable=is_executable)
 
 
-def _score(part: RewardPart, result: CommandResult, last_line: str) -> float:
+@asynccontextmanager
+async def grading_room(scope: Scope) -> AsyncIterator[Room]:
+    """Whatever goes wrong with the room fails the grade."""
+    try:
+        yield await scope.room()
+    except (SandboxError, OSError) as error:
+        raise GraderError(f"could not run: {error}") from None
+
+
+async def run_and_score(
+    part: RewardPart, command: str, room: Room, scope: Scope, cannot_run: re.Pattern[str] | None = None
+) -> float:
+    """`cannot_run` matches the last line of a failure that its exit status does not tell from a failing test."""
+    result, output = await run_for_last_words(room, command, part.timeout)
+    scope.grader_output.append(f"{part.label}: exit status {result.exit_status}\n{output[-_KEPT:]}".rstrip())
+    last_line = output.rpartition("\n")[2]
     ending = f"exit status {result.exit_status}, last line {last_line[-200:]!r}"
     if result.stopped:
         raise GraderError(f"was stopped {result.stopped}")
-    if result.exit_status in _CANNOT_RUN:
+    if result.exit_status in _CANNOT_RUN or (result.exit_status and cannot_run and cannot_run.fullmatch(last_line)):
         raise GraderError(f"could not run: {ending}")
     if part.score == "status":
         return float(result.exit_status == 0)

@@ -8,7 +8,7 @@ from rollbook.retrieval.git.identity import Identity
 from rollbook.retrieval.git.program import git, temporary_repository
 from rollbook.retrieval.snapshot import Snapshot
 
-_WORKSPACE_CONFIG = b"""\
+WORKSPACE_CONFIG = b"""\
 [core]
 \trepositoryformatversion = 0
 \tbare = false
@@ -56,5 +56,5 @@ def workspace_git_files(snapshot: Snapshot, scratch: Path) -> dict[str, bytes]:
         git("read-tree", ref, repository=repository)  # an index with no times in it; git compares the content
         made = [repository / ref, repository / "index", *sorted((repository / "objects/pack").glob("pack-*"))]
         files = {path.relative_to(repository).as_posix(): path.read_bytes() for path in made if path.suffix != ".rev"}
-    files |= {"HEAD": f"ref: {ref}\n".encode(), "config": _WORKSPACE_CONFIG, "shallow": files[ref]}
+    files |= {"HEAD": f"ref: {ref}\n".encode(), "config": WORKSPACE_CONFIG, "shallow": files[ref]}
     return {f".git/{name}": files[name] for name in sorted(files)}

@@ -1,5 +1,6 @@
 """Running git so that neither the user's configuration nor GIT_* variables change what it does."""
 
+import io
 import os
 import re
 import signal
@@ -28,19 +29,24 @@ def git(
     feed: bytes = b"",
     settings: Mapping[str, str] | None = None,
     system_settings: bool = False,
+    without_logins: bool = False,
     timeout: float = TIMEOUT_S,
 ) -> bytes:
     """What it prints. `settings` travel in the environment, which other users cannot read, so they may be secret."""
     environment = _environment({**_SETTINGS, **(settings or {})})
     environment["GIT_CONFIG_NOSYSTEM"] = "0" if system_settings else "1"
     environment["GIT_DIR"] = str(repository or os.devnull)  # or git looks for one around the current folder
+    if without_logins:  # curl reads ~/.netrc
+        environment |= {"HOME": os.devnull, "NETRC": os.devnull}
     pipe = subprocess.PIPE
     try:
         process = subprocess.Popen(
             ["git", *arguments], stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
         )
     except FileNotFoundError:
-        raise ConfigurationError("a git host needs the program git, which is not on the PATH") from None
+        raise ConfigurationError(
+            "a git host or a task's `repo` needs the program git, which is not on the PATH"
+        ) from None
     with process:
         try:
             printed, complaint = process.communicate(feed, timeout)
@@ -68,6 +74,12 @@ def _environment(settings: Mapping[str, str]) -> dict[str, str]:
 def one_line(said: bytes) -> str:
     """A host's words, made safe for a terminal."""
     return " ".join("".join(c if c.isprintable() else " " for c in said[:2000].decode(errors="replace")).split())
+
+
+def read_blobs(repository: Path, ids: list[str]) -> list[bytes]:
+    feed = "".join(f"{blob}\n" for blob in ids).encode()
+    printed = io.BytesIO(git("cat-file", "--batch=%(objectsize)", "--buffer", repository=repository, feed=feed))
+    return [printed.read(int(printed.readline()) + 1)[:-1] for _ in ids]
 
 
 def check_git() -> None:

@@ -1,6 +1,5 @@
 """Snapshots from a git host. Nothing that was fetched goes into one but the text of pages 1..T and the instructions."""
 
-import io
 import re
 from dataclasses import replace
 from functools import cached_property
@@ -9,7 +8,7 @@ from pathlib import Path
 from rollbook.retrieval.git.address import Address, Server, branch_name, name_fault, parse_address
 from rollbook.retrieval.git.api import check_server
 from rollbook.retrieval.git.commits import workspace_git_files
-from rollbook.retrieval.git.program import check_git, git, temporary_repository
+from rollbook.retrieval.git.program import check_git, git, read_blobs, temporary_repository
 from rollbook.retrieval.git.transport import Remote
 from rollbook.retrieval.snapshot import Page, Snapshot, page_name
 from rollbook.schemas.errors import ConfigurationError, InputError
@@ -48,7 +47,7 @@ class GitHost:
         place = f"{remote.url}, branch {branch_name(timestep)}"
         with temporary_repository(self._scratch) as repository:
             blobs = _wanted_blobs(repository, remote.fetch(repository, timestep), timestep, place)
-            contents = zip(blobs, _read_blobs(repository, list(blobs.values())), strict=True)
+            contents = zip(blobs, read_blobs(repository, list(blobs.values())), strict=True)
         texts = {path: decode_text(content, f"{place}: {path}") for path, content in contents}
         pages = tuple(Page(n, texts[f"md/{page_name(n)}"]) for n in range(1, timestep + 1))
         instructions = {path: texts[path] for path in sorted(texts, key=Path) if _INSTRUCTION.fullmatch(path)}
@@ -76,9 +75,3 @@ def _wanted_blobs(repository: Path, ref: str, timestep: int, place: str) -> dict
         if f"md/{page_name(number)}" not in blobs:
             raise InputError(f"{place}: lacks md/{page_name(number)}")
     return blobs
-
-
-def _read_blobs(repository: Path, ids: list[str]) -> list[bytes]:
-    feed = "".join(f"{blob}\n" for blob in ids).encode()
-    printed = io.BytesIO(git("cat-file", "--batch=%(objectsize)", "--buffer", repository=repository, feed=feed))
-    return [printed.read(int(printed.readline()) + 1)[:-1] for _ in ids]

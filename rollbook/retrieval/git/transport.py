@@ -2,7 +2,9 @@
 
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from rollbook.retrieval.git.address import Address, Server, branch_name
@@ -16,6 +18,7 @@ _BRIEFLY_AWAY = re.compile(
     r"returned error: (5\d\d|429)|HTTP (5\d\d|429)|(Failed to|Couldn't|Could not) (connect|resolve)|Empty reply"
     r"|Connection reset|(Recv|Send) failure|transfer closed|early EOF|RPC failed; curl (?!22|28)"
 )
+_ONLY_WHOLE = re.compile(r"does not support shallow|unadvertised object")
 
 
 class NoRepository(InputError):
@@ -26,6 +29,39 @@ class NoRepository(InputError):
 class Branches:
     commits: dict[str, str]
     default: str | None  # None if it names no branch that exists
+
+
+def _with_retries(command: Callable[[], bytes]) -> bytes:
+    for delay in RETRY_DELAYS_S:
+        try:
+            return command()
+        except GitFailed as error:
+            if not _BRIEFLY_AWAY.search(str(error)):
+                raise
+        time.sleep(delay)
+    return command()
+
+
+def fetch_commit(repository: Path, url: str, commit: str) -> None:
+    """From a URL that a task names, so no token goes there, and it can send git nowhere else."""
+    settings = {"credential.helper": "", "http.followRedirects": "false", "protocol.allow": "never"}
+    settings |= {f"protocol.{url.partition(':')[0]}.allow": "always"}
+    settings |= {"http.lowSpeedLimit": "1", "http.lowSpeedTime": str(SILENCE_S)}
+    options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--keep")
+    fetch = partial(git, "fetch", *options, repository=repository, settings=settings, without_logins=True)
+    try:
+        _with_retries(partial(fetch, "--depth=1", "--", url, commit))
+    except GitFailed as error:
+        if re.search(r"could not read Username|returned error: 40[13]", str(error)):
+            advice = "Clone a private repository below the configuration's folder"
+            raise GitFailed(f"is not there, or needs a login. {advice}") from None
+        if re.search(r"returned error: 30\d", str(error)):
+            raise GitFailed("answers with a redirect, which is never followed; give the final URL") from None
+        if "not our ref" in str(error):
+            raise GitFailed(f"has no commit {commit}") from None
+        if not _ONLY_WHOLE.search(str(error)):
+            raise
+        _with_retries(partial(fetch, "--", url, "+refs/*:refs/fetched/*"))
 
 
 class Remote:
@@ -72,16 +108,20 @@ class Remote:
         if command != "push":  # a host may work in silence for long on many new branches
             settings |= {"http.lowSpeedLimit": "1", "http.lowSpeedTime": str(SILENCE_S)}
         limit = _PUSH_TIMEOUT_S if command == "push" else TIMEOUT_S
-        delays = list(RETRY_DELAYS_S)
-        while True:
-            try:
-                return git(
-                    command, *arguments, repository=repository, settings=settings, system_settings=True, timeout=limit
+        try:
+            return _with_retries(
+                partial(
+                    git,
+                    command,
+                    *arguments,
+                    repository=repository,
+                    settings=settings,
+                    system_settings=True,
+                    timeout=limit,
                 )
-            except GitFailed as error:
-                if not delays or not _BRIEFLY_AWAY.search(str(error)):
-                    raise self._explained(str(error)) from None
-            time.sleep(delays.pop(0))
+            )
+        except GitFailed as error:
+            raise self._explained(str(error)) from None
 
     def _explained(self, said: str) -> ConfigurationError | InputError:
         server = self.address
