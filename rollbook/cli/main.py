@@ -104,6 +104,12 @@ def build_parser() -> argparse.ArgumentParser:
     _add_pins(command)
     command.add_argument("--json", action="store_true", help="print one JSON document")
 
+    command = add("regrade", "regrade", "Apply today's rewards to a run's stored episodes, without sampling again")
+    command.add_argument("run", metavar="RUN")
+    command.add_argument("--dry-run", action="store_true", help="say what would change, and write nothing")
+    _add_pins(command)
+    command.add_argument("--json", action="store_true", help="print one JSON document")
+
     sampling = add("sampling", "sampling", "Pause or resume sampling, or free the model server for another policy")
     actions = sampling.add_subparsers(required=True, metavar="ACTION")
     add("pause", "sampling", "Wait until no request is at the model server, and send no more", actions)

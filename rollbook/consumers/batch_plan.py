@@ -114,7 +114,9 @@ class BatchPlan:
             self.total_tasks = event.tasks
         elif isinstance(event, BatchWanted) and event.group == self._subscription.group:
             self.pace.ask(event.batch)
-        elif isinstance(event, RunRevalidated) or (isinstance(event, Resumed) and self.total_tasks is not None):
+        elif isinstance(event, RunRevalidated):
+            self._failures_are_excused |= event.accepted > 0
+        elif isinstance(event, Resumed) and self.total_tasks is not None:
             self._failures_are_excused = True
 
     def add(self, verdict: Verdict) -> None:

@@ -72,9 +72,10 @@ class _Batcher:
         self._plan = BatchPlan(subscription)
         self._policies = PolicyState()
         self._revised_before: Offsets = {}
+        self._has_forgotten_too_much = False
 
     async def run(self) -> bool:
-        """False if it must start again, since the run was opened only meanwhile and its settings shape the groups."""
+        """False if it must start again, as when the run was opened only meanwhile and its settings shape the groups."""
         log, plan = self._log, self._plan
         backlog = await log.ends(log.partitions(Topic.VERDICTS))  # first, so that control is read at least as far
         control = await self._recall()
@@ -88,7 +89,7 @@ class _Batcher:
                 records = await reader.poll()
                 if any([*map(self._take_in, records)]) or (records and not was_open):
                     backlog, is_catching_up = await log.ends(starts), False
-                if plan.standing.opened is not None and not was_open:
+                if (plan.standing.opened is not None and not was_open) or self._has_forgotten_too_much:
                     return False
                 if reached(reader.offsets, backlog):
                     is_catching_up = False
@@ -124,7 +125,10 @@ class _Batcher:
             if not isinstance(verdict := event_or_none(record, run), Verdict):
                 return False
             self._plan.add(verdict)
-            return verdict.revision > 0 and record.position.offset >= self._revised_before[record.partition]
+            is_new_revision = verdict.revision > 0 and record.position.offset >= self._revised_before[record.partition]
+            if is_new_revision and verdict.outcome.regraded_json and self._subscription.drop_zero_variance:
+                self._has_forgotten_too_much = True  # a group that it has passed over may have unequal rewards now
+            return is_new_revision
         self._policies.apply(event := event_or_none(record))
         self._plan.pace.serve(self._policies.version_for(run))
         if not isinstance(event, RunEvent) or event.run != run:

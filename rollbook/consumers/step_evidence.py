@@ -13,6 +13,7 @@ from rollbook.schemas.events import Callback, ModelCall, Step
 from rollbook.schemas.topics import Position, Topic
 
 _STEPS_PER_FETCH = 2048
+_HEADER_BYTES, _EPISODE_ID_BYTES = 10, 20
 
 
 class StepWriter(GroupCommit[tuple[Entry, list[int]]]):
@@ -46,6 +47,13 @@ class AttemptSteps:
         if len(self._offsets) < self._model_calls:
             await self._writer.put()
         return _with_evidence(callback, step_offsets=self._offsets)
+
+
+def episode_in(record: Record) -> str:
+    """Without decoding it, since most steps are not wanted. The id follows the run, which is the key."""
+    run_bytes = len(record.key or b"")
+    start = _HEADER_BYTES + (1 if run_bytes < 64 else 2) + run_bytes + 1  # each text follows its length
+    return record.value[start : start + _EPISODE_ID_BYTES].decode(errors="replace")
 
 
 async def with_logged_steps(log: Log, callbacks: Mapping[Position, Callback]) -> dict[Position, Callback]:

@@ -52,7 +52,8 @@ class _Validator:
         callbacks, verdicts, letters = {}, [], []
         for record in records:
             try:
-                callbacks[record.position] = callback_in(record)
+                if (callback := callback_in(record)).outcome.regraded_json is None:  # else `regrade` judges it
+                    callbacks[record.position] = callback
             except UnreadableRecord as error:
                 letters.append(dead_letter(record, error))
         for at, callback in (await with_logged_steps(self._log, callbacks)).items():
@@ -89,7 +90,9 @@ def _report(verdicts: list[Verdict]) -> None:
 async def _past_last_judged(log: Log, callbacks: Partition) -> int:
     """Kafka forgets an idle group's offsets. Starting again from 0 would give every episode a second verdict."""
     verdicts = scan_events(log, Verdict, {Partition(Topic.VERDICTS, callbacks.number): 0})
-    handled = [verdict.callback.on(Topic.CALLBACKS) async for verdict in verdicts] + [*await dead_lettered(log)]
+    # A later revision may cite a callback that lies past some that have no verdict yet.
+    handled = [verdict.callback.on(Topic.CALLBACKS) async for verdict in verdicts if not verdict.revision]
+    handled += await dead_lettered(log)
     return max((at.offset + 1 for at in handled if (at.topic, at.partition) == callbacks), default=0)
 
 

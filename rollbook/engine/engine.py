@@ -3,7 +3,7 @@
 import json
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
@@ -21,6 +21,8 @@ from rollbook.engine.model import open_model
 from rollbook.engine.policies import Deadline, PolicyBackend
 from rollbook.engine.renderer import Renderer
 from rollbook.engine.rewards import Grade, Grader, GradingFailed, Submission
+from rollbook.engine.rewards.failing import with_failed_grade
+from rollbook.engine.rewards.group import GroupReward
 from rollbook.engine.sampler import Model, Terms
 from rollbook.engine.scope import Playing, Scope
 from rollbook.engine.services.bodies import row_of
@@ -33,13 +35,11 @@ from rollbook.schemas.config import Config
 from rollbook.schemas.errors import EpisodeFailure, GraderError, RollbookError, SandboxError, ToolCrashed
 from rollbook.schemas.events import Artifact, Attempt, Callback, Outcome, Release, Task
 from rollbook.schemas.experiment import calls_in_hermes, changes_since
-from rollbook.schemas.identity import episode_id, episode_seed
+from rollbook.schemas.identity import WHOLE_GROUP, episode_id, episode_seed
 from rollbook.schemas.reward_config import needs_service
 from rollbook.schemas.row_tools import check_served, name_of
 
 logger = logging.getLogger(__name__)
-
-_WHOLE_GROUP = -1  # as a sample's number
 
 
 class _TimedOut(EpisodeFailure):
@@ -52,8 +52,9 @@ class _SoFar:
 
     scope: Scope | None = None
     artifacts: list[Artifact] = field(default_factory=list)
-    reply: str | None = None
+    submission: Submission | None = None
     grade: Grade = field(default_factory=lambda: Grade(None))
+    grading_failure: str | None = None
 
 
 class Engine:
@@ -92,6 +93,10 @@ class Engine:
         """Raises ConfigurationError. Only a back end that is up can tell which logprobs it gives."""
         self._pins.require_mode(self.backend.logprob_mode)
 
+    def group_reward(self, release: Release) -> GroupReward | None:
+        grader = self._graders.get(release.task.agent or "")
+        return grader.group_reward if grader else None
+
     async def run(
         self,
         release: Release,
@@ -100,18 +105,19 @@ class Engine:
         write_step: WriteStep,
         keep_texts: KeepTexts | None = None,
         oversight: Oversight | None = None,
+        keep_submission: Callable[[Submission], None] | None = None,
     ) -> Callback:
-        """`keep_texts` is given the texts behind the callback's hashes."""
+        """`keep_texts` is given the texts behind the callback's hashes, and `keep_submission` what was graded."""
         task, began = release.task, time.monotonic()
         journal, so_far, failure = Journal(attempt, write_step, oversight), _SoFar(), None
-        seeds = (episode_seed(release.seed, task.task_id, each, task.epoch) for each in (sample, _WHOLE_GROUP))
+        seeds = (episode_seed(release.seed, task.task_id, each, task.epoch) for each in (sample, WHOLE_GROUP))
         playing = Playing(task, journal, *seeds)
         gateway = self._gateway(release, attempt.episode_id, playing)
         try:
             end_reason = await self._play(release, attempt, gateway, playing, so_far)
         except Exception as error:
             end_reason, failure = _cause(error)
-            so_far.grade = Grade(None, error.parts if isinstance(error, GradingFailed) else {})
+            so_far.grade = Grade(None)
         traces, case = gateway.traces(), so_far.scope.case if so_far.scope else None
         settings = so_far.scope.agent_settings if so_far.scope else None
         outcome = Outcome(
@@ -134,14 +140,17 @@ class Engine:
             policy_version=min((version for trace in traces for version in trace.policy_versions), default=None),
             last_policy_version=max((v for trace in traces for v in trace.last_policy_versions), default=None),
         )
+        if failure is None and so_far.grading_failure is not None:
+            outcome = with_failed_grade(outcome, so_far.grading_failure)
+        if keep_submission and so_far.submission:
+            keep_submission(so_far.submission)
         conditions = self._expected.conditions(task.agent or "", release.config_json)
         evidence, texts = evidence_of(release, conditions, gateway.shown, journal.model_calls, settings)
         if keep_texts:
             await keep_texts(texts)
         workspace = case.evidence() if case else None
-        return self._callback(
-            release, outcome, traces=traces, workspace=workspace, evidence=evidence, reply=so_far.reply
-        )
+        reply = so_far.submission.reply if so_far.submission else None
+        return self._callback(release, outcome, traces=traces, workspace=workspace, evidence=evidence, reply=reply)
 
     def given_up(self, release: Release, sample: int, attempts: int, end_reason: str, error: str) -> Callback:
         """For an episode that is not to be run, or not again."""
@@ -195,16 +204,19 @@ class Engine:
             so_far.artifacts = await self._stage.keep_artifacts(scope, attempt)
             if not grader.needs_room:
                 await room.aclose()
-            submission = Submission(
+            so_far.submission = Submission(
                 reply=ending.answer,
                 answer=json.loads(task.answer_json or "null"),
                 metadata=json.loads(task.metadata_json),
                 artifacts=self._stage.artifacts(so_far.artifacts),
                 messages=[as_chat(message) for message in gateway.conversation],
                 prompt=prompt,
+                turns=[as_chat(message) for message in gateway.sampled_turns()],
             )
-            so_far.reply = ending.answer
-            so_far.grade = await grader.grade(submission, scope)
+            try:
+                so_far.grade = await grader.grade(so_far.submission, scope)
+            except GradingFailed as error:
+                so_far.grade, so_far.grading_failure = Grade(None, error.parts), str(error)
         return ending.reason
 
     async def _equip(self, task: Task, gateway: Gateway, scope: Scope) -> None:

@@ -41,6 +41,7 @@ class Gateway:
         self.shown = self._sampler.shown
         self.turns = self._sampler.turns
         self.results = self._sampler.results
+        self._journal = journal
         self._max_turns = terms.max_turns
         self._asked: dict[Hashable, _Asked] = {}
         self._refusals = 0
@@ -80,6 +81,12 @@ class Gateway:
 
     def traces(self) -> list[Trace]:
         return self._sampler.traces.finished()
+
+    def sampled_turns(self) -> list[Message]:
+        """One for each span of `traces`, in their order."""
+        answers = [turn for turn in self.turns if isinstance(turn, Answer)]
+        pairs = sorted(zip(self._journal.model_calls, answers, strict=True), key=lambda pair: pair[0].trace)
+        return [answer.message for _, answer in pairs]
 
     def _settle(self, key: Hashable, question: Question, refusals_before: int, task: "asyncio.Task[Answer]") -> None:
         if task.cancelled():

@@ -44,6 +44,15 @@ def _checked(name: str, value: object) -> object:
     return float(value)
 
 
+def refuse_replacements_in_groups(opened: RunOpened, config: Config, agents: set[str]) -> None:
+    graded_together = sorted(name for name, agent in config.agents.items() if name in agents and agent.group_reward)
+    if opened.max_replacements and graded_together:
+        raise InputError(
+            f"run {opened.run!r} cannot have `max_replacements`, since agents.{graded_together[0]} has a "
+            "`group_reward`: a replacement would come after its group has been graded. Leave one of them out"
+        )
+
+
 def refuse_other_settings(opened: RunOpened, given: dict[str, object], config: Config, agents: set[str]) -> None:
     recorded = dict(opened) | {"policy": opened.policy or opened.run}
     if changes := [*differences(recorded, given), *changes_since(opened.config_json, config, agents)]:

@@ -14,7 +14,7 @@ from rollbook.producers.progress import Progress
 from rollbook.producers.receiver.desk import Desk
 from rollbook.producers.resubmitting import Present, find_present, published
 from rollbook.producers.routing import Router
-from rollbook.producers.run_settings import RunSettings, refuse_other_settings
+from rollbook.producers.run_settings import RunSettings, refuse_other_settings, refuse_replacements_in_groups
 from rollbook.producers.selection import Choice, Selection, Slot
 from rollbook.producers.task_set import TaskSet
 from rollbook.schemas.config import Config
@@ -129,8 +129,10 @@ async def plan_submission(
     given |= {} if selection.data_seed is None else {"data_seed": selection.data_seed}
     corpus_hash = None if opened else await asyncio.to_thread(Router(config).corpus_hash)
     asked = RunOpened.of(run, config, corpus_hash, samples=samples or 1, **given)
+    agents = {placement.agent for placement in selection.placements}
     if opened is not None:
-        refuse_other_settings(opened, given, config, {placement.agent for placement in selection.placements})
+        refuse_other_settings(opened, given, config, agents)
+    refuse_replacements_in_groups(opened or asked, config, agents)
     present = await find_present(log, config, selection, (opened or asked).samples)
     missing = len(selection) - present.count
     if sealed and missing:

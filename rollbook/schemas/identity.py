@@ -6,6 +6,7 @@ import json
 from rollbook.schemas.errors import InputError
 
 MAX_NAME_LENGTH = 200
+WHOLE_GROUP = -1  # as a sample's number
 
 
 def _digest(*parts: object) -> bytes:

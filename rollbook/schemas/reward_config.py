@@ -148,6 +148,11 @@ def parts_of(reward: Reward | None) -> list[RewardPart]:
     return [RewardPart.model_validate(reward)]
 
 
+def keeps_parts(reward: Reward | None) -> bool:
+    """Otherwise the reward is its one part's score."""
+    return isinstance(reward, list) or any(part.name or part.weight != 1 for part in parts_of(reward))
+
+
 def needs_sandbox(reward: Reward | None) -> bool:
     return any(part.runs_in_the_room for part in parts_of(reward))
 

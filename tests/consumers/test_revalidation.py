@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 import rollbook
-from rollbook.consumers import batcher, revalidation
+from rollbook.consumers import batcher, revising
 from rollbook.consumers.judge import Judge
 from rollbook.consumers.ledger.manifest import ledger_folder
 from rollbook.consumers.revalidation import revalidate
@@ -165,9 +165,9 @@ class Interrupting(Judge):
 @pytest.fixture
 async def rescuable(log, log_config, tmp_path, monkeypatch):
     """A configuration that accepts all four episodes of the log's run, each task in a transaction of its own."""
-    monkeypatch.setattr(revalidation, "_EPISODES_PER_FETCH", 1)
-    monkeypatch.setattr(revalidation, "_VERDICTS_PER_COMMIT", 1)
-    monkeypatch.setattr(revalidation, "RECLAIM_SECONDS", 0)
+    monkeypatch.setattr(revising, "EPISODES_PER_FETCH", 1)
+    monkeypatch.setattr(revising, "_VERDICTS_PER_COMMIT", 1)
+    monkeypatch.setattr(revising, "RECLAIM_SECONDS", 0)
     config = log_config.model_copy(update={"pins": approve(tmp_path / "pins.json", "a")})
     await judge_run(log, config, "b", "bbb")
     approve(config.pins, "b")

@@ -19,8 +19,9 @@ class SharedClaim(GroupCommit[Entry]):
         self._watermark = watermark
         self._confirmed_at = -_TRUSTED_SECONDS
 
-    async def write(self, event: Event) -> None:
-        await self.put(Entry.of(event, self._releases.number))
+    async def write(self, *events: Event) -> None:
+        """In one transaction."""
+        await self.put(*(Entry.of(event, self._releases.number) for event in events))
 
     async def confirm(self) -> None:
         """So that a worker that wakes from a freeze makes no call that its successor makes too."""

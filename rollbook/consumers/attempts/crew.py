@@ -71,14 +71,17 @@ class Crew:
                     await attempt.begin()
                     async with self.steward.unless_displaced(policy, release.run):
                         event, keep = attempt.event, self._texts.keep
-                        callback = await self.engine.run(release, sample, event, attempt.write, keep, attempt)
+                        callback = await self.engine.run(
+                            release, sample, event, attempt.write, keep, attempt, attempt.keep_submission
+                        )
             if callback is not None:
-                return await attempt.steps.cited_by(callback)
-            await self._sign_off(attempt)
+                callback = await attempt.steps.cited_by(callback)
+            if callback is None or self.engine.group_reward(release):  # a death while it waits is none of its doing
+                await self._sign_off(attempt)
         except asyncio.CancelledError:
             self._stopped[attempt] = attempt.suspension()
             raise
-        return None
+        return callback
 
     def abandon(self, attempt: RunningAttempt, task: "asyncio.Task[Callback | None]") -> None:
         """Its callback can no longer be written, so the next attempt must hear that this one is over."""

@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 from rollbook.consumers.attempts.running import RunningAttempt
 
@@ -18,8 +18,11 @@ class Floor:
         self._is_closed = False
         self._is_open = asyncio.Event()
         self._is_empty = asyncio.Event()
+        self._groups = 0  # being graded or written
+        self._has_no_groups = asyncio.Event()
         self._is_open.set()
         self._is_empty.set()
+        self._has_no_groups.set()
 
     @asynccontextmanager
     async def turn(self, *, alone: bool) -> AsyncIterator[None]:
@@ -57,6 +60,18 @@ class Floor:
         self._is_empty.clear()
         return let_go
 
+    @contextmanager
+    def finishing_a_group(self) -> Iterator[None]:
+        """A drain waits for the block. A trial does not, since nothing could cut the wait short."""
+        self._groups += 1
+        self._has_no_groups.clear()
+        try:
+            yield
+        finally:
+            self._groups -= 1
+            if not self._groups:
+                self._has_no_groups.set()
+
     async def drain(self, seconds: float) -> None:
         """Nothing more begins. Episodes have half the time to finish, and their last calls have the rest."""
         self._is_closed = True
@@ -75,4 +90,6 @@ class Floor:
 
     async def _until_empty(self, seconds: float) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._is_empty.wait(), seconds)
+            async with asyncio.timeout(seconds):
+                await self._is_empty.wait()
+                await self._has_no_groups.wait()

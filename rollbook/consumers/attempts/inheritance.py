@@ -10,6 +10,7 @@ from collections import defaultdict
 
 from rollbook.consumers.attempts.past import Past
 from rollbook.consumers.policies.control import ENGINE_GROUP
+from rollbook.consumers.step_evidence import episode_in
 from rollbook.infra.log.base import Log, Offsets, Record, reached
 from rollbook.infra.log.events import event_or_none, scan_events
 from rollbook.schemas.attempt_events import AttemptSuspended, EffectBegun
@@ -18,7 +19,6 @@ from rollbook.schemas.topics import Partition, Topic
 
 _ROLL_CALL_SECONDS = 1.0
 _LATE_SECONDS = 2.0  # for the former owner to hear that it is one, and to write its last records
-_HEADER_BYTES, _EPISODE_ID_BYTES = 10, 20
 
 
 class Inheritance:
@@ -62,7 +62,7 @@ class Inheritance:
 
     def _take_in(self, records: list[Record]) -> None:
         for record in records:
-            event = event_or_none(record) if _episode_in(record) in self._unread else None
+            event = event_or_none(record) if episode_in(record) in self._unread else None
             if isinstance(event, Step | AttemptSuspended):
                 self._pasts[event.episode_id].note(event)
 
@@ -71,10 +71,3 @@ class Inheritance:
             last = self._pasts[episode].last
             if last.was_suspended or last.event.worker not in alive:
                 self._unread.pop(episode).set()
-
-
-def _episode_in(record: Record) -> str:
-    """Without decoding it, since most steps are of finished episodes. The id follows the run, which is the key."""
-    run_bytes = len(record.key or b"")
-    start = _HEADER_BYTES + (1 if run_bytes < 64 else 2) + run_bytes + 1  # each text follows its length
-    return record.value[start : start + _EPISODE_ID_BYTES].decode(errors="replace")

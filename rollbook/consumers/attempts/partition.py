@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 from rollbook.consumers.attempts.claim import SharedClaim
 from rollbook.consumers.attempts.crew import Crew
+from rollbook.consumers.attempts.held_group import HeldGroup
 from rollbook.consumers.attempts.holds import Holds
 from rollbook.consumers.attempts.inheritance import Inheritance
 from rollbook.consumers.attempts.past import Past
@@ -13,13 +14,14 @@ from rollbook.consumers.attempts.running import RunningAttempt
 from rollbook.consumers.policies.control import ENGINE_GROUP
 from rollbook.consumers.step_evidence import AttemptSteps
 from rollbook.consumers.watermark import Watermark, bookmark_in
+from rollbook.engine.rewards.group import Finished
 from rollbook.infra import guardian
 from rollbook.infra.log.base import Progress, Writer
 from rollbook.infra.log.events import event_or_none
 from rollbook.infra.structured_logs import about
 from rollbook.infra.tasks import task_group
 from rollbook.schemas.errors import EpisodeFailure
-from rollbook.schemas.events import Attempt, Callback, Release
+from rollbook.schemas.events import Attempt, Release
 from rollbook.schemas.identity import episode_id
 from rollbook.schemas.topics import Partition, Topic
 from rollbook.schemas.upkeep_events import CANCELLED
@@ -72,31 +74,45 @@ class PartitionWorker:
         self._claim = SharedClaim(self._writer, self._releases, self._watermark)
 
     async def _run_task(self, release: Release, offset: int) -> None:
-        async with task_group() as episodes:
-            for sample in release.sample_numbers:
-                episode = episode_id(release.run, release.task.task_id, sample, release.task.epoch)
-                if episode not in self._inheritance.finished:
-                    episodes.create_task(self._run_episode(release, sample, episode))
+        task, done = release.task, self._inheritance.finished
+        ids = {sample: episode_id(release.run, task.task_id, sample, task.epoch) for sample in release.sample_numbers}
+        left = {sample: episode for sample, episode in ids.items() if episode not in done}
+        reward = self._crew.engine.group_reward(release)
+        if reward and left and (release.replacement is not None or len(left) < release.samples):
+            cause = "its agent has a `group_reward`, and the rest of its group has been graded without it"
+            await self._claim.write(*(self._crew.engine.given_up(release, n, 0, "setup_error", cause) for n in left))
+        else:
+            group = HeldGroup(release, reward, self._claim, self._inheritance) if reward else None
+            async with task_group() as episodes:
+                for sample, episode in left.items():
+                    episodes.create_task(self._run_episode(release, sample, episode, group))
         self._watermark.finished(offset)
         await self._claim.put()
 
-    async def _run_episode(self, release: Release, sample: int, episode: str) -> None:
-        crew, callback = self._crew, None
+    async def _run_episode(self, release: Release, sample: int, episode: str, group: HeldGroup | None) -> None:
+        crew, finished = self._crew, None
         with about(run=release.run, episode=episode), ExitStack() as on_floor:
             past = await self._inheritance.past_of(episode)
             if not crew.steward.is_cancelled(release.run):
                 async with crew.cancellations.unless_cancelled(release.run):
-                    while (callback := await self._try(release, sample, episode, past, on_floor)) is None:
+                    while (finished := await self._try(release, sample, episode, past, on_floor)) is None:
                         on_floor.close()
-            callback = callback or crew.engine.given_up(
-                release, sample, past.last_number, CANCELLED, "its run was cancelled"
+            finished = finished or Finished(
+                crew.engine.given_up(release, sample, past.last_number, CANCELLED, "its run was cancelled")
             )
-            await self._claim.write(callback)
+            if group is None:
+                await self._claim.write(finished.callback)
+            elif group.add(finished):
+                with crew.floor.finishing_a_group():
+                    on_floor.close()
+                    await group.write()
+            else:
+                return
             guardian.note_progress()
 
     async def _try(
         self, release: Release, sample: int, episode: str, past: Past, on_floor: ExitStack
-    ) -> Callback | None:
+    ) -> Finished | None:
         """One attempt, or else one wait for what stands in its way."""
         crew, policy = self._crew, release.policy or release.run
         await crew.steward.until_it_may_go_on(release.run)
@@ -113,7 +129,7 @@ class PartitionWorker:
 
     async def _attempt(
         self, release: Release, sample: int, episode: str, past: Past, on_floor: ExitStack
-    ) -> Callback | None:
+    ) -> Finished | None:
         crew = self._crew
         setting = crew.config.agents[release.task.agent or ""].on_interruption
         rollbacks = crew.steward.rollbacks(release.policy or release.run)
@@ -121,7 +137,7 @@ class PartitionWorker:
             course = past.course(setting, rollbacks, crew.engine.samples_in_process)
         except EpisodeFailure as failure:
             logger.warning("Episode %s of run %r is given up: %s", episode, release.run, failure)
-            return crew.engine.given_up(release, sample, past.last_number, failure.end_reason, str(failure))
+            return Finished(crew.engine.given_up(release, sample, past.last_number, failure.end_reason, str(failure)))
         async with crew.floor.turn(alone=course.trial_steps is not None):
             event = Attempt(
                 run=release.run,
@@ -142,7 +158,8 @@ class PartitionWorker:
                 logger.warning("Episode %s of run %r runs alone, to see if it kills workers", episode, release.run)
                 guardian.note_progress()
             try:
-                return await asyncio.shield(task)
+                callback = await asyncio.shield(task)
+                return None if callback is None else Finished(callback, attempt.submission)
             finally:
                 if crew.steward.is_cancelled(release.run):
                     attempt.suspend(at_once=True)

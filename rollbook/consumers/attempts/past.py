@@ -48,6 +48,10 @@ class Past:
     def last(self) -> PastAttempt:
         return self.attempts[self.last_number]
 
+    @property
+    def effects_begun(self) -> int:
+        return len(self._effects)
+
     def note(self, event: Attempt | EffectBegun | Step | AttemptSuspended) -> None:
         """In the log's order. A copy of an earlier record changes nothing."""
         attempt = self.attempts.get(event.attempt)

@@ -8,6 +8,7 @@ from rollbook.consumers.attempts.claim import SharedClaim
 from rollbook.consumers.attempts.past import Course, Past
 from rollbook.consumers.step_evidence import AttemptSteps
 from rollbook.engine.journal import Oversight
+from rollbook.engine.rewards import Submission
 from rollbook.infra import metrics
 from rollbook.infra.log.base import Entry
 from rollbook.schemas.attempt_events import AttemptSuspended, EffectBegun
@@ -23,6 +24,7 @@ class RunningAttempt(Oversight):
         self.event = event
         self.steps = steps
         self.can_resume = course.can_resume
+        self.submission: Submission | None = None
         self._grace = grace
         self._past = past
         self._course = course
@@ -36,6 +38,9 @@ class RunningAttempt(Oversight):
         self._scope: asyncio.Timeout | None = None
         self._named = event.model_dump(include={"run", "episode_id", "attempt"})
         past.note(event)
+
+    def keep_submission(self, submission: Submission) -> None:
+        self.submission = submission
 
     async def begin(self) -> None:
         await self._claim.write(self.event)

@@ -4,10 +4,11 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable
 
+from rollbook.consumers.batcher import is_plainly_a_first_verdict
 from rollbook.consumers.policies.state import PolicyState
-from rollbook.infra.log.base import Entry, Log, reached
+from rollbook.infra.log.base import Entry, Log, Record, reached
 from rollbook.infra.log.events import event_or_none
-from rollbook.schemas.events import Event
+from rollbook.schemas.events import Event, Verdict
 from rollbook.schemas.policy_events import PolicyPublished, PolicySettled, PolicyWanted, RunFinished
 from rollbook.schemas.topics import Partition, Position, Topic
 
@@ -67,10 +68,18 @@ class Control:
         async with self._counting:
             if self.state.refusal(asked) and self.state.final_counts:
                 ends = await self._log.ends(self._verdicts_up_to)
-                self._verdicts += Counter([record.key async for record in self._log.scan(self._verdicts_up_to, ends)])
+                records = self._log.scan(self._verdicts_up_to, ends)
+                self._verdicts += Counter([record.key async for record in records if _is_a_first_verdict(record)])
                 self._verdicts_up_to = ends
                 counts = self.state.final_counts.items()
                 await self.say(
                     *(RunFinished(run=run) for run, total in counts if self._verdicts[run.encode()] >= total)
                 )
         return self.state.refusal(asked)
+
+
+def _is_a_first_verdict(record: Record) -> bool:
+    """A later revision is no further episode."""
+    if is_plainly_a_first_verdict(record.value):
+        return True
+    return isinstance(verdict := event_or_none(record), Verdict) and not verdict.revision

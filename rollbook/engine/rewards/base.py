@@ -1,11 +1,15 @@
 """What every kind of reward is given, and gives."""
 
+import asyncio
 import json
 import math
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence, Set
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
+from rollbook.engine.plugins import UserCode
 from rollbook.engine.scope import Scope
 from rollbook.schemas.errors import GraderError
 
@@ -20,10 +24,17 @@ class Submission:
     artifacts: Mapping[str, bytes]
     messages: Sequence[dict[str, Any]] = ()  # the final conversation, in OpenAI's chat shape
     prompt: Sequence[dict[str, Any]] = ()  # the task's messages
+    turns: Sequence[dict[str, Any]] = ()  # the messages that were sampled: one for each span, trace after trace
 
 
 # None is ungraded. It raises GraderError with words that follow the reward's name.
 Scorer = Callable[[Submission, Scope], Awaitable[float | None]]
+
+
+def own_copy(submission: Submission) -> Submission:
+    """For a user's function, since others read the submission too."""
+    mutable = {name: getattr(submission, name) for name in ("answer", "metadata", "messages", "prompt", "turns")}
+    return replace(submission, **deepcopy(mutable))
 
 
 def answers_of(answer: object) -> list[Any]:
@@ -44,3 +55,22 @@ def as_score(value: Any) -> float | None:
     except (TypeError, ValueError, OverflowError, RuntimeError):
         pass
     raise GraderError(f"returned {value!r:.60}, which is neither a finite number nor None")
+
+
+async def as_scores(values: Any, count: int, unit: str) -> list[float | None]:
+    """One for each of `count` turns or episodes."""
+    wanted = f"a list of {count}, with a number or None for each {unit}"
+    if isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Iterable):
+        raise GraderError(f"returned {values!r:.60}, and not {wanted}")
+    if not isinstance(values, list | tuple):  # a generator does its work only now, and may have no end
+        values = await UserCode(list)(islice(values, count + 1))
+    if len(values) != count:
+        raise GraderError(f"returned too {'few' if len(values) < count else 'many'} values. It should return {wanted}")
+    return [*map(as_score, values)]
+
+
+def cause_of(error: Exception, deadline: asyncio.Timeout, seconds: float | None) -> str:
+    """Words that follow the reward's name."""
+    if deadline.expired():
+        return f"ran past its `timeout` of {seconds:g} seconds"
+    return str(error) if isinstance(error, GraderError) else f"raised {error!r:.500}"

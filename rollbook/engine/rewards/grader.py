@@ -2,16 +2,26 @@
 
 import asyncio
 import math
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import nullcontext
-from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
 
 from rollbook.engine.outside_http import token_in
 from rollbook.engine.plugins import UserCode, load_function, unusable
-from rollbook.engine.rewards.base import Scorer, Submission, answers_of, as_score, as_text
+from rollbook.engine.rewards.base import (
+    Scorer,
+    Submission,
+    answers_of,
+    as_score,
+    as_scores,
+    as_text,
+    cause_of,
+    own_copy,
+)
 from rollbook.engine.rewards.command import Command
+from rollbook.engine.rewards.group import GroupReward
 from rollbook.engine.rewards.hidden_tests import hidden_tests
 from rollbook.engine.rewards.judge import Judge
 from rollbook.engine.rewards.maths import equivalent
@@ -20,16 +30,19 @@ from rollbook.engine.rewards.verifier import Verifier
 from rollbook.engine.scope import UNTIL_STOPPED, Scope
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import GraderError, InputError, needs_extra
-from rollbook.schemas.reward_config import RewardPart, needs_sandbox, parts_of
+from rollbook.schemas.reward_config import RewardPart, keeps_parts, needs_sandbox, parts_of
 
 HTTP_SECONDS = 60.0
+
+ByTurn = list[float | None]
+_TurnScorer = Callable[[Submission, Scope], Awaitable[ByTurn]]
 
 
 @dataclass(frozen=True)
 class Grade:
     reward: float | None
     parts: dict[str, float | None] = field(default_factory=dict)  # before weighting; empty for a reward that is no list
-    turns: list[float | None] | None = None
+    turns: ByTurn | None = None
 
 
 class GradingFailed(GraderError):
@@ -50,50 +63,66 @@ class Grader:
         self._parts = parts_of(reward)
         weights = [part.weight for part in self._parts if part.kind == "env"] or [1.0]
         self._env_weight = sum(weights) if config.agents[agent].env else None
-        self._keeps_parts = isinstance(reward, list) or any(part.name or part.weight != 1 for part in self._parts)
+        self._keeps_parts = keeps_parts(reward)
         self._scorers = {
             part.label: _scorer(config, agent, f"{key}.{number}" if isinstance(reward, list) else key, part)
             for number, part in enumerate(self._parts)
         }
+        of_groups = config.agents[agent].group_reward
+        self.group_reward = GroupReward(config, agent, of_groups) if of_groups else None
 
-    async def grade(self, submission: Submission, scope: Scope) -> Grade:
-        """Raises GradingFailed. The scope's room must still be open if `needs_room`."""
-        room = asyncio.Lock()
+    async def grade(self, submission: Submission, scope: Scope, known: Mapping[str, float | None] = {}) -> Grade:
+        """Raises GradingFailed. The scope's room must still be open if `needs_room`. `known` scores are not sought."""
+        room, unknown = asyncio.Lock(), [part for part in self._parts if part.label not in known]
         async with asyncio.TaskGroup() as group:
-            tasks = {p.label: group.create_task(self._score(p, submission, scope, room)) for p in self._parts}
-        results = {label: task.result() for label, task in tasks.items()}
-        scores = {label: None if isinstance(result, str) else result for label, result in results.items()}
+            tasks = {p.label: group.create_task(self._score(p, submission, scope, room)) for p in unknown}
+        results = {p.label: known[p.label] if p.label in known else tasks[p.label].result() for p in self._parts}
+        scores = {label: _as_one_score(result) for label, result in results.items()}
         kept = scores if self._keeps_parts else {}
         if failures := [result for result in results.values() if isinstance(result, str)]:
             raise GradingFailed("; ".join(failures), kept)
-        terms = [p.weight * score for p in self._parts if p.weight and (score := scores[p.label]) is not None]
-        if not math.isfinite(total := sum(terms)):
-            raise GradingFailed("the weighted sum of the reward's parts is not finite", kept)
-        return Grade(total if terms else None, kept, self._turn_rewards(scope))
+        total = _weighted([(part.weight, scores[part.label]) for part in self._parts if part.weight])
+        by_turn = [(p.weight, each) for p in self._parts if p.weight and isinstance(each := results[p.label], list)]
+        turns = self._turn_rewards(by_turn, scope, len(submission.turns))
+        if not all(math.isfinite(number or 0) for number in (total, *scores.values(), *(turns or ()))):
+            finite = {label: score if math.isfinite(score or 0) else None for label, score in kept.items()}
+            raise GradingFailed("the weighted sum of the reward's parts is not finite", finite)
+        return Grade(total, kept, turns)
 
-    def _turn_rewards(self, scope: Scope) -> list[float | None] | None:
-        if self._env_weight is None:
+    def _turn_rewards(self, by_turn: list[tuple[float, ByTurn]], scope: Scope, count: int) -> ByTurn | None:
+        if self._env_weight is not None:
+            by_turn = [*by_turn, (self._env_weight, [*map(scope.env_rewards.get, range(count))])]
+        if not by_turn:
             return None
-        rewards = map(scope.env_rewards.get, range(len(scope.playing.journal.model_calls)))
-        return [None if reward is None else self._env_weight * reward for reward in rewards]
+        return [_weighted([(weight, scores[turn]) for weight, scores in by_turn]) for turn in range(count)]
 
-    async def _score(self, part: RewardPart, given: Submission, scope: Scope, room: asyncio.Lock) -> float | str | None:
+    async def _score(
+        self, part: RewardPart, given: Submission, scope: Scope, room: asyncio.Lock
+    ) -> float | ByTurn | str | None:
         """Or why there is no score."""
         is_command = part.runs_in_the_room  # the room times those, and runs one at a time
         seconds = None if is_command else part.timeout or self._seconds.get(part.kind, self._agent_seconds)
         deadline = asyncio.timeout(seconds)
         try:
             async with room if is_command else nullcontext(), deadline:
-                return as_score(await self._scorers[part.label](given, scope))
+                score = await self._scorers[part.label](given, scope)
+            return score if isinstance(score, list) else as_score(score)
         except Exception as error:
-            if deadline.expired():
-                cause = f"ran past its `timeout` of {seconds:g} seconds"
-            else:
-                cause = str(error) if isinstance(error, GraderError) else f"raised {error!r:.500}"
-        return f"{part.name or part.kind} {cause}"
+            return f"{part.name or part.kind} {cause_of(error, deadline, seconds)}"
 
 
-def _scorer(config: Config, agent: str, key: str, part: RewardPart) -> Scorer:
+def _weighted(scores: list[tuple[float, float | None]]) -> float | None:
+    terms = [weight * score for weight, score in scores if score is not None]
+    return sum(terms) if terms else None
+
+
+def _as_one_score(result: float | ByTurn | str | None) -> float | None:
+    if isinstance(result, list):
+        return _weighted([(1.0, score) for score in result])
+    return None if isinstance(result, str) else result
+
+
+def _scorer(config: Config, agent: str, key: str, part: RewardPart) -> Scorer | _TurnScorer:
     match part.kind:
         case "contains" | "exact" | "regex":
             return partial(_compare, part)
@@ -122,7 +151,8 @@ def _scorer(config: Config, agent: str, key: str, part: RewardPart) -> Scorer:
             return Judge(config, part)
         case "tests":
             return partial(hidden_tests, part)
-    return partial(_call, UserCode(load_function(config, key, part.kind, arguments=1)))
+    function = UserCode(load_function(config, key, part.kind, arguments=1))
+    return partial(_call_for_turns, function) if part.per == "turn" else partial(_call, function)
 
 
 async def _compare(part: RewardPart, submission: Submission, _: Scope) -> float | None:
@@ -150,6 +180,9 @@ async def _env(_: Submission, scope: Scope) -> float | None:
 
 
 async def _call(function: UserCode, submission: Submission, _: Scope) -> float | None:
-    """On a copy, since other parts read the submission meanwhile."""
-    mutable = {name: getattr(submission, name) for name in ("answer", "metadata", "messages", "prompt")}
-    return as_score(await function(replace(submission, **deepcopy(mutable))))
+    return as_score(await function(own_copy(submission)))
+
+
+async def _call_for_turns(function: UserCode, submission: Submission, _: Scope) -> ByTurn:
+    values, count = await function(own_copy(submission)), len(submission.turns)
+    return [None] * count if values is None else await as_scores(values, count, "turn")

@@ -16,6 +16,7 @@ FORMAT = 1
 RETRY_DELAYS = (0.5, 1.0, 2.0, 4.0)
 
 _MAX_ANSWER_BYTES = 2**20
+_FIELDS = ("reply", "answer", "metadata", "artifacts", "messages", "prompt")  # a strict service refuses any other
 
 
 class Verifier:
@@ -51,7 +52,8 @@ class Verifier:
 
 def _request(submission: Submission) -> bytes:
     artifacts = {path: base64.b64encode(content).decode() for path, content in submission.artifacts.items()}
-    return json.dumps({"format": FORMAT, **vars(submission), "artifacts": artifacts}).encode()
+    fields = {name: getattr(submission, name) for name in _FIELDS}
+    return json.dumps({"format": FORMAT, **fields, "artifacts": artifacts}).encode()
 
 
 def _reward(content: bytes) -> float | None:
