@@ -18,12 +18,14 @@ from rollbook.cli.terminal import printable
 def report(arguments: Namespace) -> None:
     os.environ.pop("MPLBACKEND", None)  # a notebook's choice, which matplotlib refuses where it is not installed
     from rollbook.audit.page.document import page
+    from rollbook.audit.page.evaluation import Passing
 
     config, output = config_of(arguments), arguments.output or Path("report.html")
     with destination(output) as file:
         ledger = current_ledger(config, MEMORY_LIMIT)
         audit = audited(arguments, ledger)
-        file.write(page(audit, ledger, partial(materials, config, ledger), arguments.uses, __version__).encode())
+        fetch, passing = partial(materials, config, ledger), Passing(arguments.pass_reward, arguments.k)
+        file.write(page(audit, ledger, fetch, arguments.uses, __version__, passing).encode())
     if str(output) != "-":
         tags = f" Found: {', '.join(audit.report.tags)}." if audit.report.tags else ""
         print(f"Wrote {printable(str(output))}: {summary(audit.report)}{tags}")

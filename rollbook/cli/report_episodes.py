@@ -12,7 +12,7 @@ from rollbook.audit.page.transcripts import Material, Row
 from rollbook.cli.common import run_async
 from rollbook.cli.ledger_access import callback_place
 from rollbook.cli.polar_transcript import polar_blocks
-from rollbook.cli.show import step_blocks
+from rollbook.cli.step_blocks import Step, closing_blocks, step_blocks
 from rollbook.consumers.ledger.reader import Ledger
 from rollbook.engine.model_files import ModelFiles
 from rollbook.infra.log.events import event_or_none
@@ -37,9 +37,10 @@ _MATCHED = "This episode names no tokeniser. It is decoded with the project's, w
 _OFFSETS = "SELECT DISTINCT log_offset FROM stored.steps WHERE episode_id IN ({ids})"
 _STEPS = """
 SELECT episode_id, attempt, kind, text, messages_json AS messages, tool, arguments_json AS arguments,
-    sampled_tokens, trace
+    sampled_tokens, trace, action, reward, ended, model, finish_reason
 FROM stored.steps WHERE log_offset IN ({offsets}) AND episode_id IN ({ids})
 QUALIFY row_number() OVER (PARTITION BY episode_id, attempt, step ORDER BY log_offset) = 1 ORDER BY step"""
+_OTHER_PARTIES = "SELECT 1 FROM stored.steps WHERE kind IN ('env', 'user', 'judge') LIMIT 1"
 
 Blocks = list[tuple[str, str]]
 
@@ -47,6 +48,7 @@ Blocks = list[tuple[str, str]]
 def materials(config: Config, ledger: Ledger, episodes: Sequence[Row]) -> Iterator[Material]:
     """One for each row of `episodes`, a few at a time."""
     tokenizers, is_reachable = _Tokenizers(config, ledger), True
+    has_others = bool(ledger.rows(_OTHER_PARTIES))
     for start in range(0, len(episodes), _EPISODES_PER_FETCH):
         rows = episodes[start : start + _EPISODES_PER_FETCH]
         callbacks: Sequence[Callback | None] = [None] * len(rows)
@@ -58,11 +60,13 @@ def materials(config: Config, ledger: Ledger, episodes: Sequence[Row]) -> Iterat
         recorded = cache(partial(_recorded, ledger, rows))
         for row, callback in zip(rows, callbacks, strict=True):
             if callback is None:
-                yield Material(blocks=recorded()[row["episode_id"]], note=_GONE if is_reachable else _UNREACHABLE)
+                note = _GONE if is_reachable else _UNREACHABLE
+                yield Material(blocks=[*step_blocks(recorded()[row["episode_id"]])], note=note)
             elif callback.traces and (decode := tokenizers.named_by(callback)):
-                yield Material(callback.traces, decode)
+                closing = [*closing_blocks(recorded()[row["episode_id"]])] if has_others else []
+                yield Material(callback.traces, decode, closing=closing)
             elif callback.polar_json is None:
-                yield _unnamed(callback, recorded()[row["episode_id"]], tokenizers)
+                yield _unnamed(callback, [*step_blocks(recorded()[row["episode_id"]])], tokenizers)
             else:
                 yield _unnamed(callback, [*polar_blocks(object_in(callback.polar_json) or {})], tokenizers)
 
@@ -80,15 +84,15 @@ async def _callbacks(config: Config, rows: Sequence[Row]) -> list[Callback | Non
     return callbacks
 
 
-def _recorded(ledger: Ledger, rows: Sequence[Row]) -> dict[str, Blocks]:
+def _recorded(ledger: Ledger, rows: Sequence[Row]) -> dict[str, list[Step]]:
     attempts = {row["episode_id"]: row["attempt"] for row in rows}
-    blocks: dict[str, Blocks] = {episode: [] for episode in attempts}
+    steps: dict[str, list[Step]] = {episode: [] for episode in attempts}
     ids = ", ".join("?" * len(attempts))
     offsets = ", ".join(str(row["log_offset"]) for row in ledger.rows(_OFFSETS.format(ids=ids), [*attempts]))
     for step in ledger.rows(_STEPS.format(offsets=offsets, ids=ids), [*attempts]) if offsets else ():
         if step["attempt"] == attempts[step["episode_id"]]:
-            blocks[step["episode_id"]] += step_blocks(step)
-    return blocks
+            steps[step["episode_id"]].append(step)
+    return steps
 
 
 def _unnamed(callback: Callback, blocks: Blocks, tokenizers: "_Tokenizers") -> Material:

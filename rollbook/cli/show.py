@@ -1,6 +1,5 @@
 """`show`."""
 
-import json
 import textwrap
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
@@ -9,6 +8,7 @@ from typing import Any
 from rollbook.cli.common import config_of
 from rollbook.cli.ledger_access import callback_of, current_ledger
 from rollbook.cli.polar_transcript import polar_blocks
+from rollbook.cli.step_blocks import step_blocks
 from rollbook.cli.terminal import printable
 from rollbook.consumers.ledger.reader import Ledger
 from rollbook.consumers.run_progress import under_pins
@@ -53,17 +53,26 @@ def transcript(ledger: Ledger, episode_id: str, blobs: str = "home") -> str:
     judged = ledger.rows("SELECT * FROM episodes WHERE episode_id = ?", [episode_id])
     steps = ledger.rows("SELECT * FROM steps WHERE episode_id = ? ORDER BY step", [episode_id])
     header = [*_header(judged[0])] if judged else [f"episode {episode_id}: no verdict yet"]
-    for each in ledger.rows("FROM verdicts WHERE episode_id = ? ORDER BY superseded, revision", [episode_id]):
-        if each["superseded"]:
-            findings, pins = ", ".join(each["findings"]) or "accepted", under_pins(each["pins_hash"])
-            header.append(f"superseded: revision {each['revision']}, judged {pins}: {findings}")
-        elif each["skipped"]:
-            header.append(f"gates skipped: {', '.join(each['skipped'])}")
+    header += _revisions(ledger.rows("FROM verdicts WHERE episode_id = ? ORDER BY superseded, revision", [episode_id]))
     for artifact in ledger.rows("SELECT * FROM artifacts WHERE episode_id = ? ORDER BY path", [episode_id]):
         place = f"at {artifact['file']} under {blobs}" if artifact["file"] else f"left out: {artifact['left_out']}"
         header.append(f"artifact: {artifact['path']}, {artifact['size']} bytes, {place}")
-    blocks = _rendered(block for step in steps for block in step_blocks(step))
+    blocks = _rendered(step_blocks(steps))
     return "\n".join([*map(printable, header), "", blocks]).rstrip()
+
+
+def _revisions(verdicts: list[dict[str, Any]]) -> Iterator[str]:
+    """The one that counts comes first."""
+    for each in verdicts:
+        if each["superseded"]:
+            findings, pins = ", ".join(each["findings"]) or "accepted", under_pins(each["pins_hash"])
+            reward = f", {_reward(each['reward'])}" if verdicts[0]["regraded"] else ""
+            yield f"superseded: revision {each['revision']}, judged {pins}: {findings}{reward}"
+            continue
+        if each["skipped"]:
+            yield f"gates skipped: {', '.join(each['skipped'])}"
+        if each["regraded"]:
+            yield f"regraded with {each['regraded_with']}"
 
 
 def _rendered(blocks: Iterable[tuple[str, str]]) -> str:
@@ -83,13 +92,16 @@ def _header(episode: dict[str, Any]) -> Iterator[str]:
     if episode["case_id"] is not None:
         yield "case {case_id} at timestep {timestep}".format_map(episode)
     verdict = "accepted" if episode["accepted"] else "quarantined"
-    reward = "no reward" if episode["reward"] is None else f"reward {episode['reward']:g}"
+    reward = _reward(episode["reward"])
     yield f"{verdict}, {reward}, " + "ended as {end_reason}, {sampled_tokens} of {tokens} tokens sampled".format_map(
         episode
     )
     if parts := dict(episode["reward_parts"] or ()):
-        shown = (f"{name} {'none' if part is None else format(part, 'g')}" for name, part in parts.items())
-        yield f"reward parts: {', '.join(shown)}"
+        yield f"reward parts: {', '.join(f'{name} {_score(part)}' for name, part in parts.items())}"
+    if episode["turn_rewards"]:
+        yield f"rewards by turn: {', '.join(map(_score, episode['turn_rewards']))}"
+    if episode["own_reward"] is not None:
+        yield f"before its group's reward: {episode['own_reward']:g}"
     if episode["last_policy_version"] or (episode["source"] == "polar" and episode["policy_version"] is not None):
         versions = dict.fromkeys([episode["policy_version"], episode["last_policy_version"]])
         yield f"policy {episode['policy']}, version {' to '.join(map(str, versions))}"
@@ -106,12 +118,9 @@ def _header(episode: dict[str, Any]) -> Iterator[str]:
         yield from f"reward {episode['grader_output']}".replace("\n", "\n    ").split("\n")
 
 
-def step_blocks(step: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    if step["kind"] == "tool":
-        yield f"[tool {step['tool']} {step['arguments']}]", step["text"]
-    elif step["kind"] == "model":
-        for message in json.loads(step["messages"]):
-            calls = [" ".join(call["function"].values()) for call in message.get("tool_calls", ())]
-            yield f"[prompt: {message['role']}]", "\n".join(filter(None, [message["content"], *calls]))
-        place = f", in trace {step['trace']}" if step["trace"] else ""
-        yield f"[assistant: {step['sampled_tokens']} sampled tokens{place}]", step["text"]
+def _reward(reward: float | None) -> str:
+    return "no reward" if reward is None else f"reward {reward:g}"
+
+
+def _score(score: float | None) -> str:
+    return "none" if score is None else f"{score:g}"

@@ -3,8 +3,12 @@
 import duckdb
 import pyarrow as pa
 
+from rollbook.consumers.ledger.pending import one_by_one
+from rollbook.consumers.ledger.reader import Ledger
 from rollbook.consumers.ledger.segments import Segments
-from rollbook.schemas.topics import Partition
+from rollbook.infra.log.base import Record
+from rollbook.schemas import codec
+from rollbook.schemas.topics import Partition, Position
 
 CONTROL = Partition("control", 0)
 NUMBERS = "SELECT list(value::INTEGER ORDER BY value::INTEGER) AS numbers FROM pinned_texts"
@@ -37,3 +41,13 @@ def opened(folder, db=None):
 def every_row(query):
     """By view. `query` gives an Arrow table."""
     return {view: sorted(map(repr, query(f"FROM {view}").to_pylist())) for view in query("SHOW TABLES")[0].to_pylist()}
+
+
+def ledger_with(folder, *events):
+    """These events, as if they lay one after another on a log."""
+    records = [
+        Record(Position(event.topic, 0, offset), event.key, codec.encode(event), offset)
+        for offset, event in enumerate(events)
+    ]
+    writer_of(folder).add(one_by_one(records).tables, {CONTROL: len(records)})
+    return Ledger(folder)

@@ -5,6 +5,7 @@ from itertools import zip_longest
 from rollbook.audit.findings import CHECKS, LEVELS, Finding, Report
 from rollbook.audit.page.curves import over_tasks, over_updates
 from rollbook.audit.page.differences import differences_of
+from rollbook.audit.page.evaluation import Passing, evaluation_of
 from rollbook.audit.page.lines import Line, lines_of
 from rollbook.audit.page.markup import render
 from rollbook.audit.page.reuse import reuse_of
@@ -17,10 +18,12 @@ from rollbook.consumers.ledger.reader import Ledger
 MOST_RUNS = 60
 _PAIRS, _CLAIMS = 6, 7
 _MOST_BYTES = 9_500_000  # these sections take under 7 MB at their limits, and the transcripts get what is left
-_SECTIONS = ("verdict", "curves", "reuse", "differences", "findings", "time")
+_SECTIONS = ("verdict", "curves", "evaluation", "reuse", "differences", "findings", "time")
 
 
-def page(audit: Audit, ledger: Ledger, fetch: Fetch, uses: int | None = 1, version: str = "") -> str:
+def page(
+    audit: Audit, ledger: Ledger, fetch: Fetch, uses: int | None = 1, version: str = "", passing: Passing | None = None
+) -> str:
     """`uses` is how many updates the design lets a batch serve; None is any number."""
     runs = _shown(audit)
     names = [run.name for run in runs]
@@ -46,6 +49,7 @@ def page(audit: Audit, ledger: Ledger, fetch: Fetch, uses: int | None = 1, versi
         "trained": trained,
         "over_updates": over_updates(trained) if trained else [],
         "over_tasks": over_tasks(ledger, [line for line in lines if line.updates is None]),
+        "evaluation": evaluation_of(ledger, names, passing or Passing()),
         "reuse": [reuse_of(line, uses, number) for number, line in enumerate(trained)],
         "differences": differences_of(audit.runs),
         "codes": codes_of(ledger, [run.name for run in audit.runs]),

@@ -3,7 +3,7 @@
 import math
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -11,7 +11,7 @@ import numpy as np
 from markupsafe import Markup, escape
 from numpy.typing import NDArray
 
-from rollbook.audit.page.markup import counted, visible
+from rollbook.audit.page.markup import counted, number, visible
 from rollbook.audit.page.pieces import Decode, Piece, pieces_of
 from rollbook.schemas.events import Trace
 
@@ -24,6 +24,7 @@ _GAP = Markup('<span class="gap">{} left out</span>')
 _TOKEN = Markup('<span class="{}" title="{}">{}</span>')
 _FOLD = Markup('<details class="fold"><summary>{}</summary>{}</details>{}')
 _IDS = Markup('<span class="ids">{} </span>')
+_REWARD = Markup('<span class="reward">reward {}</span>')
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,24 @@ class Shaded:
     is_aligned: bool
 
 
-def shaded(trace: Trace, decode: Decode | None, most_trained: int) -> Shaded:
+def rewards_by_place(traces: Sequence[Trace], turn_rewards: Sequence[float | None]) -> list[dict[int, float]]:
+    """For each trace, by the place of each rewarded turn's last token. None has any if they do not fit the turns."""
+    places: list[dict[int, float]] = [{} for _ in traces]
+    ends = [
+        (its, len(trace.prompt_ids) + end - 1)
+        for its, trace in zip(places, traces, strict=True)
+        for _, end in (_stretches(trace.loss_mask != 0) if turn_rewards else ())
+    ]
+    if len(ends) == len(turn_rewards):
+        for (its, place), reward in zip(ends, turn_rewards, strict=True):
+            if reward is not None:
+                its[place] = reward
+    return places
+
+
+def shaded(
+    trace: Trace, decode: Decode | None, most_trained: int, rewards: Mapping[int, float] | None = None
+) -> Shaded:
     """Without `decode`, tokens appear as their ids."""
     ids = np.concatenate([trace.prompt_ids, trace.response_ids])
     trained, logprobs = np.zeros(len(ids), bool), np.zeros(len(ids))
@@ -50,7 +68,7 @@ def shaded(trace: Trace, decode: Decode | None, most_trained: int) -> Shaded:
             continue
         if pieces[0].start > shown:
             parts.append(_GAP.format(counted(pieces[0].start - shown, "token")))
-        parts += _spans(pieces, listed, trained, logprobs)
+        parts += _spans(pieces, listed, trained, logprobs, rewards or {})
         shown = pieces[-1].end
     if shown < len(ids):
         parts.append(_GAP.format(counted(len(ids) - shown, "token")))
@@ -77,7 +95,11 @@ def _kept(trained: NDArray[np.bool_], most: int) -> NDArray[np.bool_]:
 
 
 def _spans(
-    pieces: list[Piece], ids: Sequence[int], trained: NDArray[np.bool_], logprobs: NDArray[np.float64]
+    pieces: list[Piece],
+    ids: Sequence[int],
+    trained: NDArray[np.bool_],
+    logprobs: NDArray[np.float64],
+    rewards: Mapping[int, float],
 ) -> Iterator[Markup]:
     first, last = pieces[0].start, pieces[-1].end
     flags, numbers = trained[first:last].tolist(), logprobs[first:last].tolist()  # NumPy is slow at one or two values
@@ -98,6 +120,10 @@ def _spans(
             shade = f"s{bisect_right(SHADE_STARTS, -min(values))}" if _are_logprobs(values) else "unsound"
             marks = " id" if not has_text else " nl" if piece.text[0] == "\n" else ""
             yield _TOKEN.format(shade + marks, ", ".join(f"{value:.4g}" for value in values), spelt(piece))
+            if rewards:
+                yield from (
+                    _REWARD.format(number(rewards[at])) for at in range(piece.start, piece.end) if at in rewards
+                )
 
 
 def _are_logprobs(values: list[float]) -> bool:

@@ -9,6 +9,12 @@ from rollbook.consumers.ledger.reader import Ledger
 _MOST_CODES = 60
 _TOOL_COLOURS = ("#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")
 _MOST_TOOLS = 30
+_PARTIES = {
+    "model": ("The model", "#0072b2"),
+    "env": ("The environment", "#117733"),
+    "user": ("The simulated user", "#882255"),
+    "judge": ("The judge", "#5a3e9b"),
+}
 
 _TOTALS = """
 SELECT run, count(*) AS episodes, count(*) FILTER (NOT accepted) AS quarantined,
@@ -26,18 +32,18 @@ FROM by_run GROUP BY code ORDER BY 2 DESC, code LIMIT $2"""
 # Only the calls of the attempt that was judged, each once.
 _CALLS = """
 WITH calls AS (
-    SELECT any_value(run) AS run, any_value(tool) AS tool, min(s.seconds) AS seconds
+    SELECT any_value(run) AS run, any_value(kind) AS kind, any_value(tool) AS tool, min(s.seconds) AS seconds
     FROM stored.steps s SEMI JOIN (FROM stored.judged WHERE run IN (SELECT unnest($1))) USING (run, episode_id, attempt)
     WHERE kind IS NOT NULL GROUP BY episode_id, step
 ), by_run AS (
-    SELECT run, tool, count(*) AS calls, sum(seconds) AS seconds FROM calls GROUP BY ALL
+    SELECT run, kind, tool, count(*) AS calls, sum(seconds) AS seconds FROM calls GROUP BY ALL
 ), ranked AS (
     SELECT tool, row_number() OVER (ORDER BY sum(seconds) DESC, tool) AS place FROM by_run WHERE tool IS NOT NULL
     GROUP BY tool
 )
-SELECT run, least(coalesce(place, 0), $2 + 1) AS place, min(tool) AS tool, sum(calls)::BIGINT AS calls,
+SELECT run, kind, least(coalesce(place, 0), $2 + 1) AS place, min(tool) AS tool, sum(calls)::BIGINT AS calls,
     sum(seconds) AS seconds
-FROM by_run LEFT JOIN ranked USING (tool) GROUP BY 1, 2 ORDER BY 2, 1"""
+FROM by_run LEFT JOIN ranked USING (tool) GROUP BY 1, 2, 3 ORDER BY kind <> 'model', 3, 2, 1"""
 
 Row = dict[str, Any]
 
@@ -67,9 +73,9 @@ def codes_of(ledger: Ledger, runs: Sequence[str]) -> list[Row]:
 
 
 def shares_of(ledger: Ledger, totals: dict[str, Row]) -> list[Share]:
-    shares: dict[int, Share] = {}
+    shares: dict[tuple[str, int], Share] = {}
     for row in ledger.rows(_CALLS, [list(totals), _MOST_TOOLS]):
-        share = shares.setdefault(row["place"], _share(row["place"], row["tool"]))
+        share = shares.setdefault((row["kind"], row["place"]), _share(row["kind"], row["place"], row["tool"]))
         share.calls += row["calls"]
         share.by_run[row["run"]] = row["seconds"]
     timed = {run: sum(share.by_run.get(run, 0) for share in shares.values()) for run in totals}
@@ -82,8 +88,9 @@ def shares_of(ledger: Ledger, totals: dict[str, Row]) -> list[Share]:
     return [*shares.values(), *(share for share in others if share.seconds > 0)]
 
 
-def _share(place: int, tool: str | None) -> Share:
-    if place == 0:
-        return Share("The model", None, "#0072b2", 0, {})
+def _share(kind: str, place: int, tool: str | None) -> Share:
+    if kind in _PARTIES:
+        label, colour = _PARTIES[kind]
+        return Share(label, None, colour, 0, {})
     colour = _TOOL_COLOURS[place - 1] if place <= len(_TOOL_COLOURS) else "#7b838e"
     return Share(None, tool, colour, 0, {}) if place <= _MOST_TOOLS else Share("Other tools", None, colour, 0, {})

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from rollbook.audit.page.markup import render
 from rollbook.audit.page.pieces import Decode
-from rollbook.audit.page.shading import shaded
+from rollbook.audit.page.shading import rewards_by_place, shaded
 from rollbook.consumers.ledger.reader import Ledger
 from rollbook.schemas.events import Trace
 
@@ -54,6 +54,7 @@ class Material:
     decode: Decode | None = None
     blocks: Sequence[tuple[str, str]] = ()
     note: str = ""
+    closing: Sequence[tuple[str, str]] = ()  # what an environment, a user or a judge said after the last token
 
 
 Fetch = Callable[[Sequence[Row]], Iterable[Material]]
@@ -96,17 +97,23 @@ def _chosen(ledger: Ledger, runs: Sequence[str]) -> list[Row]:
 def _within(room: int, episode: Row, material: Material, is_open: bool) -> Markup:
     """With no tokens at all, it takes under 15 kB."""
     tokens = room // _BYTES_PER_TOKEN
+    rewards = rewards_by_place(material.traces, episode["turn_rewards"] or [])
     while True:
         traces = _ends(material.traces, min(_MOST_TRACES, 2 + tokens // 100))
         blocks = _ends(material.blocks, min(_MOST_BLOCKS, 2 + tokens // 20))
+        closing = _ends(material.closing, min(_MOST_BLOCKS, 2 + tokens // 20))
         html = render(
             "transcript",
             episode=episode,
             kinds=[_KINDS[kind] for kind in episode["kinds"]],
             material=material,
-            traces=[(number, shaded(trace, material.decode, tokens // len(traces))) for number, trace in traces],
+            traces=[
+                (number, shaded(trace, material.decode, tokens // len(traces), rewards[number]))
+                for number, trace in traces
+            ],
             blocks=blocks,
-            block_length=tokens * 20 // max(len(blocks), 1),
+            closing=closing,
+            block_length=tokens * 20 // max(len(blocks) + len(closing), 1),
             is_open=is_open,
         )
         if len(html.encode()) <= room or not tokens:

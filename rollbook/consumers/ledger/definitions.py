@@ -30,4 +30,6 @@ def with_segments(query: str, paths: str) -> str:
 
 @cache
 def views() -> str:
-    return re.sub(r"(?m)^CREATE (?!OR )", "CREATE OR REPLACE ", Path(__file__).with_name("views.sql").read_text())
+    """And the macros among them."""
+    text = "\n".join(Path(__file__).with_name(name).read_text() for name in ("views.sql", "evaluation.sql"))
+    return re.sub(r"(?m)^CREATE (?!OR )", "CREATE OR REPLACE ", text)

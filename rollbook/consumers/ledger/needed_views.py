@@ -12,9 +12,9 @@ _SEES_ALL = re.compile(r"show|describe|pragma\w*|information_schema|query(_table
 
 @cache
 def view_statements() -> dict[str, str]:
-    """By name, each after those that it reads."""
-    statements = re.split(r"(?m)^(?=CREATE OR REPLACE VIEW )", views())[1:]
-    return {statement.split(maxsplit=5)[4]: statement for statement in statements}
+    """By name, each after those that it reads. A macro counts as a view."""
+    statements = re.split(r"(?m)^(?=CREATE OR REPLACE (?:VIEW|MACRO) )", views())[1:]
+    return {statement.split(maxsplit=5)[4].partition("(")[0]: statement for statement in statements}
 
 
 @cache

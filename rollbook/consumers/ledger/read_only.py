@@ -16,7 +16,7 @@ _READING_NODES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CT
 _READING_FUNCTIONS = re.compile(
     r"(read|parquet|pragma)_\w+|duckdb_(?!external_resources)\w+|range|generate_series|unnest|repeat|repeat_row|glob"
     r"|json_each|json_tree|query_table|histogram|histogram_values|summary|sniff_csv|pg_timezone_names|test_all_types"
-    r"|icu_calendar_names"
+    r"|icu_calendar_names|evaluate"
 )
 
 

@@ -78,4 +78,5 @@ def _script(folder: Path, manifest: Manifest) -> str:
             if files := [each.file for each in manifest.segments if each.table == table and each.is_final == final]:
                 query = with_segments(query, f"rollbook_ledger.stored.paths({found}, {literals(files)})")
             parts.append(f"CREATE OR REPLACE {what} AS {query};")
-    return "\n".join([*parts, "", _VIEWS.format(views=views())])
+    # A macro's names are looked up where it is called, among the user's own.
+    return "\n".join([*parts, "", _VIEWS.format(views=views().replace("stored.", "rollbook_ledger.stored."))])
