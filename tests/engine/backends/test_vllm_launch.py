@@ -65,6 +65,14 @@ def test_a_run_starts_a_server_on_each_group_of_gpus_and_leaves_none(project, la
     assert_all_end([one, two])
 
 
+def test_a_server_is_started_with_the_options_that_extras_need(project, launch):
+    launch(options=["--max-logprobs", 99])
+    project.configure(sampling={"top_logprobs": 32, "routed_experts": True})
+    project.cli("run", project.tasks([{"prompt": "?"}]), "--run", "run", status=2)  # the stand-in ignores them
+    [start] = starts(project)
+    assert start["arguments"][7:] == ["--max-logprobs=32", "--enable-return-routed-experts", "--max-logprobs", "99"]
+
+
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_no_process_outlives_the_worker(project, launch, how):
     launch(options=["--never-ready"] if how == signal.SIGINT else [])
