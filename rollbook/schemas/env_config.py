@@ -16,6 +16,7 @@ class EnvConfig(Section):
     isolated: bool = False
     actions: list[Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]] = Field(default_factory=list)
     invalid_reward: float = 0.0
+    show_info: list[str] = Field(default_factory=list)
 
     @model_validator(mode="before")
     @classmethod

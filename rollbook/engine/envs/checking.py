@@ -18,7 +18,7 @@ _GYMNASIUM = f"{gym_text.__name__}:make"
 def recipe_of(settings: EnvConfig) -> Recipe:
     maker = _GYMNASIUM if settings.kind == "gymnasium" else settings.kind
     arguments = [settings.id] if settings.id else []
-    return Recipe(maker, arguments, settings.options, settings.actions, settings.invalid_reward)
+    return Recipe(maker, arguments, settings.options, settings.actions, settings.invalid_reward, settings.show_info)
 
 
 def checked_maker(config: Config, key: str, recipe: Recipe) -> Callable[..., Any]:

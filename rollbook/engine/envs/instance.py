@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rollbook.engine.envs.gym_text import Choices, Pictures, choices_of, is_gymnasiums
-from rollbook.engine.envs.results import Nonsense, Stepped, as_text, read_reset, read_step
+from rollbook.engine.envs.results import Ended, Nonsense, as_text, info_lines, read_reset, read_step
 from rollbook.engine.user_loop import DaemonThreads
 
 RESET_OPTIONS = "reset_options"  # in a task's metadata
@@ -37,6 +37,7 @@ class Recipe:
     options: dict[str, Any]
     actions: list[str]
     invalid_reward: float
+    show_info: list[str]
 
 
 @dataclass(frozen=True)
@@ -107,15 +108,15 @@ class Instance:
             raise Nonsense(f"takes no `options`, and the task has `metadata.{RESET_OPTIONS}`")
         given = {"seed": seed, "task": task, "options": options}
         result = self._resolved(self._env.reset(**{name: given[name] for name in names}))
-        text = self._shown(read_reset(result), may_be_none=True)
+        text = self._shown(*read_reset(result), may_be_none=True)
         return f"{text}\n\n{self._choices.request}".lstrip("\n") if self._choices else text
 
-    def _step(self, reply: str) -> Stepped:
+    def _step(self, reply: str) -> tuple[str, float | None, Ended]:
         action: str | int | None = reply
         if self._choices and (action := self._choices.read(reply)) is None:
-            return Stepped(f"That is not an action. {self._choices.request}", self._recipe.invalid_reward, None)
-        observation, reward, ended = read_step(self._resolved(self._env.step(action)))
-        return Stepped(self._shown(observation, may_be_none=ended is not None), reward, ended)
+            return f"That is not an action. {self._choices.request}", self._recipe.invalid_reward, None
+        observation, reward, ended, info = read_step(self._resolved(self._env.step(action)))
+        return self._shown(observation, info, may_be_none=ended is not None), reward, ended
 
     def _close(self) -> None:
         """Once, even if another thread must do it because this instance's own is stuck."""
@@ -132,8 +133,9 @@ class Instance:
             if self._runner:
                 self._runner.close()
 
-    def _shown(self, observation: object, *, may_be_none: bool) -> str:
-        return as_text(self._pictures.of(observation) if self._pictures else observation, may_be_none=may_be_none)
+    def _shown(self, observation: object, info: object, *, may_be_none: bool) -> str:
+        observation = self._pictures.of(observation) if self._pictures else observation
+        return as_text(observation, info_lines(info, self._recipe.show_info), may_be_none=may_be_none)
 
     def _resolved(self, result: Any) -> Any:
         """On a loop of this instance's own: on a shared one, a method that blocks would time out its neighbours."""
@@ -153,4 +155,5 @@ def _described(error: BaseException) -> str:
     frames = [each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith(_OURS)]
     theirs = [each for each in frames if not (each.filename.startswith(_PYTHONS) or "-packages" in each.filename)]
     place = f", at {Path(last.filename).name}:{last.lineno}" if (last := [None, *frames, *theirs][-1]) else ""
-    return f"{''.join(traceback.format_exception_only(error)).strip():.500}{place}"
+    words = "".join(traceback.format_exception_only(error))[:500].split()  # on one line
+    return " ".join(words) + place

@@ -61,8 +61,8 @@ class Envs:
             await host.start(0)
         except EnvError as error:
             raise ConfigurationError(f"{self._place}: {error}") from None
-        finally:
-            await asyncio.wait([self._close(host)], timeout=_EPISODES_PATIENCE)
+        finally:  # `close` may well fail, without a `reset` before it
+            await asyncio.wait([self._close(host, warns=False)], timeout=_EPISODES_PATIENCE)
 
     async def finish_closing(self) -> None:
         if self._closings:
@@ -76,17 +76,17 @@ class Envs:
             return InProcess(name, seconds, self._recipe)
         return InThread(name, seconds, Instance(self._maker, self._recipe))
 
-    def _close(self, host: Host) -> "asyncio.Task[None]":
-        closing = asyncio.create_task(self._end(host))
+    def _close(self, host: Host, *, warns: bool = True) -> "asyncio.Task[None]":
+        closing = asyncio.create_task(self._end(host, warns))
         self._closings.add(closing)
         closing.add_done_callback(self._closings.discard)
         return closing
 
-    async def _end(self, host: Host) -> None:
+    async def _end(self, host: Host, warns: bool) -> None:
         try:
             await host.end()
         except EnvError as error:
-            if type(error) not in self._warned:
+            if warns and type(error) not in self._warned:
                 self._warned.add(type(error))
                 logger.warning("%s. Its episode stands, and the like will not be reported again", error)
 

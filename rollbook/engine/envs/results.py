@@ -3,7 +3,7 @@
 import json
 import math
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 MAX_OBSERVATION = 1_000_000  # characters
@@ -21,40 +21,49 @@ class Stepped(NamedTuple):
     observation: Any
     reward: float | None
     ended: Ended
+    info: object = None
 
 
-def read_reset(result: object) -> Any:
-    """The observation, as it was given."""
+def read_reset(result: object) -> tuple[object, object]:
+    """The observation and the info, as they were given."""
     if not isinstance(result, tuple):
-        return result
+        return result, None
     if len(result) != 2 or not isinstance(result[1], Mapping | None):
         raise Nonsense(f"returned {_shown(result)}, and should return an observation or (observation, info)")
-    return result[0]
+    return result[0], result[1]
 
 
 def read_step(result: object) -> Stepped:
+    info: Any = None
     match result:
         case (observation, reward, done):
             terminated, truncated = _flag(done, "done"), False
         case (observation, reward, done, Mapping() | None as info):  # as Gym had it
             truncated = _flag(done, "done") and bool(info and info.get("TimeLimit.truncated"))
             terminated = _flag(done, "done") and not truncated
-        case (observation, reward, over, cut_off, _):
+        case (observation, reward, over, cut_off, info):
             terminated, truncated = _flag(over, "terminated"), _flag(cut_off, "truncated")
         case _:
             raise Nonsense(f"returned {_shown(result)}, and should return {_STEP_SHAPES}")
-    return Stepped(observation, _reward(reward), "terminated" if terminated else "truncated" if truncated else None)
+    ended: Ended = "terminated" if terminated else "truncated" if truncated else None
+    return Stepped(observation, _reward(reward), ended, info)
 
 
-def as_text(observation: object, *, may_be_none: bool) -> str:
+def info_lines(info: object, keys: Sequence[str]) -> list[str]:
+    found = {key: info[key] for key in keys if info.get(key) is not None} if isinstance(info, Mapping) else {}
+    return [value if isinstance(value, str) else f"{key}: {as_json(value)}" for key, value in found.items()]
+
+
+def as_text(observation: object, more: Sequence[str], *, may_be_none: bool) -> str:
     if observation is None and may_be_none:
-        return ""
-    if isinstance(observation, str):
-        text = observation if type(observation) is str else "".join(observation)  # a subclass is the user's code
-    elif isinstance(observation, Mapping | list | tuple) or getattr(observation, "ndim", 0):
+        text = ""
+    elif isinstance(observation, str):
+        text = str.__str__(observation)  # as a plain one, if it is of a subclass
+    elif isinstance(observation, Mapping | list | tuple) or getattr(observation, "ndim", 0) != 0:
         text = as_json(observation)
     else:
         raise Nonsense(f"returned the observation {_shown(observation)}, which is not text, a dict or a list")
+    text = "\n\n".join(filter(None, [text, *more]))
     if len(text) > MAX_OBSERVATION:
         raise Nonsense(f"returned an observation of {len(text):,} characters, and the limit is {MAX_OBSERVATION:,}")
     try:
