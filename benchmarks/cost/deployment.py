@@ -23,7 +23,7 @@ from rollbook.infra.log.sqlite_store import SqliteStore
 from rollbook.schemas.config_file import load_config
 
 _CHECK = """SELECT count(*) AS episodes, count(*) FILTER (accepted AND reward IS NOT NULL AND turns = {turns}
-    AND tool_calls = {turns} - 1 AND sampled_tokens = {turns} * {sampled}) AS sound FROM episodes WHERE run = '{run}'"""
+    AND tool_calls = {tools} AND sampled_tokens = {turns} * {sampled}) AS sound FROM episodes WHERE run = '{run}'"""
 
 
 class Deployment:
@@ -57,7 +57,9 @@ class Deployment:
         return Cost((served + own) / episodes, stored / episodes, peak, broker / episodes, wall / episodes)
 
     def _is_in_ledger(self, run: str, episodes: int) -> bool:
-        [row] = self.book.sql(_CHECK.format(turns=self.turns, sampled=workload.SAMPLED_TOKENS, run=run)).to_pylist()
+        tools = self.turns - 1 if self._config.agents["reader"].tools else 0
+        check = _CHECK.format(turns=self.turns, tools=tools, sampled=workload.SAMPLED_TOKENS, run=run)
+        [row] = self.book.sql(check).to_pylist()
         if row["sound"] != row["episodes"]:
             raise SystemExit(f"{row['episodes'] - row['sound']} episodes were not accepted with {self.turns} turns")
         return bool(row["episodes"] == episodes)
@@ -87,16 +89,19 @@ def deployed(
     turns: int,
     *,
     outside: bool = False,
+    env: dict[str, Any] | None = None,
     seconds: float = 0,
     results: workload.Results = "words",
     **settings: Any,
 ) -> Iterator[Deployment]:
-    """`seconds` is the model's mean latency."""
+    """`seconds` is the model's mean latency. With `env`, an environment of those settings stands in for the tool."""
     name = f"benchmark-{uuid.uuid4().hex[:8]}"
     (folder := bench.folder / name).mkdir()
     agent = {"tools": ["benchmarks.cost.tool:look_up"], "max_turns": turns, "reward": "contains", "timeout": 3600}
     if outside:
         agent |= {"kind": "benchmarks.cost.hand_over:HandOver", "options": {"port": bench.outside_agent}}
+    if env is not None:
+        agent |= {"tools": [], "env": {"kind": "benchmarks.cost.tool:Archive", **env}, "reward": "env"}
     settings |= {
         "model": {"name": workload.MODEL, "backend": "vllm", "urls": [bench.model_url(turns, seconds)]},
         "sampling": {"max_tokens": 256},
