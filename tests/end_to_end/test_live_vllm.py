@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -29,6 +30,22 @@ ON_A_CPU = {
 }
 OPTIONS = "--max-model-len 1024 --max-num-seqs 16 --enforce-eager --dtype float32 --enable-lora"
 TOLERANCE = 1e-3
+# Routed experts need the model runner that is written in Triton. Its interpreter runs that on a CPU, if slowly.
+TRITON_ON_A_CPU = 'from triton.backends import backends\nbackends["cpu"] = backends["nvidia"]\n'
+PLAIN_TOP_K = """
+from vllm.v1.sample.ops import topk_topp_sampler
+
+topk_topp_sampler.HAS_TRITON = False  # the one kernel that the interpreter cannot run
+
+class Extension: ...
+"""
+FORKING = """
+class Agent:
+    async def run(self, episode):
+        said = [*episode.messages, await episode.chat(episode.messages)]
+        for text in ("Go on.", "Start again."):
+            await episode.chat([*said, {"role": "user", "content": text}])
+"""
 
 
 def save_versions(folder):
@@ -143,3 +160,75 @@ def test_a_launched_vllm_gives_the_logprobs_of_each_version(project, tmp_path):
         worker.kill()
         worker.wait()
         print("", *report, sep="\n")
+
+
+def launching(project, tmp_path, name, options, environment):
+    """`environment` is for the CPU build alone."""
+    if not (program := os.environ.get("VLLM")):
+        program, settings = tmp_path / "vllm", [f"{key}={value}" for key, value in (ON_A_CPU | environment).items()]
+        program.write_text(f'#!/bin/sh\nexec env {shlex.join([*settings, str(CPU_BUILD)])} "$@"\n')
+        program.chmod(0o755)
+    launch = {"program": str(program), "options": [*OPTIONS.removesuffix("--enable-lora").split(), *options]}
+    project.configure(home=str(tmp_path / "home"), model={"name": name, "backend": "vllm", "launch": launch})
+
+
+def sampled_tensors(project, prompts):
+    project.cli("run", project.tasks([{"prompt": prompt} for prompt in prompts]), "--run", "run")
+    with rollbook.connect(project.file) as book:
+        batch = next(book.subscribe("run", groups_per_batch=len(prompts)))
+    assert len(batch.episodes) == len(prompts)
+    return batch.to_torch()
+
+
+def assert_top_logprobs(tensors, logprobs):
+    import torch
+
+    sampled = tensors["loss_mask"][:, 1:] == 1
+    ids, given = tensors["top_ids"][:, 1:][sampled], tensors["top_logprobs"][:, 1:][sampled]
+    forced = logprobs[:, :-1][sampled].clamp(min=-9999)
+    worst = torch.stack([forced.topk(ids.shape[1]).values - given, forced.gather(1, ids) - given]).abs().max()
+    print(f"top logprobs of {len(ids)} tokens: max {worst:.1e}")
+    assert worst < TOLERANCE
+
+
+def test_extras_top_logprobs_are_processed_like_the_sampled_one(project, tmp_path):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    launching(project, tmp_path, REAL_MODEL, ["--logprobs-mode", "processed_logprobs"], {})
+    sampling = {"max_tokens": 12, "temperature": 1.5, "top_k": 4, "top_logprobs": 6}
+    project.configure(sampling=sampling, agents={"reader": {"tools": []}})
+    tensors = sampled_tensors(project, ["Name a river.", "Why is the sky blue?", "Größe?"])
+    with torch.inference_mode():
+        logits = AutoModelForCausalLM.from_pretrained(REAL_MODEL, dtype=torch.float32)(tensors["input_ids"]).logits
+    kept = logits.masked_fill(logits < logits.topk(4).values[..., -1:], -torch.inf)
+    assert_top_logprobs(tensors, (kept / 1.5).log_softmax(-1))
+
+
+def test_extras_routed_experts_are_the_routers_own_across_turns_and_a_fork(project, tmp_path):
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3MoeConfig
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 128, "moe_intermediate_size": 64, "num_hidden_layers": 3, "head_dim": 64, "num_experts": 8}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2, "num_experts_per_tok": 2}
+    config = Qwen3MoeConfig(vocab_size=49152, eos_token_id=2, initializer_range=0.1, **sizes, **heads)
+    (model := AutoModelForCausalLM.from_config(config).eval()).save_pretrained(tmp_path / "moe")
+    AutoTokenizer.from_pretrained(REAL_MODEL).save_pretrained(tmp_path / "moe")
+    (tmp_path / "sitecustomize.py").write_text(TRITON_ON_A_CPU)
+    interpreted = {"PYTHONPATH": tmp_path, "TRITON_INTERPRET": 1, "VLLM_USE_V2_MODEL_RUNNER": 1}
+    (tmp_path / "plain_top_k.py").write_text(PLAIN_TOP_K)
+    options = [] if os.environ.get("VLLM") else ["--worker-extension-cls", "plain_top_k.Extension"]
+    launching(project, tmp_path, str(tmp_path / "moe"), options, interpreted)
+    (project.folder / "forking.py").write_text(FORKING)
+    sampling = {"max_tokens": 3, "top_logprobs": 24, "routed_experts": True}
+    project.configure(sampling=sampling, agents={"reader": {"kind": "forking:Agent", "tools": []}})
+    tensors = sampled_tensors(project, ["Name a river. " * 40])  # long enough to be served from the prefix cache
+    with torch.inference_mode():
+        output = model(tensors["input_ids"], output_router_logits=True)
+    assert_top_logprobs(tensors, output.logits.log_softmax(-1))
+    chosen = torch.stack(output.router_logits, 1).topk(2).indices.view(tensors["routed_experts"].shape)
+    was_read = tensors["attention_mask"][:, 1:] == 1
+    ours, theirs = (each[:, :-1][was_read].sort().values for each in (tensors["routed_experts"].long(), chosen))
+    print(f"routed experts of {len(ours)} tokens in {len(was_read)} traces: {(ours != theirs).sum()} differ")
+    assert len(was_read) == 2 and torch.equal(ours, theirs)
