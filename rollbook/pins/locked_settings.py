@@ -35,7 +35,7 @@ _NEVER = {
         *("urls", "launch", "api_key_env", "request_timeout", "device"),
         *("name", "weights", "tokenizer", "backend", "options"),
     ),
-    "env": ("options", "timeout"),
+    "env": ("options", "timeout", "isolated"),
     "models": ("url", "api_key_env", "timeout", "options"),
     "sandbox": ("kind", "options"),
     "gates": ("timeout", "polar"),

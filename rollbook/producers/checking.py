@@ -107,6 +107,7 @@ class _Checker:
         tasks, row_of, placed, samples = self._tasks, self._shapes.row, self._placed, self._samples
         indexes, placements, numbers, places = tasks.indexes, tasks.placements, tasks.numbers, tasks.placed
         rows, served, need_a_test = [], dict[str, object](), self._router.workspaces.need_a_test
+        templates = self._router.templates
         for number, given in zip(batch.numbers, batch.values, strict=True):
             try:
                 if isinstance(given, InputError):
@@ -123,6 +124,8 @@ class _Checker:
                     served[row.agent] = row.tools
                 if row.workspace is not None or row.agent in need_a_test:
                     self._check_workspace(row, row.agent)
+                if row.agent in templates:
+                    self._router.check_blanks(row.agent, row.answer, row.metadata)
                 if type(row.answer) is dict:
                     self._given_objects.add(row.agent)
                 may_repeat |= row.id is None

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from rollbook.producers.workspace_checks import WorkspaceChecks
 from rollbook.retrieval.corpus.contents import Contents
 from rollbook.retrieval.corpus.folder import Corpus
+from rollbook.schemas.blanks import filled
 from rollbook.schemas.config import Config, checked_image
 from rollbook.schemas.errors import InputError, RollbookError, did_you_mean
 from rollbook.schemas.events import Task
@@ -48,6 +49,7 @@ class Router:
         self._hash_behind = lru_cache(2**16)(self._find_hash)
         self._surveyed: dict[str, Contents] = {}  # by run
         self.workspaces = WorkspaceChecks(config)
+        self.templates = {name: texts for name, agent in config.agents.items() if (texts := agent.templates)}
 
     def check_agent(self, name: str) -> None:
         if name not in self._config.agents:
@@ -60,7 +62,16 @@ class Router:
             check_served(self._config, placement.agent, json.loads(task.tools_json))
         if task.workspace_json is not None or placement.agent in self.workspaces.need_a_test:
             self.workspaces.check(placement.agent, json.loads(task.workspace_json or "null"))
+        if placement.agent in self.templates:
+            self.check_blanks(placement.agent, json.loads(task.answer_json or "null"), json.loads(task.metadata_json))
         return task.model_copy(update=placement._asdict() | {"routed": True})
+
+    def check_blanks(self, agent: str, answer: object, metadata: object) -> None:
+        for key, template in self.templates[agent]:
+            try:
+                filled(template, "", answer, metadata)
+            except InputError as error:
+                raise InputError(f"{error}, which agents.{agent}.{key} needs") from None
 
     def place(
         self,

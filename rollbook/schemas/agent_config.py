@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
 
+from rollbook.schemas.blanks import has_blanks
 from rollbook.schemas.env_config import EnvConfig
 from rollbook.schemas.errors import did_you_mean
 from rollbook.schemas.identity import short_hash
@@ -199,6 +200,13 @@ class AgentConfig(Section):
         """The entries of `models` that it calls, each after the key that names it."""
         judges = [("reward", part.model) for part in parts_of(self.reward) if part.kind == "judge"]
         return [("user", self.user.model), *judges] if self.user else judges
+
+    @property
+    def templates(self) -> list[tuple[str, str]]:
+        """Its texts with blanks that each task must fill, each after its key."""
+        texts = [("user.prompt", self.user and self.user.prompt)]
+        texts += [("reward.rubric", part.rubric) for part in parts_of(self.reward)]
+        return [(key, text) for key, text in texts if text and has_blanks(text)]
 
     @property
     def is_program(self) -> bool:

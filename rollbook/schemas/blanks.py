@@ -29,7 +29,7 @@ def has_blanks(template: str) -> bool:
     return _BLANK.search(template) is not None
 
 
-def filled(template: str, prompt: str, answer: object, metadata: Mapping[str, Any]) -> str:
+def filled(template: str, prompt: str, answer: object, metadata: object) -> str:
     """In one pass, so a task's own braces stay text. Raises InputError."""
     task = dict(zip(_FIELDS, (prompt, answer, metadata), strict=True))
     return _BLANK.sub(lambda blank: _text_at(blank[1], task), template)

@@ -19,13 +19,19 @@ def record_of(config: Config, corpus_hash: str | None = None) -> str:
     if config.model is not None:  # else a trainer's or a scheduler's own file, which leaves all this to the workers
         record["model"] = config.model.recorded()
         record["sampling"] = config.sampling.model_dump(mode="json")
-        record["agents"] = {name: agent.recorded() for name, agent in config.agents.items()}
+        record["agents"] = {name: _agent_record(config, name) for name in config.agents}
         record["sandbox"] = config.sandbox.model_dump(mode="json", exclude={"options"})
         record["search"] = {"mode": config.search.mode or "hybrid", "model": config.search.model}
         record["from_git_host"] = config.git_host is not None
         record |= {"agent_identity": config.identity} if config.identity else {}
     # The hash is not compared, since a corpus may grow. Each task holds the part that it sees to its own fingerprint.
     return json.dumps(record | ({"corpus_hash": corpus_hash} if corpus_hash else {}), separators=(",", ":"))
+
+
+def _agent_record(config: Config, name: str) -> dict[str, object]:
+    """With the other models that it calls, as text, so that an option which is added is a change."""
+    models = {key: json.dumps(settings, sort_keys=True) for key, settings in config.models_of(name).items()}
+    return config.agents[name].recorded() | ({"models": models} if models else {})
 
 
 @lru_cache(128)

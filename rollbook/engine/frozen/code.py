@@ -52,7 +52,7 @@ class Code:
         yield from ((f"{self._key}.reward", part.kind) for part in parts_of(agent.reward))
         yield f"{self._key}.group_reward", agent.group_reward or ""
         yield f"{self._key}.env", agent.env.kind if agent.env else ""
-        if agent.env and ":" in (agent.env.id or ""):  # Gymnasium imports that module, which registers it
+        if agent.env and agent.env.kind == "gymnasium" and ":" in str(agent.env.id):  # that module registers it
             yield f"{self._key}.env.id", f"{str(agent.env.id).partition(':')[0]}:register"
         yield "model.backend", model.backend if model else ""
         yield from (("gates.custom", gate) for gate in self._config.gates.custom)
