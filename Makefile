@@ -2,7 +2,7 @@ BIN := .venv/bin
 JOBS ?= 2
 SEED ?= 0
 
-.PHONY: install bubblewrap chromium gitea agents verl gym demo test test-cluster test-vllm test-polar test-slime test-xpolicylab quick chaos lint performance benchmarks format schemas
+.PHONY: install bubblewrap chromium gitea agents apptainer verl gym demo test test-cluster test-vllm test-polar test-slime test-xpolicylab quick chaos lint performance benchmarks format schemas
 
 install: .venv/installed
 
@@ -22,6 +22,9 @@ gitea: install
 agents: install
 	@sh scripts/install-agents
 
+apptainer: install
+	@sh scripts/install-apptainer
+
 verl: install
 	@sh scripts/install-verl
 
@@ -31,7 +34,7 @@ gym: install
 demo: install bubblewrap
 	$(BIN)/rollbook demo
 
-test: install bubblewrap chromium gitea agents verl
+test: install bubblewrap chromium gitea agents apptainer verl
 	$(BIN)/pytest -n $(JOBS) --dist worksteal
 
 test-cluster: install

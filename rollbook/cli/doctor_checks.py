@@ -122,11 +122,12 @@ class Examinations:
         if settings.kind == "unsandboxed":
             _run(check(self._sandbox))
             detail = "unsandboxed: a model's commands can read later pages, answers and all else that this user can"
-            yield Check("", None, detail, "Set `sandbox.kind` to bubblewrap, podman or docker")
+            yield Check("", None, detail, "Set `sandbox.kind` to bubblewrap, podman, docker or apptainer")
         elif settings.is_container and settings.image is None:
             yield Check("", None, f"{settings.kind} answers, but no image was tried", "Set `sandbox.image`")
         else:
-            yield Check("", True, f"{settings.kind} runs a command")
+            reach = f", which may reach {', '.join(settings.hosts)}" if settings.hosts else ""
+            yield Check("", True, f"{settings.kind} runs a command{reach}")
 
     def agent(self, name: str) -> Checks:
         agent, sandbox = self.config.agents[name], self._sandbox or _NoSandbox()

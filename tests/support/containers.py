@@ -10,6 +10,7 @@ import uuid
 from contextlib import contextmanager
 from pathlib import Path
 
+from rollbook.engine.sandbox.apptainer import INSTALLED
 from tests.support.needs import unavailable
 
 ENGINE = os.environ.get("ROLLBOOK_TEST_CONTAINERS", "podman")
@@ -52,3 +53,26 @@ def image(programs=PROGRAMS, files=()):
         yield name
     finally:
         engine("rmi", "--force", name)
+
+
+def apptainer():
+    found = shutil.which("apptainer") or shutil.which("apptainer", path=INSTALLED)
+    return Path(found or unavailable("apptainer is not installed; run: make apptainer"))
+
+
+def image_folder(folder, programs=PROGRAMS, files=()):
+    """What Apptainer calls a sandbox."""
+    apptainer()
+    for path, content in {**dict(_files_for(programs.split())), **dict(files)}.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(content)
+    for path in (folder, *folder.rglob("*")):
+        path.chmod(0o755)
+    return folder
+
+
+def sif(file, folder):
+    environment = {**os.environ, "PATH": f"{apptainer().parent}:{os.environ['PATH']}"}
+    uncompressed = "--mksquashfs-args=-noD -noF"
+    subprocess.run([apptainer(), "--silent", "build", uncompressed, file, folder], env=environment, check=True)
+    return file

@@ -26,6 +26,8 @@ class Furnishing:
     environment: Mapping[str, str] = field(default_factory=dict)
     sockets: Mapping[str, Path] = field(default_factory=dict)  # by the variable that names each one inside
     mounts: Mapping[Path, Path] = field(default_factory=dict)  # the host's files, read-only, by their place inside
+    # Shell commands that start one process before each command, to end with it. If they fail, so has the room.
+    companion: str | None = None
 
     def plus(self, more: "Furnishing") -> "Furnishing":
         return replace(
@@ -33,6 +35,7 @@ class Furnishing:
             environment={**self.environment, **more.environment},
             sockets={**self.sockets, **more.sockets},
             mounts={**self.mounts, **more.mounts},
+            companion=more.companion or self.companion,
         )
 
     def variables_when_mounted(self) -> dict[str, str]:

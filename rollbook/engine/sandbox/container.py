@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from rollbook.engine.sandbox.base import ENVIRONMENT, Furnishing, Room, check, mounted
-from rollbook.engine.sandbox.shell import NOBODY, Launch, shell_room
+from rollbook.engine.sandbox.shell import BEST_SHELL, NOBODY, Launch, shell_room
 from rollbook.engine.sandbox.usage import SHARED_MEMORY_BYTES, HardLimits
 from rollbook.retrieval.workspace import MOUNT_POINT, User
 from rollbook.schemas.config import SandboxConfig, checked_image
@@ -21,7 +21,6 @@ from rollbook.schemas.secrets import environment_without_secrets
 
 _START_SECONDS = 900  # it may have to pull the image
 _NAME_VARIABLE = "ROLLBOOK_ROOM"
-_SHELL = "command -v bash >/dev/null && exec bash --norc; exec sh"
 _CONFINEMENT = (
     "--network=none", "--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges", "--hostname=sandbox",
     "--init=false", "--no-healthcheck", "--log-driver=none", "--workdir=/", f"--shm-size={SHARED_MEMORY_BYTES}",
@@ -70,7 +69,14 @@ class Containers:
             raise SandboxError(f"the task's `image`, or else `sandbox.image`, {error}") from None
         name = f"rollbook-{secrets.token_hex(8)}"
         argv = [self._program, "run", "--rm", "--interactive", f"--name={name}", *self._flags(furnishing)]
-        argv += [f"--env={_NAME_VARIABLE}={name}", *self._config.options, "--entrypoint=/bin/sh", image, "-c", _SHELL]
+        argv += [
+            f"--env={_NAME_VARIABLE}={name}",
+            *self._config.options,
+            "--entrypoint=/bin/sh",
+            image,
+            "-c",
+            BEST_SHELL,
+        ]
         find, remove = partial(self._find_shell, name), partial(self._remove, name)
         launch = Launch(argv, find, _START_SECONDS, setup=[f"unset {_NAME_VARIABLE}"], force_end=remove)
         async with shell_room(self._config, launch, furnishing) as room:
@@ -95,7 +101,7 @@ class Containers:
             *(f"--volume={source}:{place}:ro" for place, source in furnishing.mounts.items()),
         ]
 
-    async def _find_shell(self, name: str) -> int:
+    async def _find_shell(self, name: str, _: int) -> int:
         pid = await self._ask("container", "inspect", "--format", "{{.State.Pid}}", name)
         with suppress(OSError):  # an engine elsewhere would name some other process of ours, or none
             if name.encode() in Path(f"/proc/{pid}/environ").read_bytes():

@@ -17,9 +17,22 @@ async def configured_sandbox(config: Config, scratch: Path) -> Sandbox:
     allow_many_descriptors()
     if config.sandbox.kind == "unsandboxed":
         return Unconfined(config.sandbox, scratch)
+    sandbox = await _confining(config, scratch)
+    if config.sandbox.hosts:
+        from rollbook.engine.sandbox.network.rooms import Networked
+
+        return await Networked.checked(sandbox, config.sandbox)
+    return sandbox
+
+
+async def _confining(config: Config, scratch: Path) -> Sandbox:
+    private = [config.file.parent, config.agent_folder, Path.cwd(), Path.home(), *private_stores(config).values()]
     if config.sandbox.kind == "bubblewrap":
-        private = [config.file.parent, config.agent_folder, Path.cwd(), Path.home(), *private_stores(config).values()]
         return await Bubblewrap.checked(config.sandbox, private)
+    if config.sandbox.kind == "apptainer":
+        from rollbook.engine.sandbox.apptainer import Apptainer
+
+        return await Apptainer.checked(config, scratch, private)
     return await Containers.checked(config.sandbox)
 
 

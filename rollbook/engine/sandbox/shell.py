@@ -23,18 +23,20 @@ from rollbook.schemas.errors import SandboxError
 from rollbook.schemas.secrets import environment_without_secrets
 
 NOBODY = User(65534, 65534)
+BEST_SHELL = "command -v bash >/dev/null && exec bash --norc; exec sh"  # for an image's /bin/sh
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 0.25  # seconds between two readings of a running command
 _PATIENCE_SECONDS = 30
 _FLOOD_BYTES = 256 * 2**20
 _KILLED = 137
+_UNACCOMPANIED = "unaccompanied"  # in place of an exit status
 _REAP = '[ "$shell" = bash ] || (:)'  # other shells collect orphans only while they wait for a child of their own
 
 
 @dataclass(frozen=True)
 class Launch:
     argv: Sequence[str]  # ends in a shell that is process 1 and reads its standard input
-    find_shell: Callable[[], Awaitable[int]]  # its process id on the host, asked once it answers
+    find_shell: Callable[[int], Awaitable[int]]  # its id on the host, from the confining program's; once it answers
     seconds: float
     environment: Mapping[str, str] | None = None  # of the confining program; None is the worker's
     descriptors: Sequence[int] = ()
@@ -94,13 +96,20 @@ class _ShellRoom:
     temporary_path = "/tmp"
 
     def __init__(
-        self, config: SandboxConfig, shell: _Shell, folders: Sequence[WorkspaceFiles], meter: Meter, setup: str
+        self,
+        config: SandboxConfig,
+        shell: _Shell,
+        folders: Sequence[WorkspaceFiles],
+        meter: Meter,
+        setup: str,
+        companion: str | None,
     ) -> None:
         self.files, self.temporary = folders
         self._config = config
         self._shell = shell
         self._meter = meter
         self._setup = setup
+        self._companion = companion
 
     async def run(self, command: str, seconds: float | None = None, listener: Listener = len) -> CommandResult:
         seconds = seconds or self._config.command_timeout
@@ -110,10 +119,14 @@ class _ShellRoom:
         start = f'cd {MOUNT_POINT} 2>&1 && exec "$shell" -c {shlex.quote(command)} >/proc/self/fd/1 2>&1'
         # A subshell reports the exit status, and outlives the usual `kill 0`.
         reporting = f"trap - INT QUIT; trap : TERM HUP; ({self._setup}; {start}); echo {ended}$?"
+        if self._companion:
+            reporting = f"({self._setup}; {self._companion}) || {{ echo {ended}{_UNACCOMPANIED}; exit; }}; {reporting}"
         async with _answering(seconds + _PATIENCE_SECONDS):
             await self._shell.send(f"{_REAP}; ({reporting}) </dev/null &")
             status, stopped = await self._watch(ended, output, seconds)
         await self.halt()
+        if status == _UNACCOMPANIED:
+            raise SandboxError(output.kept.decode(errors="replace").strip())
         stopped = stopped or self._meter.crossed_disk_limit()
         exit_status = int(status) if status.isdecimal() else _KILLED
         return CommandResult(bytes(output.kept), output.size > output.limit, exit_status, stopped)
@@ -166,11 +179,11 @@ async def _answering(seconds: float) -> AsyncIterator[None]:
 
 @asynccontextmanager
 async def shell_room(config: SandboxConfig, launch: Launch, furnishing: Furnishing) -> AsyncIterator[Room]:
-    async with _started(launch) as shell:
+    async with _started(launch) as (shell, started):
         with ExitStack() as opened:
             try:
                 await _greet(shell, launch, furnishing)
-                pid = await launch.find_shell()
+                pid = await launch.find_shell(started)
                 workspace, tmp, proc = (_open_inside(pid, path, opened) for path in (MOUNT_POINT, "/tmp", "/proc"))
                 owner = _hand_over(workspace, pid)
                 files, temporary = WorkspaceFiles(workspace, owner), WorkspaceFiles(tmp, owner)
@@ -179,7 +192,8 @@ async def shell_room(config: SandboxConfig, launch: Launch, furnishing: Furnishi
                 raise SandboxError(f"the sandbox cannot be furnished: {error}") from None
             # If the machine runs out of memory, the kernel should end the agent's processes, not the worker.
             setup = "; ".join(["echo 1000 >/proc/self/oom_score_adj", "ulimit -c 0", *launch.setup])
-            yield _ShellRoom(config, shell, (files, temporary), Meter(config, proc, [workspace, tmp]), setup)
+            meter = Meter(config, proc, [workspace, tmp], companions=1 if furnishing.companion else 0)
+            yield _ShellRoom(config, shell, (files, temporary), meter, setup, furnishing.companion)
 
 
 async def _greet(shell: _Shell, launch: Launch, furnishing: Furnishing) -> None:
@@ -211,7 +225,7 @@ def _hand_over(workspace: int, pid: int) -> User | None:
 
 
 @asynccontextmanager
-async def _started(launch: Launch) -> AsyncIterator[_Shell]:
+async def _started(launch: Launch) -> AsyncIterator[tuple[_Shell, int]]:
     # Commands go through a socket, which unlike a pipe cannot be opened again through /proc.
     commands, theirs = socket.socketpair()
     commands.setblocking(False)
@@ -239,7 +253,7 @@ async def _started(launch: Launch) -> AsyncIterator[_Shell]:
         try:
             protocol = asyncio.StreamReaderProtocol(output)
             transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, pipe)
-            yield _Shell(commands, output)
+            yield _Shell(commands, output), process.pid
         finally:
             with suppress(OSError):
                 commands.shutdown(socket.SHUT_RDWR)

@@ -1,6 +1,7 @@
 """What a room uses, read from outside through its own /proc and file systems, and the limits on that."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -31,6 +32,11 @@ class HardLimits(NamedTuple):
         return cls(config.max_processes + _SLACK_PROCESSES, 2 * config.max_memory_bytes, disk, furnished + disk)
 
 
+def counts_processes_by_namespace() -> bool:
+    """Before Linux 5.14, the limit was on all of a user's processes."""
+    return [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]] >= [5, 14]
+
+
 class _Sizes(NamedTuple):
     mapped: int = 0
     resident: int = 0
@@ -45,7 +51,7 @@ class _Process(NamedTuple):
 
 class Reading(NamedTuple):
     crossed: str | None  # a limit, in words
-    is_idle: bool
+    is_idle: bool  # but for the command's companion
     is_steady: bool  # the processes and their sizes are as at the last reading
 
 
@@ -55,11 +61,12 @@ class _Stored(NamedTuple):
 
 
 class Meter:
-    def __init__(self, config: SandboxConfig, proc: int, disks: Sequence[int]) -> None:
+    def __init__(self, config: SandboxConfig, proc: int, disks: Sequence[int], companions: int = 0) -> None:
         """`proc` and `disks` are descriptors. What the disks hold now is not counted."""
         self._config = config
         self._proc = proc
         self._disks = disks
+        self._companions = companions
         self._furnished = self._before = self._stored()
         self._last_seen: list[_Process] = []
 
@@ -71,13 +78,14 @@ class Meter:
 
     def read(self) -> Reading:
         processes = list(self._processes())
-        reading = Reading(self._crossed_limit(processes), not processes, processes == self._last_seen)
+        is_idle = len(processes) <= self._companions
+        reading = Reading(self._crossed_limit(processes), is_idle, processes == self._last_seen)
         self._last_seen = processes
         return reading
 
     def _crossed_limit(self, processes: list[_Process]) -> str | None:
         config = self._config
-        if sum(process.threads for process in processes) - _OUR_PROCESSES > config.max_processes:
+        if sum(process.threads for process in processes) - _OUR_PROCESSES - self._companions > config.max_processes:
             return f"at the limit of {config.max_processes} processes and threads"
         # Processes are read one after another, so pages that change hands meanwhile count twice. Look again.
         if self._holds_too_much(processes) and self._holds_too_much(list(self._processes())):

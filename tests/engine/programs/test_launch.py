@@ -12,9 +12,10 @@ import pytest
 
 from rollbook.engine.agents.programs import launch
 from rollbook.engine.agents.programs.mounts import INSTALLED
+from rollbook.engine.sandbox import forwarder
 from tests.support.needs import unavailable
 
-INSIDE = Path(launch.__file__).with_name("inside")
+INSIDE = Path(forwarder.__file__).with_name("inside")
 
 
 async def echo(reader, writer):
@@ -29,7 +30,8 @@ async def echo(reader, writer):
 async def forwarding(language, *sockets):
     name, file = language
     program = shutil.which(name) or shutil.which(name, path=INSTALLED / name / "bin") or unavailable(f"no {name}")
-    process = await asyncio.create_subprocess_exec(program, INSIDE / file, *sockets, stdout=asyncio.subprocess.PIPE)
+    arguments = (INSIDE / file, "127.0.0.1", "0", *sockets)
+    process = await asyncio.create_subprocess_exec(program, *arguments, stdout=asyncio.subprocess.PIPE)
     try:
         yield process, [int(port) for port in (await process.stdout.readline()).split()]
     finally:

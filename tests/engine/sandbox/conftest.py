@@ -14,7 +14,19 @@ def container(container_image):
     return {"kind": containers.ENGINE, "image": container_image, "options": containers.OPTIONS}
 
 
-@pytest.fixture(params=["bubblewrap", pytest.param("container", marks=pytest.mark.slow)])
+@pytest.fixture(scope="session")
+def apptainer_image(tmp_path_factory):
+    return containers.image_folder(tmp_path_factory.mktemp("image"))
+
+
+@pytest.fixture
+def apptainer(apptainer_image):
+    return {"kind": "apptainer", "image": str(apptainer_image)}
+
+
+@pytest.fixture(
+    params=["bubblewrap", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("container", "apptainer"))]
+)
 def confine(request, project):
     """Gives the project a shell in each kind of sandbox. Call it to change the limits."""
     kind = request.getfixturevalue(request.param) or {}

@@ -44,7 +44,8 @@ def test_a_detached_process_ends_with_its_episode(project, confine, ending):
             assert list(kept.parent.iterdir()) == [kept] and bystander.poll() is None
         finally:
             bystander.kill()
-    if image := project.config.sandbox.image:
+    if project.config.sandbox.kind == containers.ENGINE:
+        image = project.config.sandbox.image
         wait_until(lambda: not containers.engine("ps", "--all", "--quiet", f"--filter=ancestor={image}"))
     if ending == "timeout":
         assert project.sql("SELECT end_reason, reward FROM episodes") == [{"end_reason": "timeout", "reward": None}]

@@ -17,12 +17,12 @@ from pathlib import Path
 from typing import Any
 
 from rollbook.engine.sandbox.base import Room
+from rollbook.engine.sandbox.forwarder import forwarder_files
 from rollbook.infra.tasks import alongside, in_thread
 from rollbook.schemas.errors import AgentError, SandboxError
 from rollbook.schemas.text import without_controls
 
 _FOLDER = ".rollbook-agent"
-_LAUNCHER = ("launch.sh", "forward.pl", "forward.py", "forward.cjs")
 _TAIL_BYTES = 2000
 _MAX_REPORT_BYTES = 32 * 2**20
 _SHORTEST_SECRET = 8
@@ -112,7 +112,7 @@ async def launch(
 ) -> None:
     """Raises AgentError unless the program exits with 0, and SandboxError if its forwarder fails."""
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in environment.items())
-    handed = {name: inside_file(name) for name in _LAUNCHER} | {"program.sh": f"{exports}{line}\n", **files}
+    handed = {**forwarder_files(), "launch.sh": inside_file("launch.sh"), "program.sh": f"{exports}{line}\n", **files}
 
     def hand_over() -> None:
         for name, text in handed.items():

@@ -84,7 +84,7 @@ class Mounts:
         covers = any(Path(own).is_relative_to(path) for own in (*_SANDBOXES_OWN, MOUNT_POINT, "/tmp"))
         if covers or any(map(path.is_relative_to, _SANDBOXES_OWN)):
             return "the sandbox has its own"
-        if config.sandbox.is_container and ":" in str(path):
+        if config.sandbox.kind in ("podman", "docker") and ":" in str(path):
             return f"{config.sandbox.kind} takes no path with a colon"
         return None
 

@@ -4,9 +4,11 @@ use IO::Socket::INET;
 use IO::Socket::UNIX;
 
 $SIG{PIPE} = 'IGNORE';
+my ($address, $port) = splice @ARGV, 0, 2;
 my (@listeners, %ends);    # an end has a socket, a peer, and the bytes that wait to be written to it
 for my $path (@ARGV) {
-    my $socket = IO::Socket::INET->new(LocalAddr => '127.0.0.1', Listen => 1024) or die "cannot listen: $!\n";
+    my $socket = IO::Socket::INET->new(LocalAddr => $address, LocalPort => $port, ReuseAddr => 1, Listen => 1024)
+        or die "cannot listen: $!\n";
     $socket->blocking(0);
     push @listeners, { socket => $socket, path => $path };
 }

@@ -31,9 +31,10 @@ def serve(listener: socket.socket, path: str) -> None:
 
 
 if __name__ == "__main__":
-    listeners = {path: socket.socket() for path in sys.argv[1:]}
+    listeners = {path: socket.socket() for path in sys.argv[3:]}
     for path, listener in listeners.items():
-        listener.bind(("127.0.0.1", 0))
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((sys.argv[1], int(sys.argv[2])))
         listener.listen(1024)
         Thread(target=serve, args=(listener, path)).start()
     print(*(listener.getsockname()[1] for listener in listeners.values()), flush=True)

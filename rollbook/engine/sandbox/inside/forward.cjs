@@ -1,5 +1,6 @@
 // Joins a loopback port to each Unix socket that is named, and prints the ports. It ends if a socket is dead.
 const net = require("net");
+const [address, port, ...paths] = process.argv.slice(2);
 
 function listen(path) {
   const server = net.createServer({ allowHalfOpen: true }, (near) => {
@@ -15,7 +16,7 @@ function listen(path) {
     });
     near.pipe(far).pipe(near);
   });
-  return new Promise((resolve) => server.listen(0, "127.0.0.1", 1024, () => resolve(server.address().port)));
+  return new Promise((resolve) => server.listen(Number(port), address, 1024, () => resolve(server.address().port)));
 }
 
-Promise.all(process.argv.slice(2).map(listen)).then((ports) => console.log(ports.join(" ")));
+Promise.all(paths.map(listen)).then((ports) => console.log(ports.join(" ")));
