@@ -52,6 +52,12 @@ class Forgetful:
             messages = [each | {"content": "..."} if each["role"] == "tool" else each for each in messages]
             messages += [said, *map(episode.use, said["tool_calls"]), {"role": "user", "content": "Go on."}]
 
+class Interjecting:
+    def run(self, episode):
+        said = episode.chat(episode.messages, episode.tools)
+        aside = {"role": "user", "content": "Here it comes."}
+        episode.chat([*episode.messages, said, aside, episode.use(said["tool_calls"][0])], episode.tools)
+
 class Retelling:
     def run(self, episode):
         said = episode.chat(episode.messages, episode.tools)
@@ -114,6 +120,16 @@ def test_the_submission_is_rebuilt_as_it_was(project, model, request, agent, pro
         [callback] = events_on(project, "callbacks")
         assert [turn["content"] for turn in live["turns"]] == ["First.", "", "he", "he", "", "he", "done"]
         assert [len(trace.policy_versions) for trace in callback.traces] == [2, 1, 1, 1, 1, 1]
+
+
+def test_messages_that_the_steps_do_not_tell_fail_only_a_reward_that_reads_them(project):
+    write_module(project, AGENTS, "agents")
+    write_module(project, "def turns(s): return len(s.turns)\ndef messages(s): return len(s.messages)")
+    run(project, TURNS, kind="agents:Interjecting", tools=["write"])
+    correct(project, reward="grading:turns")
+    assert regraded(project)["mean_after"] == 2
+    correct(project, reward="grading:messages")
+    assert "its agent rewrote its history" in project.cli("regrade", "run", status=1).out
 
 
 def test_it_supersedes_in_the_open_and_earlier_batches_replay_as_they_were(either):
