@@ -94,8 +94,9 @@ def test_nothing_is_lost_or_doubled(tmp_path, calls, texts):
 
 
 def test_the_report_puts_rewards_after_their_turns_and_times_each_party(tmp_path):
-    ledger = ledger_with(tmp_path, *GAME, events.verdict(turn_rewards=[-0.5, 1], seconds=6))
-    closing = [*closing_blocks(ledger.rows("FROM steps ORDER BY step"))]
+    regraded = events.verdict(turn_rewards=[-0.5, 1], seconds=6, regraded_json="{}").model_copy(update={"revision": 1})
+    ledger = ledger_with(tmp_path, *GAME, events.verdict(seconds=6), GAME[-1].model_copy(update={"step": 6}), regraded)
+    closing = [*closing_blocks(ledger.rows("FROM steps WHERE step < 6 ORDER BY step"))]
     assert closing == GAME_BLOCKS[-3:]
     shown = tree_of(page_of(ledger, Material([events.trace()], lambda ids: "".join(map(str, ids)), closing=closing)))
     texts = [*map(text_of, having(shown, "text"))]

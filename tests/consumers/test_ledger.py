@@ -36,7 +36,8 @@ def test_a_lost_ledger_is_rebuilt_with_the_same_rows(either, damage):
     assert {view: len(rows) for view, rows in before.items() if rows} == {
         "runs": 1, "tasks": 3, "steps": 18, "episodes": 6, "batches": 2, "batch_episodes": 6, "updates": 1,
         "data_orders": 1, "verdicts": 6, "pinned_texts": 5, "submissions": 1, "subscriptions": 1,
-        "update_summaries": 1,
+        "update_summaries": 1, "evaluation": 2, "evaluation_by_agent": 2, "evaluation_by_case": 2,
+        "evaluation_by_timestep": 2, "evaluation_by_version": 2,
     }  # fmt: skip
     if damage == "deleted":
         shutil.rmtree(folder.parent)

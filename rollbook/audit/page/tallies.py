@@ -29,11 +29,15 @@ WITH by_run AS (
 SELECT code, sum(episodes)::BIGINT AS episodes, list(run ORDER BY episodes DESC, run) AS runs,
     min(example)[1] AS episode_id, min(example)[2] AS finding, count(*) OVER () AS codes
 FROM by_run GROUP BY code ORDER BY 2 DESC, code LIMIT $2"""
-# Only the calls of the attempt that was judged, each once.
+# Only the calls of the attempt that was judged, each once, and none that a regrade made afterwards.
 _CALLS = """
 WITH calls AS (
     SELECT any_value(run) AS run, any_value(kind) AS kind, any_value(tool) AS tool, min(s.seconds) AS seconds
     FROM stored.steps s SEMI JOIN (FROM stored.judged WHERE run IN (SELECT unnest($1))) USING (run, episode_id, attempt)
+    ANTI JOIN (
+        SELECT episode_id AS regraded, min("at") AS judged_at FROM stored.verdicts GROUP BY 1
+        HAVING count(regraded_json) > 0
+    ) ON episode_id = regraded AND s."at" > judged_at
     WHERE kind IS NOT NULL GROUP BY episode_id, step
 ), by_run AS (
     SELECT run, kind, tool, count(*) AS calls, sum(seconds) AS seconds FROM calls GROUP BY ALL

@@ -43,7 +43,9 @@ def _value(annotation: Any, cursors: Cursors) -> pa.Array:
     if annotation is bool:
         return _array(cursors.either(1), cursors)
     if origin in (Union, types.UnionType) and arguments[1:] == (types.NoneType,):
-        return _value(arguments[0], cursors.where(cursors.either(2)))  # the second branch, in zigzag
+        if (present := cursors.either(2)).any():  # the second branch, in zigzag
+            return _value(arguments[0], cursors.where(present))
+        return pa.nulls(len(present), _value(arguments[0], cursors.copy_of(np.flatnonzero(present))).type)
     if origin is Literal:
         texts = _text(cursors)
         cursors.doubt(~pc.is_in(texts, pa.array(arguments, pa.string())).to_numpy(zero_copy_only=False))

@@ -19,6 +19,12 @@ CREATE MACRO stored.rate(n, mean, variance) AS list_transform(
     END
 )[1];
 
+-- An aggregate. The padding is far larger than what the subtraction loses.
+CREATE MACRO stored.mean_rate(tasks, rate) AS list_transform(
+    [[sum(tasks), list_sum(list_sort(list(tasks * rate))), list_sum(list_sort(list(tasks * rate * rate)))]],
+    lambda sums: stored.rate(sums[1], sums[2] / sums[1], sums[3] / sums[1] - (sums[2] / sums[1]) ** 2)
+)[1];
+
 -- The 97.5% point of Student's t. Past the list it is the Cornish-Fisher series, which is then good to six digits.
 CREATE MACRO stored.t_quantile(freedom) AS coalesce(
     [12.7062047, 4.3026527, 3.1824463, 2.7764451, 2.5705818, 2.4469119, 2.3646243, 2.3060041, 2.2621572, 2.2281389,
@@ -46,16 +52,20 @@ WITH sliced AS (
         end_reason = 'cancelled' AS is_cancelled, if(accepted AND isfinite(reward), reward, NULL) AS score,
         coalesce(own_reward, reward) >= pass_reward - 1e-9 AS passed  -- weights that add up to 1 may fall just short
     FROM stored.evaluated
-), versioned AS (
-    SELECT *, min(policy_version) OVER (PARTITION BY run, split, part, task, epoch) AS version FROM sliced
-), pools AS MATERIALIZED (  -- of a task's groups that began with the same weights
-    SELECT run, split, part, task, count(score) AS n, count(score) FILTER (passed) AS c,
-        favg(score ORDER BY score) AS score, bool_and(score BETWEEN 0 AND 1) AS is_rate, count(*) AS judged,
+), by_group AS (
+    SELECT run, split, part, task, min(policy_version) AS version, count(score) AS n, count(score) FILTER (passed) AS c,
+        list_sum(list_sort(list(score))) AS score, bool_and(score BETWEEN 0 AND 1) AS is_rate, count(*) AS judged,
         count(*) FILTER (accepted) AS accepted, count(*) FILTER (is_cancelled AND NOT accepted) AS cancelled
-    FROM versioned GROUP BY run, split, part, task, version
-), by_task AS (
-    SELECT run, split, part, favg(score ORDER BY score) AS score, bool_and(is_rate) AS is_rate, sum(n) AS graded,
-        sum(judged) AS judged, sum(accepted) AS accepted, sum(cancelled) AS cancelled
+    FROM sliced GROUP BY run, split, part, task, epoch
+), pools AS (  -- of a task's groups that began with the same weights
+    SELECT run, split, part, task, sum(n)::BIGINT AS n, sum(c)::BIGINT AS c,
+        list_sum(list_sort(list(score))) / sum(n) AS score, bool_and(is_rate) AS is_rate, sum(judged) AS judged,
+        sum(accepted) AS accepted, sum(cancelled) AS cancelled
+    FROM by_group GROUP BY run, split, part, task, version
+), by_task AS MATERIALIZED (
+    SELECT run, split, part, list_avg(list_sort(list(score))) AS score, list_sort(list([n, c])) AS tallies,
+        bool_and(is_rate) AS is_rate, sum(n) AS graded, sum(judged) AS judged, sum(accepted) AS accepted,
+        sum(cancelled) AS cancelled
     FROM pools GROUP BY run, split, part, task
 ), totals AS (
     SELECT run, split, part, count(*) AS seen, count(score) AS n, favg(score ORDER BY score) AS mean,
@@ -64,21 +74,23 @@ WITH sliced AS (
         bool_and(bool_and(is_rate)) OVER (PARTITION BY run) AS is_rate, sum(graded)::BIGINT AS graded,
         sum(judged)::BIGINT AS judged, sum(accepted)::BIGINT AS accepted, sum(cancelled)::BIGINT AS cancelled
     FROM by_task GROUP BY run, split, part
+), alike AS MATERIALIZED (  -- tasks with the same tallies are worked out once
+    SELECT run, split, part, row_number() OVER (PARTITION BY run) AS kind, count(*) AS tasks,
+        unnest([{'n': tally[1], 'c': tally[2]} FOR tally IN tallies], recursive := true)
+    FROM by_task GROUP BY run, split, part, tallies
 ), chances AS (  -- C(n - c, k) / C(n, k) and C(c, k) / C(n, k) as running products, which cannot overflow
     SELECT run, n, c, k, 1 - product(greatest(n - c - k + 1, 0) / (n - k + 1)) OVER draws AS any_passes,
         product(greatest(c - k + 1, 0) / (n - k + 1)) OVER draws AS all_pass
-    FROM (SELECT run, n, c, unnest(generate_series(1, n)) AS k FROM (SELECT DISTINCT run, n, c FROM pools))
+    FROM (SELECT run, n, c, unnest(generate_series(1, n)) AS k FROM (SELECT DISTINCT run, n, c FROM alike))
     WINDOW draws AS (PARTITION BY run, n, c ORDER BY k)
-), by_task_and_k AS (
-    SELECT run, split, part, k, favg(any_passes ORDER BY any_passes) AS any_passes,
-        favg(all_pass ORDER BY all_pass) AS all_pass
-    FROM pools JOIN chances USING (run, n, c) GROUP BY run, split, part, task, k
+), at_each_k AS (
+    SELECT run, split, part, k, tasks, list_avg(list_sort(list(any_passes))) AS any_passes,
+        list_avg(list_sort(list(all_pass))) AS all_pass
+    FROM alike JOIN chances USING (run, n, c) GROUP BY run, split, part, kind, tasks, k
 ), rates AS (
-    SELECT run, split, part, k, count(*) AS n,
-        stored.rate(count(*), favg(any_passes ORDER BY any_passes), var_pop(any_passes ORDER BY any_passes))
-            AS any_passes,
-        stored.rate(count(*), favg(all_pass ORDER BY all_pass), var_pop(all_pass ORDER BY all_pass)) AS all_pass
-    FROM by_task_and_k GROUP BY run, split, part, k
+    SELECT run, split, part, k, sum(tasks)::BIGINT AS n,
+        stored.mean_rate(tasks, any_passes) AS any_passes, stored.mean_rate(tasks, all_pass) AS all_pass
+    FROM at_each_k GROUP BY run, split, part, k
 ), rewards AS (
     SELECT *, if(is_rate, stored.rate(n, mean, variance), stored.unbounded_mean(n, mean, variance)) AS score FROM totals
 )
