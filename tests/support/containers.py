@@ -76,3 +76,9 @@ def sif(file, folder):
     uncompressed = "--mksquashfs-args=-noD -noF"
     subprocess.run([apptainer(), "--silent", "build", uncompressed, file, folder], env=environment, check=True)
     return file
+
+
+def perl_library():
+    """What the forwarder needs beside the program."""
+    module = Path(subprocess.check_output(["perl", "-MIO::Socket", "-e", "print $INC{'IO/Socket.pm'}"], text=True))
+    return {str(path)[1:]: path.read_bytes() for path in module.parents[1].rglob("*") if path.is_file()}

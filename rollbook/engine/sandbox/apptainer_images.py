@@ -7,12 +7,12 @@ import stat
 import subprocess
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from rollbook.infra.scratch import remove
-from rollbook.infra.tasks import in_thread, uninterrupted
+from rollbook.infra.tasks import Deadline, in_thread
 from rollbook.retrieval.workspace import User
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import SandboxError
@@ -21,6 +21,7 @@ from rollbook.schemas.sandbox_config import REGISTRY_SCHEMES, is_sif, looks_like
 from rollbook.schemas.secrets import environment_without_secrets
 
 _MAKE_SECONDS = 900
+_PAUSE_SECONDS = 0.02
 _FUSE = Path("/dev/fuse")
 # The end of its input, which only the worker holds, ends the program and all that it has started.
 _TIED = 'exec 3<&0; { read _ <&3; kill -9 0; } >/dev/null 2>&1 & exec "$@" </dev/null 3<&-'
@@ -69,16 +70,22 @@ class Images:
         return False
 
     async def _pulled(self, address: str) -> Path:
-        """Kept under `home`, where the nodes that cannot reach a registry find it."""
+        """Kept under `home`, where a later worker finds it without the registry."""
         file = self._config.home.resolve() / "images" / f"{_digest(address)}.sif"
-        return await self._made(file, ["pull"], address, f"the image {address} cannot be pulled")
+        return await self._made(file, lambda made: [["pull", made, address]], f"the image {address} cannot be pulled")
 
     async def _unpacked(self, file: Path, name: str) -> Path:
-        """Once for a worker. Apptainer would do it for each room."""
-        folder = self._scratch.resolve() / "images" / _digest(f"{file} {file.stat().st_mtime_ns}")
-        return await self._made(folder, ["build", "--sandbox"], str(file), f"the image {name} cannot be unpacked")
+        """Once for a worker, where Apptainer would do it for each room."""
 
-    async def _made(self, target: Path, command: list[str], source: str, failure: str) -> Path:
+        def commands(made: str) -> list[list[str]]:
+            # `build` takes what is no image for a recipe, and would run its scripts on the host.
+            return [["inspect", str(file)], ["build", "--sandbox", "--notest", made, str(file)]]
+
+        folder = self._scratch.resolve() / "images" / _digest(f"{file} {file.stat().st_mtime_ns}")
+        return await self._made(folder, commands, f"the image {name} cannot be unpacked")
+
+    async def _made(self, target: Path, commands: Callable[[str], list[list[str]]], failure: str) -> Path:
+        """Whole or not at all."""
         async with self._turns[target]:
             if target.exists():
                 return target
@@ -86,8 +93,9 @@ class Images:
             environment = {"APPTAINER_TMPDIR": str(work)} | environment_without_secrets()
             environment["PATH"] = os.pathsep.join([str(self._program.parent), os.environ.get("PATH", os.defpath)])
             try:
-                argv = [str(self._program), "--silent", *command, str(made := work / "image"), source]
-                await run_to_its_end(argv, _MAKE_SECONDS, environment)
+                for command in commands(str(made := work / "image")):
+                    argv = [*_as_no_real_root(), str(self._program), "--silent", *command]
+                    await run_to_its_end(argv, _MAKE_SECONDS, environment)
                 made.chmod(0o755)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 made.replace(target)
@@ -96,6 +104,11 @@ class Images:
             finally:
                 await in_thread(remove, work)
             return target
+
+
+def _as_no_real_root() -> list[str]:
+    """Under root, Apptainer asks for every capability, and in a container root lacks some."""
+    return ["unshare", "--map-root-user"] if os.geteuid() == 0 else []
 
 
 def _has_a_shell(folder: Path) -> bool:
@@ -108,27 +121,16 @@ def _digest(text: str) -> str:
 
 async def run_to_its_end(argv: list[str], seconds: float, environment: Mapping[str, str] | None = None) -> None:
     """Raises SandboxError with its last words. It does not outlive the worker."""
-    theirs, ours = os.pipe()
-    try:
-        process = await asyncio.create_subprocess_exec(
-            *("/bin/sh", "-c", _TIED, "sh", *argv),
-            stdin=theirs,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env=environment or environment_without_secrets(),
-            start_new_session=True,
-        )
-    except BaseException:
-        os.close(ours)
-        raise
-    finally:
-        os.close(theirs)
-    try:
-        said, _ = await asyncio.wait_for(process.communicate(), seconds)
-    except TimeoutError:
-        raise SandboxError(f"it takes more than {seconds:g} seconds") from None
-    finally:
-        os.close(ours)
-        await uninterrupted(process.wait())
-    if process.returncode:
-        raise SandboxError(said.decode(errors="replace").strip()[-1000:] or f"status {process.returncode}")
+    tied, variables = ["/bin/sh", "-c", _TIED, "sh", *argv], environment or environment_without_secrets()
+    deadline = Deadline(seconds)
+    with open(os.memfd_create("said"), "rb") as said:
+        with subprocess.Popen(
+            tied, stdin=subprocess.PIPE, stdout=said, stderr=said, env=variables, start_new_session=True
+        ) as process:
+            while process.poll() is None:
+                if deadline.has_passed:
+                    raise SandboxError(f"it takes more than {seconds:g} seconds")
+                await asyncio.sleep(_PAUSE_SECONDS)
+        if process.returncode:
+            said.seek(0)
+            raise SandboxError(said.read().decode(errors="replace").strip()[-1000:] or f"status {process.returncode}")

@@ -3,7 +3,6 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
@@ -71,9 +70,7 @@ def anywhere(request, project):
         project.configure(sandbox={"kind": request.param})
         yield
         return
-    perl = Path(subprocess.check_output(["perl", "-MIO::Socket", "-e", "print $INC{'IO/Socket.pm'}"], text=True))
-    library = {str(p)[1:]: p.read_bytes() for p in perl.parents[1].rglob("*") if p.is_file()}
-    with containers.image("sh cat curl env sleep perl", library) as image:
+    with containers.image("sh cat curl env sleep perl", containers.perl_library()) as image:
         project.configure(sandbox={"kind": containers.ENGINE, "image": image, "options": containers.OPTIONS})
         yield
 
