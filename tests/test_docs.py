@@ -19,6 +19,7 @@ from rollbook.schemas.config import (
 )
 from rollbook.schemas.gate_config import SKIPPABLE, GateConfig, PolarRules
 from rollbook.schemas.monitoring_config import MonitoringConfig
+from rollbook.schemas.other_models import OtherModel
 from rollbook.schemas.receiver_config import ReceiverConfig
 from rollbook.schemas.service_config import ServiceConfig
 
@@ -38,7 +39,7 @@ def test_every_invariants_test_exists():
 def test_every_setting_is_documented():
     sections = {"kafka": KafkaConfig, "model": ModelConfig, "sampling": Sampling, "agents.NAME": AgentConfig}
     sections |= {"sandbox": SandboxConfig, "search": SearchConfig, "receiver": ReceiverConfig}
-    sections |= {"services.NAME": ServiceConfig, "monitoring": MonitoringConfig}
+    sections |= {"services.NAME": ServiceConfig, "monitoring": MonitoringConfig, "models.NAME": OtherModel}
     keys = {f"{name}.{key}" for name, section in sections.items() for key in section.model_fields}
     keys |= Config.model_fields.keys() - {name.partition(".")[0] for name in sections}
     assert {key for key in keys if f"`{key}`" not in page("configuration")} == set()

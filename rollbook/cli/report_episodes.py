@@ -37,7 +37,7 @@ _MATCHED = "This episode names no tokeniser. It is decoded with the project's, w
 _OFFSETS = "SELECT DISTINCT log_offset FROM stored.steps WHERE episode_id IN ({ids})"
 _STEPS = """
 SELECT episode_id, attempt, kind, text, messages_json AS messages, tool, arguments_json AS arguments,
-    sampled_tokens, trace, action, reward, ended, model, finish_reason
+    sampled_tokens, trace, action, reward AS step_reward, ended, model, finish_reason
 FROM stored.steps WHERE log_offset IN ({offsets}) AND episode_id IN ({ids})
 QUALIFY row_number() OVER (PARTITION BY episode_id, attempt, step ORDER BY log_offset) = 1 ORDER BY step"""
 _OTHER_PARTIES = "SELECT 1 FROM stored.steps WHERE kind IN ('env', 'user', 'judge') LIMIT 1"

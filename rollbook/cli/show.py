@@ -66,7 +66,7 @@ def _revisions(verdicts: list[dict[str, Any]]) -> Iterator[str]:
     for each in verdicts:
         if each["superseded"]:
             findings, pins = ", ".join(each["findings"]) or "accepted", under_pins(each["pins_hash"])
-            reward = f", {_reward(each['reward'])}" if verdicts[0]["regraded"] else ""
+            reward = f", {_reward(each['revision_reward'])}" if verdicts[0]["regraded"] else ""
             yield f"superseded: revision {each['revision']}, judged {pins}: {findings}{reward}"
             continue
         if each["skipped"]:

@@ -53,7 +53,7 @@ def _prompt(step: Step, heard: Step | None) -> Blocks:
 
 def _other_party(step: Step) -> Blocks:
     if step["kind"] == "env":
-        reward = "no reward" if step["reward"] is None else f"reward {step['reward']:g}"
+        reward = "no reward" if step["step_reward"] is None else f"reward {step['step_reward']:g}"
         facts = ["reset"] if _is_reset(step) else filter(None, [reward, step["ended"]])
         yield f"[environment: {', '.join(facts)}]", step["text"]
         return

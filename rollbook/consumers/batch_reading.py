@@ -11,13 +11,13 @@ from rollbook.infra.log.events import callback_in
 from rollbook.pins.fingerprints import episode_fingerprint
 from rollbook.schemas import events
 from rollbook.schemas.errors import CheckFailed
-from rollbook.schemas.experiment import has_environments
+from rollbook.schemas.experiment import rewards_turns
 from rollbook.schemas.topics import Topic
 
 
 async def first_layout(log: Log, opened: events.RunOpened | None, event: events.Batch, shard: slice) -> Layout:
     """From the run's settings. A rank without a share also looks at an episode of another's."""
-    layout = Layout(turn_rewards=opened is not None and has_environments(opened.config_json))
+    layout = Layout(turn_rewards=opened is not None and rewards_turns(opened.config_json))
     if event.groups[shard] or not event.groups:
         return layout
     records = await log.fetch([event.groups[0].members[0].callback.on(Topic.CALLBACKS)])

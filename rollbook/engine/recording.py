@@ -70,7 +70,7 @@ class Recording:
     def _merge(self, steps: Sequence[Step]) -> None:
         """Up to where it parts from later attempts, as a frozen worker's can."""
         env_calls = 0
-        for step, recorded in _with_their_places(steps):
+        for step, recorded in with_their_places(steps):
             if recorded and not self._calls.setdefault(recorded.number, recorded).is_same(recorded):
                 return
             tool = step.tool
@@ -122,7 +122,7 @@ class Recording:
         return is_next and not recorded.call.overlapped and _steady_words(then) == _steady_words(now)
 
 
-def _with_their_places(steps: Sequence[Step]) -> Iterator[tuple[Step, Recorded | None]]:
+def with_their_places(steps: Sequence[Step]) -> Iterator[tuple[Step, Recorded | None]]:
     """As far as they add up."""
     lengths: dict[int, int] = {}  # by trace
     ending_at: dict[tuple[int | None, int], Recorded] = {}  # by trace and length

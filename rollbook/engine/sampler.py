@@ -6,6 +6,7 @@ They are decoded for the agent to read, and never encoded again: when the agent 
 
 import asyncio
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -14,7 +15,7 @@ import numpy as np
 from rollbook.engine.backends.base import Backend, Completion, Request
 from rollbook.engine.chat_template import TemplateRefuses
 from rollbook.engine.chat_tokenizer import LONG_TEXT, ChatTokenizer, Ids
-from rollbook.engine.conversation import Answer, Call, Message, Question, Refusal, as_chat
+from rollbook.engine.conversation import Answer, Call, Message, Question, Refusal, ToolSchema, as_chat
 from rollbook.engine.history import History, Route, Turn
 from rollbook.engine.journal import Journal
 from rollbook.engine.recording import Asked, Recorded
@@ -223,10 +224,17 @@ class Sampler:
         stop = None
         if completion.finish_reason == "stop_sequence":
             stop = min((stop for stop in question.stops if stop in text), key=text.index, default=None)
-        reasoning, content, calls = self._renderer.read(text.partition(stop)[0] if stop else text, question.tools)
-        attempts = tuple(Call(c.name, c.arguments, f"call_{name}{place}", c.fault) for place, c in enumerate(calls))
-        message = Message("assistant", content, reasoning, tuple(call for call in attempts if not call.fault))
+        message, attempts = read_turn(self._renderer, text.partition(stop)[0] if stop else text, question.tools, name)
         return Answer(name, message, attempts, completion.finish_reason, stop, prompt_tokens, len(completion.ids))
+
+
+def read_turn(
+    renderer: Renderer, text: str, tools: Sequence[ToolSchema], name: str
+) -> tuple[Message, tuple[Call, ...]]:
+    """With all of its calls, malformed ones too."""
+    reasoning, content, calls = renderer.read(text, tools)
+    attempts = tuple(Call(c.name, c.arguments, f"call_{name}{place}", c.fault) for place, c in enumerate(calls))
+    return Message("assistant", content, reasoning, tuple(call for call in attempts if not call.fault)), attempts
 
 
 def _asked_json(question: Question) -> str | None:

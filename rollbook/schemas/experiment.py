@@ -47,9 +47,21 @@ def calls_in_hermes(recorded_json: str, agent: str) -> bool:
     return bool(json.loads(recorded_json).get("agents", {}).get(agent, {}).get("tool_format") == "hermes")
 
 
-def has_environments(recorded_json: str) -> bool:
-    agents = (object_in(recorded_json) or {}).get("agents")
-    return isinstance(agents, dict) and any(isinstance(each, dict) and each.get("env") for each in agents.values())
+def rewards_turns(recorded_json: str) -> bool:
+    """Whether any of the run's agents has an environment, or a reward for each turn."""
+    match object_in(recorded_json):
+        case {"agents": dict(agents)}:
+            return any(map(_rewards_turns, agents.values()))
+    return False
+
+
+def _rewards_turns(agent: object) -> bool:
+    match agent:
+        case {"env": str()}:
+            return True
+        case {"reward": list(parts)}:
+            return any(isinstance(part, dict) and part.get("per") == "turn" for part in parts)
+    return False
 
 
 def changes_since(recorded_json: str, config: Config, agents: set[str]) -> list[str]:

@@ -148,3 +148,9 @@ def test_hostile_names_stay_text_in_the_evaluation_and_many_slices_are_thinned(t
         assert (len(versions), versions[0], versions[-1]) == (200, "0", "499")
         assert "300 others left out" in shown.locator("#evaluation").inner_text()
         assert shown.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_a_join_with_episodes_can_name_their_reward_and_end_unqualified(tmp_path):
+    ledger = ledger_with(tmp_path, *GAME, events.verdict(reward=0.5))
+    joined = "episodes JOIN steps USING (episode_id) JOIN verdicts USING (episode_id)"
+    assert ledger.rows(f"SELECT DISTINCT reward, end_reason FROM {joined}") == [{"reward": 0.5, "end_reason": "answered"}]

@@ -151,7 +151,7 @@ def test_it_supersedes_in_the_open_and_earlier_batches_replay_as_they_were(eithe
         assert rewards_in(early) == [[1, 1, 0, 0]]
         assert rewards_in(book.subscribe("run", group="late", groups_per_batch=2)) == [[1] * 4]
     assert [row["reward"] for row in either.exported("run")] == [1] * 4
-    history = "SELECT list([revision, reward] ORDER BY revision) FROM verdicts WHERE task_id = 't1'"
+    history = "SELECT list([revision, revision_reward] ORDER BY revision) FROM verdicts WHERE task_id = 't1'"
     assert either.value(history) == [[0, 0], [0, 0], [1, 1], [1, 1]]
     either.cli("run", either.folder / "tasks.jsonl", "--run", "next")  # its validator meets the new callbacks
     assert sum(each.run == "run" for each in events_on(either, "verdicts")) == 6

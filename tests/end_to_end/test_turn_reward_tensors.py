@@ -17,6 +17,15 @@ class Counting:
 """
 
 
+def test_a_rank_without_episodes_has_the_turn_rewards_of_a_function_too(project):
+    (project.folder / "by_turn.py").write_text("def ones(submission): return [1] * len(submission.turns)")
+    project.configure(agents={"reader": {"reward": {"kind": "by_turn:ones", "per": "turn"}}, "plain": {}})
+    project.cli("run", project.tasks([{"agent": "plain", "prompt": "?"}]), "--run", "run")
+    with rollbook.connect(project.file) as book:
+        for rank in (0, 1):
+            assert "turn_rewards" in next(book.subscribe("run", groups_per_batch=1, rank=rank, world_size=2)).to_numpy()
+
+
 def test_every_batch_and_rank_of_a_run_with_an_environment_has_turn_rewards(project):
     (project.folder / "counting_env.py").write_text(COUNTING)
     project.configure(agents={"reader": {"tools": []}, "player": {"env": "counting_env:Counting"}})

@@ -9,6 +9,7 @@ import pyarrow as pa
 from rollbook.consumers.ledger import column_types
 from rollbook.schemas import events, policy_events, receiver_events, submission_events, training_events, upkeep_events
 from rollbook.schemas.rows import task_fingerprint
+from rollbook.schemas.text import object_in
 
 Row = dict[str, Any]
 
@@ -67,7 +68,7 @@ def rows_of(event: events.Event) -> Iterator[tuple[str, Row]]:
         case events.Release(replacement=int()):
             yield "replacements", fields | {"task": None}
         case events.Task():
-            yield "tasks", fields | _prompt(event) | {"fingerprint": task_fingerprint(event)}
+            yield "tasks", fields | _prompt(event) | _workspace(event) | {"fingerprint": task_fingerprint(event)}
         case events.Release():
             yield "releases", fields | {"task": None} | event.task.model_dump(include=SETTLED_BY_RELEASE)
         case receiver_events.Received(task=events.Task() as task):
@@ -101,6 +102,14 @@ def _prompt(task: events.Task) -> Row:
     """The last message's text, and the whole list only where there is more to it."""
     messages = json.loads(task.messages_json)
     return {"prompt": messages[-1]["content"], "messages_json": task.messages_json if len(messages) > 1 else None}
+
+
+def _workspace(task: events.Task) -> Row:
+    """Without its files' contents, which may be megabytes for each task."""
+    if (workspace := object_in(task.workspace_json)) is None:
+        return {}
+    paths = {key: [*files] for key in ("files", "hidden_files") if isinstance(files := workspace.get(key), dict)}
+    return {"workspace_json": json.dumps(workspace | paths)}
 
 
 def _call(step: events.Step) -> Row:

@@ -73,7 +73,8 @@ QUALIFY row_number() OVER (PARTITION BY run, episode_id, coalesce(revision, 0) O
 
 CREATE VIEW verdicts AS
 SELECT run, task_id, episode_id, revision, superseded, accepted, findings, pins_hash, pins_hash IS NOT NULL AS pinned,
-    coalesce(skipped, []) AS skipped, "at", coalesce(epoch, 0) AS epoch, reward, end_reason,
+    coalesce(skipped, []) AS skipped, "at", coalesce(epoch, 0) AS epoch,
+    reward AS revision_reward, end_reason AS revision_end_reason,
     regraded_json IS NOT NULL AS regraded, try_cast(regraded_json AS JSON) AS regraded_with
 FROM stored.revisions;
 
@@ -122,7 +123,7 @@ SELECT s.run, s.episode_id, s.attempt, s.step, s.kind, s.text, try_cast(s.messag
     if(s.kind = 'model', coalesce(s.trace, 0), NULL) AS trace, s.forked_from,
     if(s.kind = 'model', coalesce(s.shared_tokens, 0), NULL) AS shared_tokens, try_cast(s.asked_json AS JSON) AS asked,
     coalesce(s.replayed, false) AS replayed, coalesce(s.changed, false) AS changed,
-    s.action, s.reward, s.ended, s.model, s.prompt_tokens, s.completion_tokens,
+    s.action, s.reward AS step_reward, s.ended, s.model, s.prompt_tokens, s.completion_tokens,
     s.attempt <> coalesce(e.attempt, max(s.attempt) OVER (PARTITION BY s.run, s.episode_id)) AS abandoned
 FROM stored.steps s LEFT JOIN stored.judged e ON e.run = s.run AND e.episode_id = s.episode_id
 QUALIFY row_number() OVER (PARTITION BY s.run, s.episode_id, s.attempt, s.step ORDER BY s.log_offset) = 1;

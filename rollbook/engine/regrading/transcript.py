@@ -14,9 +14,10 @@ import numpy as np
 from rollbook.engine.chat_template import TemplateRefuses
 from rollbook.engine.chat_tokenizer import Ids
 from rollbook.engine.conversation import Call, Message, ToolSchema, as_chat, from_chat
-from rollbook.engine.recording import Recorded, _with_their_places
+from rollbook.engine.recording import Recorded, with_their_places
 from rollbook.engine.regrading.stored import StoredEpisode
 from rollbook.engine.renderer import Renderer
+from rollbook.engine.sampler import read_turn
 from rollbook.pins.hashes import NO_TOOLS, text_hash
 from rollbook.schemas.identity import call_seed, short_hash
 
@@ -43,7 +44,7 @@ class Transcript:
         self._renderer = renderer
         self._is_builtin = is_builtin
         self._outputs = {step.tool.call_id: step.tool.output for step in episode.steps if step.tool}
-        calls, evidence = [each for _, each in _with_their_places(episode.steps) if each], episode.callback.evidence
+        calls, evidence = [each for _, each in with_their_places(episode.steps) if each], episode.callback.evidence
         if evidence is None or not calls or len(calls) != episode.first.turns:
             raise NotRecorded("its steps are not all on the log, or were written by too old a release")
         if evidence.chat_template != text_hash(renderer.tokenizer.template.source):
@@ -63,15 +64,11 @@ class Transcript:
         return self._unframed([each for turn in reversed(line) for each in (*self._asked(turn), as_chat(turn.message))])
 
     def _read(self, recorded: Recorded, seed: int) -> Turn:
-        """As the sampler did."""
         text, name = recorded.call.text, short_hash(call_seed(seed, recorded.number))
         if recorded.call.finish_reason == "stop_sequence":
             stops = json.loads(recorded.call.asked_json or "{}").get("stop") or ()
             text = text[: min((text.index(stop) for stop in stops if stop in text), default=None)]
-        reasoning, content, calls = self._renderer.read(text, self._tools(recorded))
-        attempts = tuple(Call(c.name, c.arguments, f"call_{name}{place}", c.fault) for place, c in enumerate(calls))
-        sound = tuple(call for call in attempts if not call.fault)
-        return Turn(recorded, Message("assistant", content, reasoning, sound), attempts)
+        return Turn(recorded, *read_turn(self._renderer, text, self._tools(recorded), name))
 
     def _tools(self, recorded: Recorded) -> list[ToolSchema]:
         return [] if recorded.shown.tools == NO_TOOLS else list(json.loads(self._text(recorded.shown.tools)))
