@@ -107,7 +107,7 @@ class Apptainer:
         binds += [_bind(relay.reach(source), place, "ro") for place, source in sorted(mounts.items())]
         sizes = map(str, (limits.workspace_bytes, limits.tmp_bytes, SHARED_MEMORY_BYTES))
         argv = [*_APART, "sh", "-c", self._script, "apptainer.sh", str(stage), *sizes, *_mount_points(mounts), "--"]
-        argv += [str(program), "--silent", "exec", *_CONFINEMENT, *binds, *self._config.options]
+        argv += [str(program), "--silent", "--nocolor", "exec", *_CONFINEMENT, *binds, *self._config.options]
         argv += [str(image), "/bin/sh", "-c", f"unset {_HOSTS_PATHS}; export HOME={ENVIRONMENT['HOME']}; {BEST_SHELL}"]
         setup = ["ulimit -n 4096"]
 

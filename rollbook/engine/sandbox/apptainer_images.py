@@ -3,6 +3,8 @@
 import asyncio
 import hashlib
 import os
+import re
+import shutil
 import stat
 import subprocess
 import tempfile
@@ -11,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from rollbook.infra.scratch import remove
+from rollbook.infra.scratch import removed_at_exit
 from rollbook.infra.tasks import Deadline, in_thread
 from rollbook.retrieval.workspace import User
 from rollbook.schemas.config import Config
@@ -87,23 +89,26 @@ class Images:
     async def _made(self, target: Path, commands: Callable[[str], list[list[str]]], failure: str) -> Path:
         """Whole or not at all."""
         async with self._turns[target]:
-            if target.exists():
-                return target
-            work = Path(tempfile.mkdtemp(dir=self._scratch)).resolve()
+            if not target.exists():
+                try:
+                    await self._make(target, commands)
+                except SandboxError as error:
+                    raise SandboxError(f"{failure}: {error}") from None
+            return target
+
+    async def _make(self, target: Path, commands: Callable[[str], list[list[str]]]) -> None:
+        # Apptainer puts the path at which it builds into a script, unquoted.
+        is_plain = re.fullmatch(r"[\w/.+@-]+", str(scratch := self._scratch.resolve()))
+        with removed_at_exit(Path(tempfile.mkdtemp(prefix="rollbook-", dir=scratch if is_plain else None))) as work:
             environment = {"APPTAINER_TMPDIR": str(work)} | environment_without_secrets()
             environment["PATH"] = os.pathsep.join([str(self._program.parent), os.environ.get("PATH", os.defpath)])
-            try:
-                for command in commands(str(made := work / "image")):
-                    argv = [*_as_no_real_root(), str(self._program), "--silent", *command]
-                    await run_to_its_end(argv, _MAKE_SECONDS, environment)
-                made.chmod(0o755)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                made.replace(target)
-            except SandboxError as error:
-                raise SandboxError(f"{failure}: {error}") from None
-            finally:
-                await in_thread(remove, work)
-            return target
+            for command in commands(str(made := work / "image")):
+                argv = [*_as_no_real_root(), str(self._program), "--silent", "--nocolor", *command]
+                await run_to_its_end(argv, _MAKE_SECONDS, environment)
+            made.chmod(0o755)
+            whole = await in_thread(lambda: shutil.move(made, scratch / f"{work.name}.image"))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        Path(whole).replace(target)
 
 
 def _as_no_real_root() -> list[str]:

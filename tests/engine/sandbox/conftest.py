@@ -20,8 +20,9 @@ def apptainer_image(tmp_path_factory):
 
 
 @pytest.fixture
-def apptainer(apptainer_image):
-    return {"kind": "apptainer", "image": str(apptainer_image)}
+def apptainer(project, apptainer_image):
+    (project.folder / "image").symlink_to(apptainer_image)
+    return {"kind": "apptainer", "image": "image"}
 
 
 @pytest.fixture(

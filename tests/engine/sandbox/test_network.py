@@ -127,6 +127,14 @@ async def test_the_shell_is_as_dependable_and_every_command_has_the_proxy_anew(r
         assert await said(room, "cat /proc/[0-9]*/comm | grep -c perl") == "1\n"
 
 
+def test_a_tasks_set_up_command_has_the_proxy_too(project, web, bubblewrap):
+    agent = {"tools": ["bash"], "reward": {"kind": "command", "command": "grep 'the page' fetched"}}
+    project.configure(agents={"reader": agent}, sandbox={"hosts": [web.at]})
+    row = {"prompt": "?", "workspace": {"setup": f"curl -sSf -o fetched http://{web.at}/page"}}
+    project.cli("run", project.tasks([row]), "--run", "r")
+    assert project.value("SELECT reward FROM episodes") == 1
+
+
 async def test_without_hosts_there_is_no_proxy(room_with):
     async with await room_with() as room:
         assert await said(room, "env | grep -i 'proxy\\|rollbook'; ls -d /run/* /etc/ssl 2>&-") == ""
