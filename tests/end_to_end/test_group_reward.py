@@ -8,7 +8,7 @@ import pytest
 import rollbook
 from rollbook.infra.log.base import Entry
 from rollbook.schemas.attempt_events import AttemptSuspended
-from rollbook.schemas.events import Attempt, RunOpened
+from rollbook.schemas.events import Attempt, RunHeld, RunOpened
 from rollbook.schemas.topics import Partition
 from tests.support.examples import use_example
 from tests.support.grading import (
@@ -152,6 +152,24 @@ def test_a_cancelled_group_keeps_the_episodes_that_had_finished(project, model, 
     finish(process, status=1)
     assert column(project, "end_reason") == ["answered", "cancelled", "cancelled"]
     assert column(project, "reward") == [1, None, None]
+
+
+def test_one_that_is_added_while_a_group_is_half_done_holds_its_run_back_and_fails_nothing(project, model, grouped):
+    tasks = grouped("works")
+    project.configure(concurrency=1, agents={"reader": {}})
+    project.cli("submit", tasks, "--run", "run")
+    hold_after(model, 1)
+    server = project.serve()
+    wait_until(lambda: model.held and events_on(project, "callbacks"))
+    for process in (server, child_of(server)):
+        process.kill()
+    model.holds = lambda _: False
+    grouped("works")
+    project.serve()
+    wait_until(lambda: RunHeld in map(type, events_on(project, "control")) or len(events_on(project, "callbacks")) > 1)
+    assert [each.outcome.end_reason for each in events_on(project, "callbacks")] == ["answered"]
+    project.cli("cancel", "run")
+    wait_until(lambda: len(events_on(project, "verdicts")) == 3)
 
 
 def test_replacements_are_refused_before_work_and_never_run(project, model, grouped):

@@ -78,14 +78,11 @@ class PartitionWorker:
         ids = {sample: episode_id(release.run, task.task_id, sample, task.epoch) for sample in release.sample_numbers}
         left = {sample: episode for sample, episode in ids.items() if episode not in done}
         reward = self._crew.engine.group_reward(release)
-        if reward and left and (release.replacement is not None or len(left) < release.samples):
-            cause = "its agent has a `group_reward`, and the rest of its group has been graded without it"
-            await self._claim.write(*(self._crew.engine.given_up(release, n, 0, "setup_error", cause) for n in left))
-        else:
-            group = HeldGroup(release, reward, self._claim, self._inheritance) if reward else None
-            async with task_group() as episodes:
-                for sample, episode in left.items():
-                    episodes.create_task(self._run_episode(release, sample, episode, group))
+        is_whole = release.replacement is None and len(left) == release.samples
+        group = HeldGroup(release, reward, self._claim, self._inheritance) if reward and is_whole else None
+        async with task_group() as episodes:
+            for sample, episode in left.items():
+                episodes.create_task(self._run_episode(release, sample, episode, group))
         self._watermark.finished(offset)
         await self._claim.put()
 
@@ -95,7 +92,7 @@ class PartitionWorker:
             past = await self._inheritance.past_of(episode)
             if not crew.steward.is_cancelled(release.run):
                 async with crew.cancellations.unless_cancelled(release.run):
-                    while (finished := await self._try(release, sample, episode, past, on_floor)) is None:
+                    while (finished := await self._try(release, sample, episode, past, on_floor, group)) is None:
                         on_floor.close()
             finished = finished or Finished(
                 crew.engine.given_up(release, sample, past.last_number, CANCELLED, "its run was cancelled")
@@ -111,13 +108,16 @@ class PartitionWorker:
             guardian.note_progress()
 
     async def _try(
-        self, release: Release, sample: int, episode: str, past: Past, on_floor: ExitStack
+        self, release: Release, sample: int, episode: str, past: Past, on_floor: ExitStack, group: HeldGroup | None
     ) -> Finished | None:
         """One attempt, or else one wait for what stands in its way."""
         crew, policy = self._crew, release.policy or release.run
         await crew.steward.until_it_may_go_on(release.run)
         async with crew.slots.taken(release.run, release.task_index):
             objection = await crew.engine.objection(release)
+            if objection is None and group is None and crew.engine.group_reward(release):
+                cause = "its agent has a `group_reward`, and the rest of its group has been graded without it"
+                return Finished(crew.engine.given_up(release, sample, past.last_number, "setup_error", cause))
             if objection is None and crew.steward.may_sample(policy) and crew.steward.may_go_on(release.run):
                 self._holds.lift(release.run)
                 return await self._attempt(release, sample, episode, past, on_floor)
