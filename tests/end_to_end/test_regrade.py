@@ -200,6 +200,16 @@ def test_a_part_that_needs_a_sandbox_keeps_its_score_or_is_refused(project, bubb
     assert column(project, "reward_parts") == [{"contains": 1, "checks": 4}]
 
 
+def test_going_back_to_the_first_reward_gives_back_a_failure_of_a_part_that_needs_a_sandbox(project, bubblewrap):
+    first = [{"kind": "command", "command": "cat n", "score": "output"}, "contains"]
+    run(project, script(call("write", path="n", content="4"), "yes"), script("yes"), reward=first, tools=["write"])
+    before = project.exported("run", "--all")
+    for reward, changed, rewards in [(first, 0, [5, None]), ("contains", 2, [1, 1]), (first, 2, [5, None])]:
+        correct(project, reward=reward)
+        assert (regraded(project)["changed"], column(project, "reward")) == (changed, rewards)
+    assert [each["findings"] for each in project.exported("run", "--all")] == [each["findings"] for each in before]
+
+
 def test_a_judge_is_asked_only_what_it_has_not_answered_and_an_environment_is_not_run(project, model):
     asked = []
 

@@ -92,8 +92,9 @@ class Regrader:
     async def _graded(self, episode: StoredEpisode, result: Regraded) -> tuple[Finished, Gaps] | None:
         first = episode.first
         known = live_scores(self._parts, first, episode.release.config_json)
-        if first.status != "COMPLETED" and None in known.values():
-            return None  # the part that failed cannot be tried again, so it stays a failure
+        if first.status != "COMPLETED" and None in known.values():  # the part that failed cannot be tried again
+            failure = first.model_copy(update={"regraded_json": self._record})  # even if it was rescued meanwhile
+            return Finished(episode.callback.model_copy(update={"outcome": failure})), Gaps()
         scope = self._scope(episode, result.steps)
         try:
             async with self._slots:
