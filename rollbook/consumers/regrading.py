@@ -17,7 +17,7 @@ from rollbook.consumers.revising import RevisableRun, Revision, Revisions, Stand
 from rollbook.consumers.step_evidence import with_logged_steps
 from rollbook.consumers.stored_episodes import StoredEpisodes
 from rollbook.engine.regrading.regrader import Regraded, Regrader, was_graded
-from rollbook.engine.regrading.stored import StoredEpisode
+from rollbook.engine.regrading.stored import StoredEpisode, with_recorded_template
 from rollbook.infra.log.base import Entry, Log, Writer
 from rollbook.infra.log.events import scan_events
 from rollbook.infra.tasks import task_group
@@ -53,7 +53,7 @@ async def regrade(log: Log, config: Config, judge: Judge, run: str, *, dry_run: 
 class _Regrading:
     def __init__(self, log: Log, config: Config, judge: Judge, facts: RevisableRun) -> None:
         self._log = log
-        self._config = config
+        self._config = with_recorded_template(config, facts.opened.config_json)
         self._judge = judge
         self._facts = facts
         self._run = facts.opened.run

@@ -17,6 +17,7 @@ from rollbook.infra.log.base import Entry
 from rollbook.infra.log.opening import open_log
 from rollbook.schemas.events import RunOpened
 from rollbook.schemas.topics import Partition
+from tests.support.families import FAMILIES
 from tests.support.grading import (
     column,
     forgetting_modules,  # noqa: F401
@@ -120,6 +121,21 @@ def test_the_submission_is_rebuilt_as_it_was(project, model, request, agent, pro
         [callback] = events_on(project, "callbacks")
         assert [turn["content"] for turn in live["turns"]] == ["First.", "", "he", "he", "", "he", "done"]
         assert [len(trace.policy_versions) for trace in callback.traces] == [2, 1, 1, 1, 1, 1]
+
+
+@pytest.mark.parametrize("today", [{"thinking": False}, {"template_options": {"enable_thinking": False}}])
+def test_turns_are_read_as_a_real_template_was_set_when_they_were_sampled(project, model, today):
+    family = FAMILIES["qwen3_5_think"]
+    shutil.rmtree(project.folder / "tokenizer")
+    ids = family.save(project.folder / "tokenizer").encode(family.say("yes", thought="Let me see.")).ids
+    choice = {"token_ids": ids, "logprobs": {"token_logprobs": [-0.5] * len(ids)}, "finish_reason": "stop"}
+    model.respond = lambda _: (200, {"choices": [choice]})
+    write_module(project, SEEN)
+    run(project, "?", reward={"kind": "grading:seen", "per": "turn"})
+    project.configure(model=project.settings["model"] | today)
+    assert regraded(project)["changed"] == 0
+    live, again = noted(project, "seen")
+    assert again == live and live["turns"][0]["content"] == "yes"
 
 
 def test_messages_that_the_steps_do_not_tell_fail_only_a_reward_that_reads_them(project):

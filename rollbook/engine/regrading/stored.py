@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn, Self
 
 from rollbook.infra.blobs import BlobStore
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import GraderError
 from rollbook.schemas.events import Artifact, Callback, Outcome, Release, Step
 
@@ -27,6 +28,13 @@ class StoredEpisode:
 def recorded_agent(config_json: str, agent: str) -> Mapping[str, Any]:
     """Empty if the run was opened with a file that leaves its agents to the workers."""
     return dict(json.loads(config_json).get("agents", {}).get(agent, {}))
+
+
+def with_recorded_template(config: Config, config_json: str) -> Config:
+    """A turn is read under the settings that it was sampled under, which say whether it began in thought."""
+    recorded = json.loads(config_json).get("model", {})
+    then = {key: recorded[key] for key in ("thinking", "template_options") if key in recorded}
+    return config.model_copy(update={"model": config.model.model_copy(update=then)}) if config.model else config
 
 
 @dataclass
