@@ -163,6 +163,14 @@ def test_an_id_that_is_given_to_another_prompt_is_another_task(tmp_path):
     assert values(ledger, "SELECT k, pass_at_k, tasks FROM evaluation") == [[1, 0.5, 2], [2, 1, 1]]
 
 
+@pytest.mark.parametrize(("level", "agent", "tasks"), [(2, "one", 2), (1, "other", 1)])
+def test_episodes_are_never_drawn_across_metadata_or_agents(tmp_path, level, agent, tasks):
+    changes = [{"epoch": at, "metadata_json": f'{{"level":{each}}}'} for at, each in enumerate([1, level])]
+    calls = [events.task("t0").model_copy(update=each) for each in changes]
+    ledger = ledger_with(tmp_path, *calls, *group(0, 1, agent="one"), *group(0, 0, epoch=1, agent=agent))
+    assert values(ledger, "SELECT k, pass_at_k, tasks FROM evaluation") == [[1, 0.5, tasks]]
+
+
 def test_each_view_and_any_expression_slices_here_and_in_a_users_own_duckdb(tmp_path):
     ledger = ledger_with(
         tmp_path, *group(0, 1), *group(1, 0, agent="x'y"), *group(2, 1, agent="x'y", case_id=None, timestep=None)

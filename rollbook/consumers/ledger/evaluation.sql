@@ -40,7 +40,7 @@ CREATE MACRO stored.unbounded_mean(n, mean, variance) AS list_transform(
 )[1];
 
 -- The columns of `episodes`, for which a table in a user's own DuckDB might be taken here. Calls of `collect` may give
--- one id to different tasks, which their fingerprints tell apart.
+-- one id to different tasks, which their fingerprints tell apart, or the metadata that an environment is set up by.
 CREATE VIEW stored.evaluated AS
 SELECT e.*, t.asked_agent, t.routed_by, coalesce(t.answer_json, 'null') AS answer_json,
     coalesce(t.metadata_json, '{}') AS metadata_json, t.fingerprint AS task_fingerprint
@@ -48,20 +48,21 @@ FROM stored.judged e LEFT JOIN stored.routed_tasks t USING (run, task_id, epoch)
 
 CREATE MACRO evaluate(slice := NULL, pass_reward := 1) AS TABLE
 WITH sliced AS (
-    SELECT run, split, slice AS part, (task_id, task_fingerprint) AS task, epoch, policy_version, accepted,
-        end_reason = 'cancelled' AS is_cancelled, if(accepted AND isfinite(reward), reward, NULL) AS score,
+    SELECT run, split, slice AS part, (task_id, task_fingerprint, metadata_json) AS task, epoch, agent, policy_version,
+        accepted, end_reason = 'cancelled' AS is_cancelled, if(accepted AND isfinite(reward), reward, NULL) AS score,
         coalesce(own_reward, reward) >= pass_reward - 1e-9 AS passed  -- weights that add up to 1 may fall just short
     FROM stored.evaluated
 ), by_group AS (
-    SELECT run, split, part, task, min(policy_version) AS version, count(score) AS n, count(score) FILTER (passed) AS c,
+    SELECT run, split, part, task, agent, min(policy_version) AS version,
+        count(score) AS n, count(score) FILTER (passed) AS c,
         list_sum(list_sort(list(score))) AS score, bool_and(score BETWEEN 0 AND 1) AS is_rate, count(*) AS judged,
         count(*) FILTER (accepted) AS accepted, count(*) FILTER (is_cancelled AND NOT accepted) AS cancelled
-    FROM sliced GROUP BY run, split, part, task, epoch
-), pools AS (  -- of a task's groups that began with the same weights
+    FROM sliced GROUP BY run, split, part, task, agent, epoch
+), pools AS (  -- of a task's groups that one agent began with the same weights
     SELECT run, split, part, task, sum(n)::BIGINT AS n, sum(c)::BIGINT AS c,
         list_sum(list_sort(list(score))) / sum(n) AS score, bool_and(is_rate) AS is_rate, sum(judged) AS judged,
         sum(accepted) AS accepted, sum(cancelled) AS cancelled
-    FROM by_group GROUP BY run, split, part, task, version
+    FROM by_group GROUP BY run, split, part, task, agent, version
 ), by_task AS MATERIALIZED (
     SELECT run, split, part, list_avg(list_sort(list(score))) AS score, list_sort(list([n, c])) AS tallies,
         bool_and(is_rate) AS is_rate, sum(n) AS graded, sum(judged) AS judged, sum(accepted) AS accepted,
