@@ -31,6 +31,7 @@ def settings_of(config: Config, name: str, call_format: str, *, is_lexical: bool
         "search_mode": mode if searches else None,
         "search_model": config.search.model if searches and mode != "lexical" else None,
         "max_output_bytes": int(config.sandbox.max_output_bytes) if uses_our_tools else None,
+        "hosts": (config.sandbox.hosts or None) if agent.runs_commands else None,
         "tools": agent.tools if agent.kind == "pi" else None,
         "service": agent.service,
         "embodiment": agent.embodiment and PurePath(agent.embodiment).name,

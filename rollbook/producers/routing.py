@@ -12,7 +12,7 @@ from rollbook.producers.workspace_checks import WorkspaceChecks
 from rollbook.retrieval.corpus.contents import Contents
 from rollbook.retrieval.corpus.folder import Corpus
 from rollbook.schemas.blanks import filled
-from rollbook.schemas.config import Config, checked_image
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, RollbookError, did_you_mean
 from rollbook.schemas.events import Task
 from rollbook.schemas.routes import DEFAULT, Route, Rule, route_of
@@ -152,7 +152,7 @@ class Router:
             if (image := own or sandbox.image) is None:
                 raise InputError(f"image: the row names none, and {self._config.file.name} has no `sandbox.image`")
             try:
-                checked_image(image)
+                sandbox.checked_image(image)
             except ValueError as error:
                 raise InputError(f"image: {error}") from None
 

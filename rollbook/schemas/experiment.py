@@ -83,6 +83,9 @@ def changes_since(recorded_json: str, config: Config, agents: set[str]) -> list[
         for key in EXTRAS:
             recorded["sampling"].setdefault(key, _OFF)
             now["sampling"].setdefault(key, _OFF)
+    if isinstance(recorded.get("sandbox"), dict) and "sandbox" in now:  # having no hosts is not recorded
+        recorded["sandbox"].setdefault("hosts", [])
+        now["sandbox"].setdefault("hosts", [])
     if "model" in recorded and "model" in now:  # not being frozen is not recorded
         recorded.setdefault("agent_identity", _NOT_FROZEN)
         now.setdefault("agent_identity", _NOT_FROZEN)

@@ -67,7 +67,7 @@ class FrozenAgent(_Part):
         return json.dumps(self.model_dump(mode="json"), indent=2, ensure_ascii=False) + "\n"
 
 
-_OF_THE_MACHINE = {"model": ("urls", "launch", "api_key_env"), "sandbox": ("options",)}
+_OF_THE_MACHINE = {"model": ("urls", "launch", "api_key_env"), "sandbox": ("options", "hosts")}
 
 
 def is_frozen_agent(document: object) -> bool:

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from rollbook.engine.pinned_settings import settings_of
 from rollbook.pins.locked_settings import settings_lock
 from rollbook.schemas.errors import ConfigurationError
 from rollbook.schemas.experiment import changes_since, record_of
@@ -67,3 +68,29 @@ def test_hosts_are_recorded_and_locked_only_when_there_are_some(project):
     assert json.loads(record)["sandbox"]["hosts"] == ["a.test", "b.test"] and "sandbox.hosts" in lock
     assert stored(hosts=["a.test", "b.test"]) == (record, lock) != stored(hosts=["a.test"])
     assert "sandbox.hosts was" in changes_since(record, project.config, {"reader"})[0]
+
+
+def test_the_first_host_and_the_last_are_changes_to_a_run_and_to_its_pins(project):
+    project.configure(agents={"reader": {"tools": ["bash"]}})
+    closed = project.config
+    project.configure(sandbox={"hosts": ["a.test"]})
+    for before, now in [(closed, project.config), (project.config, closed)]:
+        assert "sandbox.hosts was" in changes_since(record_of(before), now, {"reader"})[0]
+    assert settings_of(project.config, "reader", "tags") == settings_of(closed, "reader", "tags") | {
+        "hosts": ["a.test"]
+    }
+
+
+def test_only_the_project_opens_the_network_to_a_frozen_agent(project):
+    project.configure(sandbox={"hosts": ["a.test"]})
+    project.cli("freeze")
+    frozen = json.loads((file := project.folder / "agent.json").read_text())
+    assert "sandbox.hosts" in frozen["lock"] and "sandbox.hosts" in frozen["left_out"]
+    project.configure(frozen="agent.json")
+    project.cli("submit", tasks := project.tasks([{"prompt": "?"}]), "--run", "r")
+    project.configure(sandbox={})
+    assert "sandbox.hosts" in project.cli("submit", tasks, "--run", "s", status=2).err
+    frozen["settings"]["sandbox"]["hosts"] = ["a.test"]
+    file.write_text(json.dumps(frozen))
+    with pytest.raises(ConfigurationError, match=r"sandbox\.hosts: is for the project"):
+        _ = project.config

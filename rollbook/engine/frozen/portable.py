@@ -26,7 +26,7 @@ class Portable:
         self._config, self._root = config, config.agent_folder
         self.left_out: list[str] = []  # the keys that a project which uses the agent has to set
         agent = config.agents[name]
-        sandbox = chosen(config.sandbox, ALWAYS["sandbox"], never=("kind", "options"))
+        sandbox = chosen(config.sandbox, ALWAYS["sandbox"], never=("kind", "options", "hosts"))
         services = {each: self._service(each) for each in services_used(agent)}
         services |= {KINEMATICS: {}} if KINEMATICS in agent.services else {}
         settings = {
@@ -41,7 +41,7 @@ class Portable:
             "pins": config.pins and os.path.relpath(config.pins, self._root),
         }
         self.settings: Settings = {key: section for key, section in settings.items() if section}
-        self.left_out += ["decisions"] * agent.reads_decisions
+        self.left_out += ["decisions"] * agent.reads_decisions + ["sandbox.hosts"] * bool(config.sandbox.hosts)
 
     def _model(self) -> Settings:
         model = self._config.model

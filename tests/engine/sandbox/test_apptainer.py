@@ -159,3 +159,10 @@ def test_other_kinds_take_only_names(image):
     assert SandboxConfig(kind="apptainer", image=image).image == image
     with pytest.raises(ValueError, match="should be an image's name"):
         SandboxConfig(kind="podman", image=image)
+
+
+def test_a_row_may_name_a_file_and_only_the_configuration_a_folder(project):
+    project.configure(agents={"reader": {"tools": ["bash"]}}, sandbox={"kind": "apptainer", "image": "/images/a"})
+    rows = [{"prompt": "?", "image": image} for image in (None, "/images/b.sif", "docker://python", "/images/c")]
+    project.cli("submit", project.tasks(rows[:3]), "--run", "r")
+    assert "line 4: image: should be a .sif" in project.cli("submit", project.tasks(rows), "--run", "s", status=2).err
