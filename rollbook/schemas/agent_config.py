@@ -138,9 +138,7 @@ class AgentConfig(Section):
             return {"tools": tools, "mcp": isinstance(tools, list) and any(t in MCP_TOOLS for t in tools), **entry}
         if isinstance(entry, dict) and entry.get("embodiment") is not None:
             return {"tools": [ROBOT_TOOL], "reward": "outcome", "on_interruption": "fail", **entry}
-        if (
-            isinstance(entry, dict) and entry.get("env") is not None
-        ):  # a state that has come out otherwise is not its own
+        if isinstance(entry, dict) and entry.get("env") is not None:  # a state that differs is another game
             return {"reward": "env", "on_interruption": "resume_if_same", **entry}
         return entry
 
@@ -149,7 +147,8 @@ class AgentConfig(Section):
     def _applies_to_its_kind(cls, value: object, info: ValidationInfo) -> object:
         kind, kinds = info.data.get("kind"), _KINDS_WITH[info.field_name or ""]
         if kind is not None and (_CLASS if names_code(kind) else kind) not in kinds:
-            raise ValueError(f"does not apply to an agent of kind {kind}, only to {', '.join(kinds)}")
+            hint = ". A stateful environment goes under `env`" if info.field_name == "environment" else ""
+            raise ValueError(f"does not apply to an agent of kind {kind}, only to {', '.join(kinds)}{hint}")
         return value
 
     @model_validator(mode="after")

@@ -136,6 +136,7 @@ def test_a_row_that_cannot_fill_a_prompt_is_named_before_any_work(project, chat)
         ({"reward": {"kind": "judge", "model": "helper"}}, "needs a `rubric`"),
         ({"user": {"model": "helper", "prompt": "{{ goal }}"}}, "is no part of a task"),
         ({"user": {"model": "helper", "prompt": "x"}, "env": "a:B"}, "give `env` or `user`, not both"),
+        ({"environment": "a:B"}, "A stateful environment goes under `env`"),
         ({"user": {"model": "helper", "prompt": "x"}, "kind": "pi"}, "does not apply to an agent of kind pi"),
     ],
 )

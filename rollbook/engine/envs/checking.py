@@ -13,6 +13,10 @@ from rollbook.schemas.env_config import EnvConfig
 from rollbook.schemas.errors import ConfigurationError
 
 _GYMNASIUM = f"{gym_text.__name__}:make"
+_METHODS = (
+    "Write `reset(self, seed, task)` to return the first observation, "
+    "and `step(self, action)` to return (observation, reward, done)"
+)
 
 
 def recipe_of(settings: EnvConfig) -> Recipe:
@@ -31,6 +35,8 @@ def checked_maker(config: Config, key: str, recipe: Recipe) -> Callable[..., Any
     if isinstance(maker, type) and (fault := _fault_in_methods(maker)):
         raise unusable(config, key, recipe.maker, fault)
     if (signature := _signature(maker)) and (fault := _misfit(signature, *recipe.arguments, **recipe.options)):
+        if {"seed", "task"} & signature.parameters.keys() - recipe.options.keys():
+            fault += ". It is made from `options` alone; `seed` and `task` are given to `reset`"
         raise unusable(config, f"{key}.options", recipe.maker, fault)
     return cast(Callable[..., Any], maker)
 
@@ -38,7 +44,7 @@ def checked_maker(config: Config, key: str, recipe: Recipe) -> Callable[..., Any
 def _fault_in_methods(kind: type) -> str | None:
     for name in ("reset", "step"):
         if not hasattr(kind, name) and not hasattr(kind, "__getattr__"):
-            return f"it has no method `{name}`"
+            return f"it has no method `{name}`. {_METHODS}"
     for name in ("reset", "step", "close"):
         if inspect.isfunction(inspect.getattr_static(kind, name, None)) and _method(kind, name) is None:
             return f"its method `{name}` has no `self`"

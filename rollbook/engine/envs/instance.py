@@ -40,14 +40,12 @@ class Recipe:
     show_info: list[str]
 
 
-@dataclass(frozen=True)
-class EnvTask:
-    """What `reset` is given as `task`."""
+class EnvTask(dict[str, Any]):
+    """What `reset` is given as `task`: `id`, `prompt`, `answer` and `metadata`, as keys and as attributes."""
 
-    id: str
-    prompt: str | list[dict[str, Any]]
-    answer: Any
-    metadata: Any
+    def __init__(self, fields: dict[str, Any]) -> None:
+        super().__init__(fields)
+        vars(self).update(fields)
 
 
 def asked_for(reset: inspect.Signature, has_options: bool) -> Collection[str]:
@@ -101,8 +99,8 @@ class Instance:
         self._pictures = Pictures(env) if is_gymnasiums(env) else None
 
     def _reset(self, seed: int, fields: dict[str, Any]) -> str:
-        task = EnvTask(**fields)
-        options = task.metadata.get(RESET_OPTIONS) if isinstance(task.metadata, dict) else None
+        task = EnvTask(fields)
+        options = task["metadata"].get(RESET_OPTIONS) if isinstance(task["metadata"], dict) else None
         names = asked_for(inspect.signature(self._env.reset), options is not None)
         if options is not None and not {"options", "task"} & {*names}:
             raise Nonsense(f"takes no `options`, and the task has `metadata.{RESET_OPTIONS}`")

@@ -10,7 +10,11 @@ MAX_OBSERVATION = 1_000_000  # characters
 
 Ended = Literal["terminated", "truncated"] | None
 
-_STEP_SHAPES = "(observation, reward, done) or (observation, reward, terminated, truncated, info)"
+_STEP_SHAPES = (
+    "(observation, reward, done) or (observation, reward, terminated, truncated, info), or a dict with those keys"
+)
+_PARTS = ("observation", "obs", "reward", "done", "terminated", "truncated", "info")
+_LARGEST_REWARD = 3.4e38  # that a trainer's float32 holds
 
 
 class Nonsense(Exception):
@@ -26,6 +30,9 @@ class Stepped(NamedTuple):
 
 def read_reset(result: object) -> tuple[object, object]:
     """The observation and the info, as they were given."""
+    parts = _by_name(result)
+    if "observation" in parts and not (isinstance(result, Mapping) and result.keys() - _PARTS):
+        return parts["observation"], parts.get("info")
     if not isinstance(result, tuple):
         return result, None
     if len(result) != 2 or not isinstance(result[1], Mapping | None):
@@ -35,7 +42,7 @@ def read_reset(result: object) -> tuple[object, object]:
 
 def read_step(result: object) -> Stepped:
     info: Any = None
-    match result:
+    match _in_order(_by_name(result)) or result:
         case (observation, reward, done):
             terminated, truncated = _flag(done, "done"), False
         case (observation, reward, done, Mapping() | None as info):  # as Gym had it
@@ -49,6 +56,23 @@ def read_step(result: object) -> Stepped:
     return Stepped(observation, _reward(reward), ended, info)
 
 
+def _by_name(result: object) -> dict[str, Any]:
+    """The parts of a dict, or of an object such as a dataclass or a named tuple."""
+    if isinstance(result, Mapping):
+        parts = {name: result[name] for name in _PARTS if name in result}
+    else:
+        parts = {name: getattr(result, name) for name in _PARTS if hasattr(result, name)}
+    return {"observation": parts["obs"], **parts} if "obs" in parts else parts
+
+
+def _in_order(parts: dict[str, Any]) -> tuple[object, ...] | None:
+    if not ({"observation", "reward"} <= parts.keys() and {"done", "terminated"} & parts.keys()):
+        return None
+    cut_off = _flag(parts.get("truncated", False), "truncated")
+    over = parts["terminated"] if "terminated" in parts else _flag(parts["done"], "done") and not cut_off
+    return parts["observation"], parts["reward"], over, cut_off, parts.get("info")
+
+
 def info_lines(info: object, keys: Sequence[str]) -> list[str]:
     found = {key: info[key] for key in keys if info.get(key) is not None} if isinstance(info, Mapping) else {}
     return [value if isinstance(value, str) else f"{key}: {as_json(value)}" for key, value in found.items()]
@@ -59,6 +83,8 @@ def as_text(observation: object, more: Sequence[str], *, may_be_none: bool) -> s
         text = ""
     elif isinstance(observation, str):
         text = str.__str__(observation)  # as a plain one, if it is of a subclass
+    elif (said := _said_in(observation)) is not None:
+        text = said
     elif isinstance(observation, Mapping | list | tuple) or getattr(observation, "ndim", 0) != 0:
         text = as_json(observation)
     else:
@@ -71,6 +97,20 @@ def as_text(observation: object, more: Sequence[str], *, may_be_none: bool) -> s
     except UnicodeEncodeError as error:
         raise Nonsense(f"returned an observation with a lone surrogate at character {error.start}") from None
     return text
+
+
+def _said_in(observation: object) -> str | None:
+    """If it is a chat message, or a list of them."""
+    texts = []
+    for message in observation if isinstance(observation, list | tuple) else [observation]:
+        match message:
+            case {"role": "user", "content": str(text)}:
+                texts.append(text)
+            case {"role": "system" | "assistant" | "tool" as role, "content": _}:
+                raise Nonsense(f"returned a message with the role {role!r}, and should return only the user's text")
+            case _:
+                return None
+    return "\n\n".join(texts) if texts else None
 
 
 def as_json(observation: object) -> str:
@@ -104,17 +144,22 @@ def _reward(given: object) -> float | None:
     value = _scalar(given)
     try:
         if hasattr(value, "__float__") and not getattr(value, "ndim", 0) and math.isfinite(number := float(value)):
+            if abs(number) > _LARGEST_REWARD:
+                raise Nonsense(f"returned the reward {number:g}, which is too large for float32")
             return number
     except (TypeError, ValueError, OverflowError):
         pass
     raise Nonsense(f"returned the reward {_shown(given)}, which is neither a finite number nor None")
 
 
+class _Brief(reprlib.Repr):
+    def repr_instance(self, x: object, level: int) -> str:
+        return f"<{type(x).__name__}>" if " at 0x" in repr(x) else super().repr_instance(x, level)
+
+
 def _shown(value: object) -> str:
     """Briefly, however large it is, and without an object's address, so that equal faults read the same."""
-    if type(value).__repr__ is object.__repr__:
-        return f"<{type(value).__name__}>"
     try:
-        return f"{reprlib.repr(value):.120}"
+        return f"{_Brief().repr(value):.120}"
     except ValueError:  # an integer of thousands of digits
         return f"<{type(value).__name__}>"

@@ -57,16 +57,22 @@ async def test_the_first_observation_follows_a_tools_result_as_a_turn_of_its_own
 
 
 async def test_every_accepted_shape_is_read(env, project, isolated):
-    env("import numpy as np\nclass Env(Obedient):\n    step = lambda self, action: eval(action)", isolated=isolated)
+    imports = "import numpy as np; from argparse import Namespace; from collections import namedtuple"
+    env(f"{imports}\nclass Env(Obedient):\n    step = lambda self, action: eval(action)", isolated=isolated)
     going_on = {
         "np.str_('a'), np.float32(0.5), np.False_": ("a", 0.5, None),
         "[{'é': np.arange(2)}, np.int64(3), 0]": ('{"é": [0, 1]}', 3, None),
         "np.eye(1), True, False, False, {}": ("[[1.0]]", 1, None),
         "'', None, False, {}": ("", None, None),
+        "dict(obs='a', reward=1, done=False, extra=2)": ("a", 1, None),
+        "namedtuple('Result', 'observation done reward')('a', False, 1)": ("a", 1, None),
+        "[dict(role='user', content=text) for text in 'ab'], 0, False": ("a\n\nb", 0, None),
     }
     endings = {
         "None, 1, np.True_": ("", 1, "terminated"),
         "'a', 0, False, True, {}": ("a", 0, "truncated"),
+        "dict(observation='a', reward=0, done=True, truncated=True)": ("a", 0, "truncated"),
+        "Namespace(observation='a', reward=0, terminated=True)": ("a", 0, "terminated"),
         "'a', 0, True, True, None": ("a", 0, "terminated"),
         "'a', 0, True, {'TimeLimit.truncated': True}": ("a", 0, "truncated"),
     }
@@ -75,6 +81,22 @@ async def test_every_accepted_shape_is_read(env, project, isolated):
             callback, steps = await run_episode(engine, *going_on, ending, metadata={"reset": "['x'], {'secret': 1}"})
             assert env_calls(steps) == [('["x"]', None, None), *going_on.values(), last]
             assert callback.outcome.end_reason == last[2]
+
+
+@pytest.mark.parametrize(
+    ("reset", "shown"),
+    [
+        ("dict(observation='a', info={'secret': 1})", "a"),
+        ("dict(observation='a', moves=2)", '{"observation": "a", "moves": 2}'),
+        ("dict(role='user', content='a')", "a"),
+        ("dict(role='wolf', content='a')", '{"role": "wolf", "content": "a"}'),
+        ("task['id'] + task.get('id') + task.id", "ttt"),
+    ],
+)
+async def test_reset_may_name_its_parts_and_read_its_task_as_a_dict(env, play, reset, shown):
+    env()
+    _, steps = await play("'', 0, True", metadata={"reset": reset})
+    assert steps[0].env.observation == shown
 
 
 async def test_only_the_named_parts_of_the_info_are_shown(env, play):
@@ -185,7 +207,8 @@ async def test_a_function_may_make_the_environment_and_is_given_the_id(env, play
         ("import absent_package", {}, "No module named 'absent_package'"),
         ("", {}, "has no attribute 'Env'"),
         ("Env = Obedient()", {}, "should be a class, or a function"),
-        ("class Env:\n    def reset(self): ...", {}, "has no method `step`"),
+        ("class Env:\n    def reset(self): ...", {}, r"has no method `step`\. Write `reset"),
+        ("class Env(Obedient):\n    def __init__(self, seed): ...", {}, "`seed` and `task` are given to `reset`"),
         ("class Env(Obedient):\n    def reset(self, level): ...", {}, "`reset` can be given .* 'level'"),
         ("class Env(Obedient):\n    def reset(): ...", {}, "`reset` has no `self`"),
         ("class Env(Obedient):\n    def step(self): ...", {}, r"should have `step\(self, action\)`"),
