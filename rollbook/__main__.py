@@ -1,14 +1,33 @@
+import atexit
 import gc
+import os
 import sys
+import threading
+from contextlib import suppress
 
 from rollbook.cli.main import main
+
+_EXIT_SECONDS = 3.0
 
 
 def program() -> int:
     # Small collections are frequent, so that none holds up a model call for long. Rarer full ones would let a
     # worker grow, since ended episodes leave cycles.
     gc.set_threshold(10_000, 1, 10)
-    return main()
+    status = main()
+    # Python waits at exit for the threads of a user's environment or tool, even those that hang.
+    timer = threading.Timer(_EXIT_SECONDS, _exit_now, [status])
+    timer.daemon = True
+    timer.start()
+    atexit.register(timer.cancel)  # the first to run, once that wait is over
+    return status
+
+
+def _exit_now(status: int) -> None:
+    atexit._run_exitfuncs()
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+    os._exit(status)
 
 
 if __name__ == "__main__":

@@ -80,6 +80,20 @@ def test_a_stop_closes_every_open_game(env, project, model, notes, stop, isolate
     assert {callback.outcome.end_reason for callback in events_on(project, "callbacks")} <= {"cancelled"}
 
 
+def test_a_run_exits_though_its_games_left_threads_that_hang(env, project, notes):
+    source = """
+        import atexit, concurrent.futures
+        atexit.register(note, "exited")
+        def Env():
+            threading.Thread(target=time.sleep, args=[999], daemon=False).start()
+            concurrent.futures.ThreadPoolExecutor().submit(time.sleep, 999)
+            return Obedient()
+    """
+    env(source)
+    process = project.start("run", project.tasks([{"prompt": script(WIN)}]), "--run", "run")
+    assert "1 accepted" in finish(process, seconds=60) and notes()[-1] == "exited"
+
+
 def test_ended_games_pass_the_pins_and_a_run_of_broken_ones_says_why(env, project):
     env()
     project.configure(pins="pins.json")
