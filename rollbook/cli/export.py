@@ -125,7 +125,7 @@ async def _export(config: Config, run: str, quarantined_too: bool, output: Path,
 def _row(callback: Callback, listed: dict[str, Any], has_extras: bool) -> dict[str, Any]:
     episode = Episode.of(callback, listed["findings"])
     names = [*(field.name for field in _TRACE), *(_EXTRAS if has_extras else ())]
-    traces = [{name: getattr(trace, name, None) for name in names} for trace in episode.traces]
+    traces = [{name: getattr(trace, name) for name in names} for trace in episode.traces]
     fields = {**listed, **vars(episode), "traces": traces, "format": FORMAT_VERSION}
     # Not the policy, which is mostly the run's name: users compare the exports of two runs without their names.
     return {name: fields[name] for name in _SCHEMA.names}

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Self
 from numpy.typing import NDArray
 
 from rollbook.consumers import tensors
-from rollbook.consumers.extras import TraceWithExtras
 from rollbook.schemas.errors import InputError, needs_extra
 from rollbook.schemas.events import Callback, LeftOut, Trace
 from rollbook.schemas.text import object_in
@@ -52,7 +51,7 @@ class Episode:
 
     @classmethod
     def of(cls, callback: Callback, findings: list[str]) -> Self:
-        outcome, traces = callback.outcome, [_with_extras(_with_ranges(trace)) for trace in callback.traces]
+        outcome, traces = callback.outcome, [_with_ranges(trace) for trace in callback.traces]
         versions: set[int] = set()
         for trace in traces:
             versions.update(trace.policy_versions, trace.last_policy_versions)
@@ -89,10 +88,6 @@ def _with_ranges(trace: Trace) -> Trace:
     if trace.last_policy_versions:
         return trace
     return trace.model_copy(update={"last_policy_versions": trace.policy_versions})
-
-
-def _with_extras(trace: Trace) -> Trace:
-    return TraceWithExtras.model_construct(**vars(trace)) if trace.extras else trace
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,6 @@
-"""A trace's per-token extras, lined up with its tokens."""
+"""Traces' per-token extras, lined up with a batch's tokens."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -9,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rollbook.schemas import extras
-from rollbook.schemas.calls import TokenArray
 from rollbook.schemas.events import Trace
 from rollbook.schemas.extras import ROUTED_EXPERTS, TOP_IDS, TOP_LOGPROBS
 
@@ -21,34 +19,8 @@ class Kind(NamedTuple):
     per_token: tuple[int, ...]  # the shape of one token's values
 
 
-class TraceWithExtras(Trace):
-    """Each is None if it was not asked for, or does not fit the tokens of a quarantined episode."""
-
-    @cached_property
-    def top_ids(self) -> NDArray[np.int32] | None:
-        """Aligned with `response_ids`, most likely first. What was not sampled has 0, here and in `top_logprobs`."""
-        return self._by_response_token(TOP_IDS)
-
-    @cached_property
-    def top_logprobs(self) -> NDArray[np.float32] | None:
-        return self._by_response_token(TOP_LOGPROBS)
-
-    @property
-    def routed_experts(self) -> NDArray[np.integer[Any]] | None:
-        """Tokens, layers, experts: for the prompt and the response, but for the last token."""
-        return next((extras.values_of(each) for each in _fitting(self) if each.name == ROUTED_EXPERTS), None)
-
-    def _by_response_token(self, name: str) -> NDArray[Any] | None:
-        if (extra := extras.named(_fitting(self), name)) is None:
-            return None
-        values = np.zeros((len(self.loss_mask), extra.shape[1]), extra.dtype)
-        values[self.loss_mask != 0] = extras.values_of(extra)
-        values.flags.writeable = False
-        return values
-
-
 def kinds_of(trace: Trace) -> tuple[Kind, ...]:
-    return tuple(Kind(extra.name, tuple(extra.shape[1:])) for extra in _fitting(trace))
+    return tuple(Kind(extra.name, tuple(extra.shape[1:])) for extra in extras.fitting(trace))
 
 
 def by_token(kind: Kind, traces: Sequence[Trace], widths: Sequence[int]) -> NDArray[Any]:
@@ -62,10 +34,3 @@ def by_token(kind: Kind, traces: Sequence[Trace], widths: Sequence[int]) -> NDAr
         else:
             own[len(trace.prompt_ids) + np.flatnonzero(trace.loss_mask)] = rows
     return values
-
-
-def _fitting(trace: Trace) -> list[TokenArray]:
-    if not trace.extras:
-        return []
-    tokens, sampled = len(trace.prompt_ids) + len(trace.response_ids), int(np.count_nonzero(trace.loss_mask))
-    return [extra for extra in trace.extras if extras.fits(extra, tokens, sampled)]

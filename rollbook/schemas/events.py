@@ -8,7 +8,8 @@ A released shape never changes. To change an event, give new fields defaults, ra
 """
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -22,6 +23,9 @@ from rollbook.schemas.config import Config
 from rollbook.schemas.experiment import record_of
 from rollbook.schemas.routes import Rule
 from rollbook.schemas.topics import Partition, Position, Topic
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 Positive = Annotated[int, Field(ge=1)]
 MAX_SAMPLES = 4096
@@ -247,6 +251,25 @@ class Trace(Struct):
     policy_versions: list[int]
     last_policy_versions: list[int] = []
     extras: list[TokenArray] | None = None
+
+    @cached_property
+    def top_ids(self) -> "NDArray[Any] | None":
+        """Aligned with `response_ids`, most likely first. What was not sampled has 0, here and in `top_logprobs`."""
+        return self._extra("top_ids")
+
+    @cached_property
+    def top_logprobs(self) -> "NDArray[Any] | None":
+        return self._extra("top_logprobs")
+
+    @property
+    def routed_experts(self) -> "NDArray[Any] | None":
+        """Tokens, layers, experts: for the prompt and the response, but for the last token."""
+        return self._extra("routed_experts")
+
+    def _extra(self, name: str) -> "NDArray[Any] | None":
+        from rollbook.schemas.extras import lined_up  # with numpy, which many commands do without
+
+        return lined_up(self, name)
 
 
 class Workspace(Struct):

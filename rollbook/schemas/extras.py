@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rollbook.schemas.calls import TokenArray
+from rollbook.schemas.events import Trace
 
 TOP_IDS, TOP_LOGPROBS, ROUTED_EXPERTS = "top_ids", "top_logprobs", "routed_experts"
 IMPOSSIBLE = -9999.0  # for a logprob of minus infinity, as in vLLM. Times a probability of 0, it makes no NaN
@@ -44,6 +45,26 @@ def fits(extra: TokenArray, tokens: int, sampled: int) -> bool:
 
 def named(extras: Iterable[TokenArray] | None, name: str) -> TokenArray | None:
     return next((extra for extra in extras or () if extra.name == name), None)
+
+
+def fitting(trace: Trace) -> list[TokenArray]:
+    """Those of a quarantined episode may not fit its tokens."""
+    if not trace.extras:
+        return []
+    tokens, sampled = len(trace.prompt_ids) + len(trace.response_ids), int(np.count_nonzero(trace.loss_mask))
+    return [extra for extra in trace.extras if fits(extra, tokens, sampled)]
+
+
+def lined_up(trace: Trace, name: str) -> NDArray[Any] | None:
+    """As a user reads it, with a row of zeros for each token of the response that was not sampled."""
+    if (extra := named(fitting(trace), name)) is None:
+        return None
+    if name == ROUTED_EXPERTS:
+        return values_of(extra)
+    values = np.zeros((len(trace.loss_mask), extra.shape[1]), extra.dtype)
+    values[trace.loss_mask != 0] = values_of(extra)
+    values.flags.writeable = False
+    return values
 
 
 def of_trace(calls: Sequence[list[TokenArray] | None], shared_routes: TokenArray | None) -> list[TokenArray] | None:

@@ -76,7 +76,7 @@ def test_extras_that_are_off_leave_no_mark(project, model, off):
         }
     with rollbook.connect(project.file) as book:
         batch = next(book.subscribe("run"))
-    assert batch.episodes[0].traces[0].extras is None
+    assert all(getattr(batch.episodes[0].traces[0], name) is None for name in ("extras", *EXTRAS))
     assert not {*EXTRAS, "turn_rewards"} & {*batch.to_numpy(), *project.exported("run")[0]["traces"][0]}
 
 
