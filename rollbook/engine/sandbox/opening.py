@@ -8,8 +8,8 @@ from rollbook.engine.sandbox.base import Sandbox
 from rollbook.engine.sandbox.bubblewrap import Bubblewrap
 from rollbook.engine.sandbox.container import Containers
 from rollbook.engine.sandbox.unconfined import Unconfined
-from rollbook.schemas.blob_config import blob_folder
 from rollbook.schemas.config import Config
+from rollbook.schemas.task_places import private_stores
 
 
 async def configured_sandbox(config: Config, scratch: Path) -> Sandbox:
@@ -34,16 +34,6 @@ async def _confining(config: Config, scratch: Path) -> Sandbox:
 
         return await Apptainer.checked(config, scratch, private)
     return await Containers.checked(config.sandbox)
-
-
-def private_stores(config: Config) -> dict[str, Path]:
-    """Where later pages and answers lie, by the key that names the place."""
-    stores = {"home": config.home, "corpus": config.corpus, "decisions": config.decisions}
-    if config.blobs:
-        stores["blobs"] = blob_folder(config.blobs, config.file)
-    if config.git_host:  # it may be a folder
-        stores["git_host"] = config.file.parent / config.git_host.removeprefix("file://")
-    return {key: path for key, path in stores.items() if path}
 
 
 def allow_many_descriptors() -> None:
