@@ -19,7 +19,7 @@ class HiddenFiles:
 
     def __init__(self, files: dict[str, File], replaced_whole: Sequence[str]) -> None:
         self.size = sum(len(file.content) for file in files.values())
-        self._files = files
+        self.files = files
         self._replaced_whole = replaced_whole
         self._folders = sorted({"", *(f"{folder}/" for path in files for folder in folders_of(path))})
         self._hooks: dict[str, File | None] = {}
@@ -38,4 +38,4 @@ class HiddenFiles:
         for path in (*self._hooks, *compiled, *self._replaced_whole):
             workspace.remove(path)
         workspace.put({path: file for path, file in self._hooks.items() if file})
-        workspace.put(self._files)
+        workspace.put(self.files)

@@ -4,7 +4,7 @@ import math
 import os
 import re
 import shlex
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -62,16 +62,18 @@ async def grading_room(scope: Scope) -> AsyncIterator[Room]:
 
 
 async def run_and_score(
-    part: RewardPart, command: str, room: Room, scope: Scope, cannot_run: re.Pattern[str] | None = None
+    part: RewardPart, command: str, room: Room, scope: Scope, why_not_run: Callable[[str], str | None] | None = None
 ) -> float:
-    """`cannot_run` matches the last line of a failure that its exit status does not tell from a failing test."""
+    """`why_not_run` reads the end of its output, for what its exit status does not tell from a test's result."""
     result, output = await run_for_last_words(room, command, part.timeout)
     scope.grader_output.append(f"{part.label}: exit status {result.exit_status}\n{output[-_KEPT:]}".rstrip())
     last_line = output.rpartition("\n")[2]
     ending = f"exit status {result.exit_status}, last line {last_line[-200:]!r}"
     if result.stopped:
         raise GraderError(f"was stopped {result.stopped}")
-    if result.exit_status in _CANNOT_RUN or (result.exit_status and cannot_run and cannot_run.fullmatch(last_line)):
+    if cause := why_not_run and why_not_run(output):
+        raise GraderError(f"could not run: {cause}")
+    if result.exit_status in _CANNOT_RUN:
         raise GraderError(f"could not run: {ending}")
     if part.score == "status":
         return float(result.exit_status == 0)

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import shlex
+import sys
 
 import pytest
 
@@ -194,7 +196,7 @@ async def test_a_test_that_could_not_run_is_no_zero_but_a_disk_that_the_agent_fi
         assert (await work(engine, {"test": "echo 0.25"}))[0].reward == 0.25
         for test, cause in [
             ("absent", "could not run"),
-            ("python3 -S -m pytest", "could not run"),
+            ("python3 -S -m pytest", "has no pytest"),
             ("sleep 99", "stopped"),
         ]:
             ended, _ = await work(engine, {"test": test})
@@ -203,6 +205,23 @@ async def test_a_test_that_could_not_run_is_no_zero_but_a_disk_that_the_agent_fi
         assert (ended.reward, "no room on the disk" in ended.grader_output) == (0, True)
         ended, _ = await work(engine, SUM | {"hidden_files": {"large": "x" * 2**22}})
         assert (ended.end_reason, ended.reward) == ("grader_error", None)
+
+
+async def test_tests_that_the_task_misplaced_give_neither_0_nor_1(project):
+    project.configure(sandbox={"kind": "unsandboxed"})  # which has this pytest
+    run_pytest = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {shlex.quote(sys.executable)} -m pytest"
+    workspace = {"files": {"seen/test_a.py": ""}, "hidden_files": {"unit/check.py": ""}}
+    async with open_engine(project.config) as engine:
+        for test, cause in {
+            "python3 -m unittest": "it finds no test; the hidden files lie at 'unit/check.py'",
+            run_pytest: "it finds no test",
+            f"{run_pytest} -q tests": "it finds no test",
+            "python3 check.py": "the hidden file is 'unit/check.py'",
+            f"{run_pytest} seen/ unit": None,
+            "python3 solution.py": None,
+        }.items():
+            ended, _ = await work(engine, workspace | {"test": test}, "rm -r seen")
+            assert (ended.reward is None and cause in ended.error) if cause else ended.reward == 0, test
 
 
 async def test_a_worker_does_not_take_a_producers_word_for_a_workspace(project, repo):
