@@ -37,6 +37,8 @@ def ranked(episodes):
             return 1
         case "has text":
             return ["1"] * len(episodes)
+        case "sorts":
+            episodes.sort(key=lambda episode: -episode.sample)
         case "kills":
             os._exit(0)
         case "waits":
@@ -99,14 +101,15 @@ def test_a_function_that_fails_ends_its_own_group_and_regrade_rescues_it(project
         "is short": "returned too few values",
         "is a number": "returned 1, and not a list of 2",
         "has text": "neither a finite number nor None",
+        "sorts": "reordered its episodes",
     }
     project.cli("run", grouped(*causes, "works", samples=2, timeout=3), "--run", "run", "--max-failure-rate", 1)
-    assert column(project, "end_reason") == ["grader_error"] * 10 + ["answered"] * 2
-    assert (column(project, "reward"), column(project, "own_reward")) == ([None] * 10 + [1, 2], [1] * 12)
+    assert column(project, "end_reason") == ["grader_error"] * 12 + ["answered"] * 2
+    assert (column(project, "reward"), column(project, "own_reward")) == ([None] * 12 + [1, 2], [1] * 14)
     assert all(cause in error for cause, error in zip(causes.values(), column(project, "error")[::2], strict=False))
     write_module(project, SOURCE.replace('get("it")', 'get("no")'))
-    assert regraded(project)["rescued"] == 10
-    assert (column(project, "reward"), {*column(project, "end_reason")}) == ([1, 2] * 6, {"answered"})
+    assert regraded(project)["rescued"] == 12
+    assert (column(project, "reward"), {*column(project, "end_reason")}) == ([1, 2] * 7, {"answered"})
 
 
 def test_kills_while_some_wait_repeat_no_call_and_put_none_of_them_on_trial(either, model, grouped):

@@ -56,6 +56,8 @@ class GroupReward:
         try:
             async with deadline:
                 rewards = iter(await as_scores(await self._function(members), count, "episode"))
+            if (order := [member.sample for member in members]) != sorted(order):
+                raise GraderError("reordered its episodes. Sort a copy, and return rewards in the order it was given")
         except Exception as error:
             raise GraderError(f"the group's reward {self.name} {cause_of(error, deadline, self._seconds)}") from None
         return [
