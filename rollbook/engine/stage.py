@@ -71,6 +71,8 @@ class Stage:
         async with AsyncExitStack() as stack:
 
             async def open_room(extra: Furnishing) -> Room:
+                if project:
+                    project.check_beside(extra.mounts)
                 files = project.plain if project else starting_files(case.snapshot if case else None)
                 furnishing = Furnishing(files, task.image)
                 if agent.mcp and self.mcp and case:

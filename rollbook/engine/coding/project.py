@@ -2,22 +2,23 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from rollbook.engine.coding.commits import Commits
 from rollbook.engine.coding.hidden import HiddenFiles
 from rollbook.engine.last_words import run_for_last_words
 from rollbook.engine.sandbox.base import Room
 from rollbook.infra.tasks import in_thread
-from rollbook.retrieval.workspace import OUT
+from rollbook.retrieval.workspace import MOUNT_POINT, OUT
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import EpisodeFailure, RollbookError, SandboxError
 from rollbook.schemas.events import Task
 from rollbook.schemas.task_places import repository_of
 from rollbook.schemas.text import without_controls
 from rollbook.schemas.workspace_agents import check_fit
-from rollbook.schemas.workspace_files import File, file_in, overlaid
+from rollbook.schemas.workspace_files import File, file_in, folders_of, overlaid
 from rollbook.schemas.workspaces import TaskWorkspace, checked_workspace
 
 _KEPT = 2000  # characters of a failed set-up's output
@@ -33,6 +34,17 @@ class Project:
     plain: dict[str, bytes]  # what a room can be furnished with
     special: dict[str, File]  # what needs a mode, or is no file
     hidden: HiddenFiles
+
+    def check_beside(self, mounts: Iterable[Path]) -> None:
+        """A mount cannot be written, which hidden files would find out only after the whole episode."""
+        for place in (str(each.relative_to(MOUNT_POINT)) for each in mounts if each.is_relative_to(MOUNT_POINT)):
+            above, inside = {place, *folders_of(place)}, f"{place}/"
+            for path in (*self.plain, *self.special, *self.hidden.files):
+                if path in above or path.startswith(inside):
+                    raise SetupFailed(
+                        f"workspace: {path!r:.80} clashes with {place!r:.80}, which its agent mounts there."
+                        " Give the agent that path as an absolute one, or rename it"
+                    )
 
     async def set_up(self, room: Room) -> None:
         """`room` is new, and has the `plain` files."""

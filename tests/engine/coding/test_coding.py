@@ -138,6 +138,17 @@ async def test_every_kind_of_agent_starts_after_the_setup_which_has_its_own_cloc
         assert (ended.reward, clocks) == (1, [None] * (kind == "command"))
 
 
+async def test_a_file_where_the_agent_has_a_mount_is_found_before_any_call(project, model):
+    (project.folder / "tests").mkdir()
+    project.configure(agents={"reader": {"kind": "command", "command": ASK, "mounts": ["tests"], "reward": "tests"}})
+    async with open_engine(project.config) as engine:
+        for workspace in (SUM, {"files": {"tests": ""}, "test": "true"}):
+            ended, _ = await work(engine, workspace)
+            assert (ended.end_reason, "clashes with 'tests'" in ended.error) == ("setup_error", True)
+        assert not model.exchanges
+        assert (await work(engine, {"files": {"tests.py": ""}, "test": "true"}))[0].reward == 1
+
+
 async def test_a_resumed_episode_is_set_up_again_and_repeats_no_call(project, model, repo):
     workspace = repo.workspace | SUM | {"setup": "echo once >> log"}
     turns = call("bash", command=FIX), call("bash", command="cat log; git status -s"), "done"
