@@ -20,7 +20,15 @@ def is_gone(process):
     return True
 
 
-@pytest.mark.parametrize("ending", ["timeout", signal.SIGINT, signal.SIGKILL])
+# A timeout closes a room as SIGINT does, so one kind is enough to wait for it.
+ENDINGS = [("bubblewrap", "timeout")] + [
+    pytest.param(kind, ending, marks=() if kind == "bubblewrap" else pytest.mark.slow)
+    for kind in ("bubblewrap", "container", "apptainer")
+    for ending in (signal.SIGINT, signal.SIGKILL)
+]
+
+
+@pytest.mark.parametrize(("confine", "ending"), ENDINGS, indirect=["confine"])
 def test_a_detached_process_ends_with_its_episode(project, confine, ending):
     number, bystander_number = unique_number(), unique_number()
     confine(command_timeout=999)

@@ -170,24 +170,28 @@ async def test_time_and_output_are_bounded_and_no_process_outlives_its_command(c
     assert not processes_with(number)
 
 
-async def test_a_command_that_reads_its_own_output_does_not_end_the_room(confine, shell):
-    confine(command_timeout=1)
-    outputs = await shell(*["cat /dev/stderr > /dev/null"] * 4)
-    assert outputs == ["Error: stopped after 1 seconds"] * 4
+async def test_a_command_that_reads_its_own_output_does_not_end_the_room(project, tmp_path):
+    async with (await configured_sandbox(project.config, tmp_path)).open(Furnishing()) as room:
+        for _ in range(4):
+            assert (await room.run("cat /dev/stderr > /dev/null", 0.2)).stopped == "after 0.2 seconds"
 
 
 @pytest.mark.parametrize("flood", ["yes", "yes & sleep 0.1"], ids=["stopped", "left behind"])
-async def test_a_flood_is_ended_though_a_busy_worker_let_its_output_back_up(confine, shell, monkeypatch, flood):
+async def test_a_flood_is_ended_though_a_busy_worker_let_its_output_back_up(
+    project, confine, tmp_path, monkeypatch, flood
+):
     send = _Shell.send
 
     async def send_late(self, script):
         await asyncio.sleep(0.3 if script.startswith("kill -9") else 0)
         await send(self, script)
 
-    monkeypatch.setattr(_Shell, "send", send_late)
-    confine(command_timeout=1, max_output_bytes=100)
-    flooded, following = await shell(flood, "echo next")
-    assert "y\ny\n" in flooded and following == "next\n"
+    confine(max_output_bytes=100)
+    async with (await configured_sandbox(project.config, tmp_path)).open(Furnishing()) as room:
+        with monkeypatch.context() as patched:
+            patched.setattr(_Shell, "send", send_late)
+            assert b"y\ny\n" in (await room.run(flood, 1)).output
+        assert (await room.run("echo next")).output == b"next\n"
 
 
 HOG = "{{ head -c {}M /dev/zero; sleep {}; }} | tail -n 1 > /dev/null"
