@@ -73,7 +73,7 @@ class Scope:
 
     case: Case | None
     decisions: Decisions | None
-    open_room: Callable[[Furnishing], Awaitable[Room]]
+    open_room: Callable[["Scope", Furnishing], Awaitable[Room]]
     search_hits: int
     limits: SandboxConfig
     opened_room: Room | None = None
@@ -103,5 +103,5 @@ class Scope:
     async def room(self, extra: Furnishing | None = None) -> Room:
         """Made on first use, since many episodes only search. Only that use can ask for something `extra`."""
         if self.opened_room is None:
-            self.opened_room = await self.open_room(extra or Furnishing())
+            self.opened_room = await self.open_room(self, extra or Furnishing())
         return self.opened_room

@@ -70,7 +70,7 @@ class Stage:
         project = await self._project(task, case)
         async with AsyncExitStack() as stack:
 
-            async def open_room(extra: Furnishing) -> Room:
+            async def open_room(scope: Scope, extra: Furnishing) -> Room:  # a closure over it would make a cycle
                 if project:
                     project.check_beside(extra.mounts)
                 files = project.plain if project else starting_files(case.snapshot if case else None)

@@ -153,4 +153,6 @@ def test_hostile_names_stay_text_in_the_evaluation_and_many_slices_are_thinned(t
 def test_a_join_with_episodes_can_name_their_reward_and_end_unqualified(tmp_path):
     ledger = ledger_with(tmp_path, *GAME, events.verdict(reward=0.5))
     joined = "episodes JOIN steps USING (episode_id) JOIN verdicts USING (episode_id)"
-    assert ledger.rows(f"SELECT DISTINCT reward, end_reason FROM {joined}") == [{"reward": 0.5, "end_reason": "answered"}]
+    assert ledger.rows(f"SELECT DISTINCT reward, end_reason FROM {joined}") == [
+        {"reward": 0.5, "end_reason": "answered"}
+    ]

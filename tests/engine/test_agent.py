@@ -1,15 +1,21 @@
+import asyncio
 import errno
+import gc
 import json
+import weakref
 from pathlib import Path
 
 import pytest
 
 from rollbook.engine.backends import vllm
+from rollbook.engine.engine import open_engine
+from rollbook.engine.journal import Oversight
 from rollbook.engine.rewards import contains
 from rollbook.pins.gates import judge
 from rollbook.retrieval.workspace import WorkspaceFiles
 from rollbook.schemas.config import GateConfig
 from tests.support import tiny_tokenizer
+from tests.support.episodes import run_episode
 from tests.support.project import PAGES
 from tests.support.scripted import call
 from tests.support.tiny_tokenizer import decode
@@ -180,3 +186,20 @@ async def test_each_epoch_of_a_task_is_sampled_with_other_seeds(play, model):
         assert callback.outcome.epoch == epoch
     first, second, again = (request["seed"] for request, _ in model.exchanges)
     assert first != second == again
+
+
+@pytest.mark.parametrize("agent", [{}, {"env": "one_move:Game"}])
+async def test_a_finished_episode_is_freed_without_the_garbage_collector(project, agent):
+    game = "class Game:\n    def reset(self): return 'Go'\n    def step(self, action): return 'Over', 1, True"
+    (project.folder / "one_move.py").write_text(game)
+    project.configure(agents={"reader": {"tools": ["write"], **agent}})
+    async with open_engine(project.config) as engine:
+        gc.disable()
+        try:
+            held = weakref.ref(oversight := Oversight())
+            callback, _ = await run_episode(engine, call("write", path="a", content="b"), "done", oversight=oversight)
+            del oversight
+            await asyncio.sleep(0)
+            assert callback.outcome.status == "COMPLETED" and held() is None
+        finally:
+            gc.enable()

@@ -146,5 +146,5 @@ class Regrader:
         return scope
 
 
-def _no_room(_: object) -> NoReturn:
+def _no_room(*_: object) -> NoReturn:
     raise AssertionError("a part that needs a room has its stored score")
