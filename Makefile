@@ -81,7 +81,7 @@ performance: install
 	$(BIN)/python -m benchmarks.performance $(ARGS)
 
 benchmarks: install bubblewrap
-	for name in search_recall search_scale sandbox gates submit batches ledger recovery memory bridge; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in search_recall search_scale sandbox gates submit batches ledger recovery memory bridge environments; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 format: install
 	$(BIN)/ruff check --fix-only .
