@@ -17,6 +17,7 @@ from rollbook.engine.agents.choosing import checked_renderer, open_agents
 from rollbook.engine.backends.checks import Check
 from rollbook.engine.backends.examining import examine_model
 from rollbook.engine.chat_tokenizer import ChatTokenizer
+from rollbook.engine.coding.commits import Commits
 from rollbook.engine.rewards import Grader
 from rollbook.engine.robot.agent import try_robot
 from rollbook.engine.sandbox.base import Furnishing, Sandbox, check
@@ -134,7 +135,8 @@ class Examinations:
         config = self.config.model_copy(update={"agents": {name: agent}})
 
         async def build() -> None:
-            async with open_agents(config, Stage(config, Library(config), None, sandbox, sandbox)):
+            stage = Stage(config, Library(config), None, sandbox, sandbox, Commits(self.scratch))
+            async with open_agents(config, stage):
                 if agent.embodiment is not None:
                     await try_robot(config, name, sandbox)
 

@@ -8,7 +8,7 @@ from typing import Any
 from rollbook.cli.common import config_of
 from rollbook.cli.ledger_access import callback_of, current_ledger
 from rollbook.cli.polar_transcript import polar_blocks
-from rollbook.cli.step_blocks import step_blocks
+from rollbook.cli.step_blocks import reward_in_words, step_blocks
 from rollbook.cli.terminal import printable
 from rollbook.consumers.ledger.reader import Ledger
 from rollbook.consumers.run_progress import under_pins
@@ -66,7 +66,7 @@ def _revisions(verdicts: list[dict[str, Any]]) -> Iterator[str]:
     for each in verdicts:
         if each["superseded"]:
             findings, pins = ", ".join(each["findings"]) or "accepted", under_pins(each["pins_hash"])
-            reward = f", {_reward(each['revision_reward'])}" if verdicts[0]["regraded"] else ""
+            reward = f", {reward_in_words(each['revision_reward'])}" if verdicts[0]["regraded"] else ""
             yield f"superseded: revision {each['revision']}, judged {pins}: {findings}{reward}"
             continue
         if each["skipped"]:
@@ -92,7 +92,7 @@ def _header(episode: dict[str, Any]) -> Iterator[str]:
     if episode["case_id"] is not None:
         yield "case {case_id} at timestep {timestep}".format_map(episode)
     verdict = "accepted" if episode["accepted"] else "quarantined"
-    reward = _reward(episode["reward"])
+    reward = reward_in_words(episode["reward"])
     yield f"{verdict}, {reward}, " + "ended as {end_reason}, {sampled_tokens} of {tokens} tokens sampled".format_map(
         episode
     )
@@ -116,10 +116,6 @@ def _header(episode: dict[str, Any]) -> Iterator[str]:
         yield from f"error: {episode['error']}".replace("\n", "\n    ").split("\n")
     if episode["grader_output"]:
         yield from f"reward {episode['grader_output']}".replace("\n", "\n    ").split("\n")
-
-
-def _reward(reward: float | None) -> str:
-    return "no reward" if reward is None else f"reward {reward:g}"
 
 
 def _score(score: float | None) -> str:

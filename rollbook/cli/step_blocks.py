@@ -34,6 +34,10 @@ def closing_blocks(steps: Sequence[Step]) -> Blocks:
     return step_blocks(step for step in steps[last + 1 :] if step["kind"] != "tool")
 
 
+def reward_in_words(reward: float | None) -> str:
+    return "no reward" if reward is None else f"reward {reward:g}"
+
+
 def _is_reset(step: Step) -> bool:
     return step["kind"] == "env" and step["action"] is None
 
@@ -53,8 +57,7 @@ def _prompt(step: Step, heard: Step | None) -> Blocks:
 
 def _other_party(step: Step) -> Blocks:
     if step["kind"] == "env":
-        reward = "no reward" if step["step_reward"] is None else f"reward {step['step_reward']:g}"
-        facts = ["reset"] if _is_reset(step) else filter(None, [reward, step["ended"]])
+        facts = ["reset"] if _is_reset(step) else filter(None, [reward_in_words(step["step_reward"]), step["ended"]])
         yield f"[environment: {', '.join(facts)}]", step["text"]
         return
     party = _PARTIES[step["kind"]]

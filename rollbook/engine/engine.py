@@ -35,7 +35,7 @@ from rollbook.schemas.config import Config
 from rollbook.schemas.errors import EpisodeFailure, GraderError, RollbookError, SandboxError, ToolCrashed
 from rollbook.schemas.events import Artifact, Attempt, Callback, Outcome, Release, Task
 from rollbook.schemas.experiment import calls_in_hermes, changes_since
-from rollbook.schemas.identity import WHOLE_GROUP, episode_id, episode_seed
+from rollbook.schemas.identity import episode_id
 from rollbook.schemas.reward_config import needs_service
 from rollbook.schemas.row_tools import check_served, name_of
 
@@ -110,11 +110,10 @@ class Engine:
         """`keep_texts` is given the texts behind the callback's hashes, and `keep_submission` what was graded."""
         task, began = release.task, time.monotonic()
         journal, so_far, failure = Journal(attempt, write_step, oversight), _SoFar(), None
-        seeds = (episode_seed(release.seed, task.task_id, each, task.epoch) for each in (sample, WHOLE_GROUP))
-        playing = Playing(task, journal, *seeds)
-        gateway = self._gateway(release, attempt.episode_id, playing)
+        playing = Playing(release, sample, journal)
+        gateway = self._gateway(playing, attempt.episode_id)
         try:
-            end_reason = await self._play(release, attempt, gateway, playing, so_far)
+            end_reason = await self._play(playing, attempt, gateway, so_far)
         except Exception as error:
             end_reason, failure = _cause(error)
             so_far.grade = Grade(None)
@@ -169,7 +168,8 @@ class Engine:
             **rest,
         )
 
-    def _gateway(self, release: Release, episode_id: str, playing: Playing) -> Gateway:
+    def _gateway(self, playing: Playing, episode_id: str) -> Gateway:
+        release = playing.release
         name = release.task.agent or ""
         agent = self._config.agents[name]
         terms = Terms(
@@ -183,11 +183,9 @@ class Engine:
         renderer = self._hermes if calls_in_hermes(release.config_json, name) else self._renderers[name]
         return Gateway(self._model, renderer, playing.journal, terms)
 
-    async def _play(
-        self, release: Release, attempt: Attempt, gateway: Gateway, playing: Playing, so_far: _SoFar
-    ) -> str:
+    async def _play(self, playing: Playing, attempt: Attempt, gateway: Gateway, so_far: _SoFar) -> str:
         """Gives the end reason."""
-        task = release.task
+        release, task = playing.release, playing.task
         agent, grader = self.agents[task.agent or ""], self._graders[task.agent or ""]
         prompt = json.loads(task.messages_json)
         async with AsyncExitStack() as room:

@@ -4,13 +4,12 @@ The recipe is a stored format. Its keys are listed one by one and unset ones are
 later release adds changes no hash. It holds no address, secret or time-out.
 """
 
-import json
 from pathlib import PurePath
 
 from rollbook.engine.chat_tokenizer import ChatTokenizer
 from rollbook.engine.other_models import wording
 from rollbook.schemas.config import Config
-from rollbook.schemas.identity import short_hash
+from rollbook.schemas.identity import hidden
 from rollbook.schemas.reward_config import parts_of, recorded_reward
 
 
@@ -38,8 +37,8 @@ def settings_of(config: Config, name: str, call_format: str, *, is_lexical: bool
         "services": agent.services or None,
         "mcp": agent.mcp or None,
         "command": agent.command or None,
-        "options": _hashed(agent.options),
-        "environment": _hashed(agent.environment),
+        "options": hidden(agent.options),
+        "environment": hidden(agent.environment),
         "reward": recorded_reward(rewards),
         "group_reward": agent.group_reward,
         "env": agent.optional_settings().get("env"),
@@ -60,7 +59,3 @@ def tokens_of(tokenizer: ChatTokenizer) -> dict[str, object]:
         name: text for name, text in template.variables.items() if name.endswith("_token") and name in template.source
     }
     return {"special_tokens": used, "stop_ids": sorted(tokenizer.stop_ids)}
-
-
-def _hashed(settings: object) -> str | None:
-    return f"hash {short_hash(json.dumps(settings, sort_keys=True))}" if settings else None

@@ -13,7 +13,8 @@ from rollbook.retrieval.search.decisions import Decisions
 from rollbook.retrieval.search.index import Hit, SearchIndex, case_status
 from rollbook.retrieval.snapshot import Snapshot
 from rollbook.schemas.config import SandboxConfig
-from rollbook.schemas.events import Task, Workspace
+from rollbook.schemas.events import Release, Task, Workspace
+from rollbook.schemas.identity import WHOLE_GROUP, episode_seed
 
 if TYPE_CHECKING:
     from rollbook.engine.coding.project import Project
@@ -61,10 +62,25 @@ class Case:
 class Playing:
     """The episode, for the parties to it that record steps of their own."""
 
-    task: Task
+    release: Release
+    sample: int
     journal: Journal
-    seed: int
-    task_seed: int  # the same for its whole group
+
+    @property
+    def task(self) -> Task:
+        return self.release.task
+
+    @property
+    def seed(self) -> int:
+        return self._seed_of(self.sample)
+
+    @property
+    def task_seed(self) -> int:
+        """The same for its whole group."""
+        return self._seed_of(WHOLE_GROUP)
+
+    def _seed_of(self, sample: int) -> int:
+        return episode_seed(self.release.seed, self.task.task_id, sample, self.task.epoch)
 
 
 @dataclass

@@ -39,8 +39,8 @@ class Stage:
     cases: Cases | None
     folders: Sandbox  # for agents that run no command
     sandbox: Sandbox
+    commits: Commits
     mcp: "McpSocket | None" = None
-    commits: Commits | None = None
     _being_edited: set[tuple[str, int | None]] = field(default_factory=set)
 
     async def objection(self, task: Task) -> str | None:
@@ -95,7 +95,6 @@ class Stage:
     async def _project(self, task: Task, case: Case | None) -> Project | None:
         if task.workspace_json is None:
             return None
-        assert self.commits is not None
         return await load_project(self.config, self.commits, task, starting_files(case.snapshot if case else None))
 
     async def keep_artifacts(self, scope: Scope, attempt: Attempt) -> list[Artifact]:
@@ -136,9 +135,7 @@ async def open_stage(config: Config) -> AsyncIterator[Stage]:
             await in_thread(host.check)
         folders = Unconfined(config.sandbox, scratch)
         sandbox = await configured_sandbox(config, scratch) if any(a.runs_commands for a in agents) else folders
-        stage = Stage(
-            config, library, Cases(source, library) if source else None, folders, sandbox, commits=Commits(scratch)
-        )
+        stage = Stage(config, library, Cases(source, library) if source else None, folders, sandbox, Commits(scratch))
         if source and any(agent.mcp for agent in agents):
             from rollbook.engine.mcp_socket import open_mcp_socket  # the MCP package takes a second to import
 

@@ -10,10 +10,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, Validati
 from rollbook.schemas.blanks import has_blanks
 from rollbook.schemas.env_config import EnvConfig
 from rollbook.schemas.errors import did_you_mean
-from rollbook.schemas.identity import short_hash
+from rollbook.schemas.identity import hidden
 from rollbook.schemas.other_models import SimulatedUser
 from rollbook.schemas.reward_config import Reward, needs_sandbox, needs_service, parts_of, recorded_reward
-from rollbook.schemas.section import Count, Seconds, Section, known_or_code, names_code
+from rollbook.schemas.section import Count, Seconds, Section, code_named, known_or_code, names_code
 
 PROGRAM_KINDS = ("command", "pi", "mini-swe-agent")
 CASE_TOOLS = ("search_case", "case_status")
@@ -85,16 +85,6 @@ def _path(value: object) -> object:
     return value if isinstance(value, Path) else _word(value)
 
 
-def _hashed(settings: object) -> str:
-    return f"hash {short_hash(json.dumps(settings, sort_keys=True))}"
-
-
-def _function(reference: str) -> str:
-    if not names_code(reference):
-        raise ValueError(f"should be module:function, not {reference!r:.60}")
-    return reference
-
-
 Kind = Annotated[str, AfterValidator(lambda kind: known_or_code(kind, ("builtin", *PROGRAM_KINDS), _CLASS))]
 HostPath = Annotated[Path, BeforeValidator(_path)]
 Variable = Annotated[str, AfterValidator(_variable)]
@@ -126,7 +116,7 @@ class AgentConfig(Section):
     observation_timeout: Seconds = 600.0
     env: EnvConfig | None = None
     user: SimulatedUser | None = None
-    group_reward: Annotated[str, AfterValidator(_function)] | None = None
+    group_reward: Annotated[str, AfterValidator(lambda text: code_named(text, "module:function"))] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -232,7 +222,7 @@ class AgentConfig(Section):
         """Those of `OPTIONAL` that it has, as JSON text, which is compared whole. A hash stands for options."""
         env = self.env and self.env.recorded()
         if env and "options" in env:
-            env["options"] = _hashed(env["options"])
+            env["options"] = hidden(env["options"])
         user = self.user and self.user.model_dump(exclude_defaults=True)
         settings = {
             key: json.dumps(value, ensure_ascii=False) for key, value in {"env": env, "user": user}.items() if value
@@ -250,5 +240,5 @@ class AgentConfig(Section):
         else:
             record["embodiment"] = Path(self.embodiment).name
         for key in ("options", "environment"):
-            record[key] = _hashed(record[key]) if record[key] else None
+            record[key] = hidden(record[key])
         return record | {"reward": recorded_reward(self.reward)}

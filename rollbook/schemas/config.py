@@ -27,7 +27,6 @@ from rollbook.schemas.paths import expanded, is_folder
 from rollbook.schemas.receiver_config import ReceiverConfig
 from rollbook.schemas.routes import AgentMap
 from rollbook.schemas.sandbox_config import SandboxConfig as SandboxConfig
-from rollbook.schemas.sandbox_config import checked_image as checked_image
 from rollbook.schemas.section import Count as Count
 from rollbook.schemas.section import Seconds
 from rollbook.schemas.section import Section as Section

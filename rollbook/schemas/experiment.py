@@ -1,7 +1,7 @@
 """The settings that a run records when it is opened. Nothing may be sampled for it under others."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -9,8 +9,6 @@ from rollbook.schemas.agent_config import OPTIONAL
 from rollbook.schemas.config import Config
 from rollbook.schemas.model_config import EXTRAS
 from rollbook.schemas.text import object_in
-
-_NOT_FROZEN, _OFF = "not frozen", "off"
 
 
 def record_of(config: Config, corpus_hash: str | None = None) -> str:
@@ -75,21 +73,20 @@ def changes_since(recorded_json: str, config: Config, agents: set[str]) -> list[
     for name, agent in now["agents"].items():
         if agent["tool_format"] == "auto" and calls_in_hermes(recorded_json, name):
             agent["tool_format"] = "hermes"
-        if isinstance(before := recorded.get("agents", {}).get(name), dict):  # having none is not recorded
-            for key in ("service", *OPTIONAL):
-                before.setdefault(key, None)
-                agent.setdefault(key, None)
-    if isinstance(recorded.get("sampling"), dict) and "sampling" in now:
-        for key in EXTRAS:
-            recorded["sampling"].setdefault(key, _OFF)
-            now["sampling"].setdefault(key, _OFF)
-    if isinstance(recorded.get("sandbox"), dict) and "sandbox" in now:  # having no hosts is not recorded
-        recorded["sandbox"].setdefault("hosts", [])
-        now["sandbox"].setdefault("hosts", [])
-    if "model" in recorded and "model" in now:  # not being frozen is not recorded
-        recorded.setdefault("agent_identity", _NOT_FROZEN)
-        now.setdefault("agent_identity", _NOT_FROZEN)
+        _spell_out(recorded.get("agents", {}).get(name), agent, ("service", *OPTIONAL), None)
+    _spell_out(recorded.get("sampling"), now.get("sampling"), EXTRAS, "off")
+    _spell_out(recorded.get("sandbox"), now.get("sandbox"), ["hosts"], [])
+    if "model" in recorded and "model" in now:
+        _spell_out(recorded, now, ["agent_identity"], "not frozen")
     return [*differences(recorded, now), *(f"there is no agent {name!r}" for name in sorted(agents - {*config.agents}))]
+
+
+def _spell_out(before: object, now: object, keys: Iterable[str], unset: object) -> None:
+    """For settings that are recorded only when they are set, so that setting one counts as a change."""
+    if isinstance(before, dict) and isinstance(now, dict):
+        for key in keys:
+            before.setdefault(key, unset)
+            now.setdefault(key, unset)
 
 
 def differences(before: Any, now: Any, path: str = "") -> Iterator[str]:

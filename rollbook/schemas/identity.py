@@ -17,6 +17,11 @@ def short_hash(*parts: object) -> str:
     return _digest(*parts)[:8].hex()
 
 
+def hidden(settings: object) -> str | None:
+    """Stands for settings that may hold a secret, and shows any change to them. Its spelling is a stored format."""
+    return f"hash {short_hash(json.dumps(settings, sort_keys=True))}" if settings else None
+
+
 def episode_id(run: str, task_id: str, sample: int, epoch: int = 0) -> str:
     return _digest(run, task_id, epoch, sample)[:10].hex()
 

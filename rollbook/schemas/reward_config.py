@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from rollbook.schemas.blanks import Template
-from rollbook.schemas.section import Count, Seconds, Section, known_or_code, names_code
+from rollbook.schemas.section import MAX_COMMAND_BYTES, Count, Seconds, Section, is_a_command, known_or_code, names_code
 from rollbook.schemas.service_config import TokenVariable, Url
 
 KINDS = ("contains", "exact", "regex", "math", "command", "http", "verify", "outcome", "env", "judge", "tests")
@@ -40,7 +40,6 @@ _NEEDS = {
     "http": {"url": "http://127.0.0.1:8080/grade"},
     "judge": {"model": "grader", "rubric": "Is the reply polite?"},
 }
-_MAX_COMMAND_BYTES = 100_000  # Linux refuses an argument of 128 KiB
 
 
 def _pattern(pattern: str) -> str:
@@ -56,8 +55,8 @@ def _pattern(pattern: str) -> str:
 
 
 def _command(command: str) -> str:
-    if not command.strip() or "\0" in command or len(command.encode()) > _MAX_COMMAND_BYTES:
-        raise ValueError(f"should be a shell command of at most {_MAX_COMMAND_BYTES:,} bytes, with no NUL")
+    if not is_a_command(command):
+        raise ValueError(f"should be a shell command of at most {MAX_COMMAND_BYTES:,} bytes, with no NUL")
     return command
 
 

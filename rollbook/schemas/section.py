@@ -5,6 +5,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, StringConstraints
 
+MAX_COMMAND_BYTES = 100_000  # Linux refuses an argument of 128 KiB
+
 
 def _no_boolean(value: object) -> object:
     if isinstance(value, bool):
@@ -22,9 +24,20 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
+def is_a_command(text: str) -> bool:
+    """Whether a shell can be given it."""
+    return bool(text.strip()) and "\0" not in text and len(text.encode()) <= MAX_COMMAND_BYTES
+
+
 def names_code(text: str) -> bool:
     """Whether it is `module:name`."""
     return re.fullmatch(r"\w[\w.]*:\w+", text) is not None
+
+
+def code_named(text: str, form: str) -> str:
+    if not names_code(text):
+        raise ValueError(f"should be {form}, not {text!r:.60}")
+    return text
 
 
 def known_or_code(text: str, known: tuple[str, ...], form: str) -> str:

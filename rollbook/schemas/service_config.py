@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, ByteSize, Field, JsonValue
 
-from rollbook.schemas.section import Place, Seconds, Section, Size, names_code
+from rollbook.schemas.section import Place, Seconds, Section, Size, code_named
 
 KINEMATICS = "kinematics"  # the service that every embodiment brings
 
@@ -56,12 +56,6 @@ def _variable(name: str) -> str:
     return name
 
 
-def _class(reference: str) -> str:
-    if not names_code(reference):
-        raise ValueError(f"should be module:Class, not {reference!r:.60}")
-    return reference
-
-
 Role = Literal["policy", "world_model", "perception", "kinematics", "other"]
 Mode = Literal["resident", "on_demand"]
 Url = Annotated[str, AfterValidator(_url)]
@@ -73,7 +67,7 @@ class ServiceConfig(Section):
     tools: list[Annotated[str, AfterValidator(_tool_name)]] | None = None  # None is any tool that a row describes
     timeout: Seconds = 60.0
     token_env: TokenVariable | None = None
-    code: Annotated[str, AfterValidator(_class)] | None = None
+    code: Annotated[str, AfterValidator(lambda text: code_named(text, "module:Class"))] | None = None
     options: dict[str, JsonValue] = {}
     weights: Place | None = None
     role: Role = "other"

@@ -45,8 +45,8 @@ def read_text(path: Path) -> str:
     return decode_text(read_bytes(path), path)
 
 
-def object_in(text: str | None) -> dict[str, Any] | None:
-    """For a `*_json` field, which any program may have written. None unless it is a JSON object."""
+def object_in(text: str | bytes | None) -> dict[str, Any] | None:
+    """For a `*_json` field or a reply, which any program may have written. None unless it is a JSON object."""
     try:
         value = json.loads(text or "null")
     except (ValueError, RecursionError):

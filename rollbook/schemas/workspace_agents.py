@@ -20,7 +20,7 @@ def check_fit(name: str, agent: AgentConfig, workspace: TaskWorkspace) -> None:
     kinds = {part.kind for part in parts_of(agent.reward)}
     if workspace.test and kinds and "tests" not in kinds:
         raise InputError(f"workspace.test: the reward of agent {name!r} would never run it. Give it `reward: tests`")
-    if not workspace.test and kinds == {"tests"}:
+    if not workspace.test and needs_a_test(agent):
         raise InputError(f"workspace.test: is required, since the reward of agent {name!r} is `tests`")
     if workspace.setup and not agent.runs_commands:
         raise InputError(f"workspace.setup: agent {name!r} has no sandbox to run it in. Give it the tool `bash`")

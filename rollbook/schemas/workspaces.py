@@ -9,11 +9,11 @@ import msgspec
 
 from rollbook.schemas.cells import without_nulls
 from rollbook.schemas.errors import InputError, did_you_mean
+from rollbook.schemas.section import MAX_COMMAND_BYTES, is_a_command
 from rollbook.schemas.workspace_files import checked_files, checked_path
 
 MAX_BYTES = 16 * 2**20
 
-_MAX_COMMAND_BYTES = 100_000  # Linux refuses an argument of 128 KiB
 _MAX_SETUP_SECONDS = 86_400
 _MAX_HIDDEN_PATHS = 1000
 _CASES_OWN = ("md", "skills", "AGENTS.md")
@@ -114,8 +114,8 @@ def _checked(key: str, value: Any) -> Any:
                 raise InputError(f"{key}: should be above 0 and at most {_MAX_SETUP_SECONDS:,}, not {value!r:.60}")
             return int(value) if value == int(value) else value
         case "setup" | "test":
-            if value.isspace() or "\0" in value or len(value.encode()) > _MAX_COMMAND_BYTES:
-                raise InputError(f"{key}: should be a shell command of 1 to {_MAX_COMMAND_BYTES:,} bytes, with no NUL")
+            if not is_a_command(value):
+                raise InputError(f"{key}: should be a shell command of 1 to {MAX_COMMAND_BYTES:,} bytes, with no NUL")
             return value
     if not value.isprintable():
         raise InputError(f"{key}: should be a folder's path, not {value!r:.60}")

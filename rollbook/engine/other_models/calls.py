@@ -2,8 +2,9 @@
 
 import json
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
+from rollbook.engine.other_models.client import Chat, ChatClient
 from rollbook.engine.scope import Playing
 from rollbook.engine.task_claims import messages_of
 from rollbook.schemas.blanks import filled, has_blanks
@@ -11,16 +12,13 @@ from rollbook.schemas.calls import OtherCall
 from rollbook.schemas.events import Task
 from rollbook.schemas.identity import short_hash
 
-if TYPE_CHECKING:
-    from rollbook.engine.other_models.client import Chat, ChatClient
-
 
 @dataclass(frozen=True)
 class Party:
-    client: "ChatClient"
+    client: ChatClient
     role: Literal["user", "judge"]
 
-    async def ask(self, playing: Playing, name: object, messages: "Chat", new: int) -> OtherCall:
+    async def ask(self, playing: Playing, name: object, messages: Chat, new: int) -> OtherCall:
         """`name` tells it from the episode's other calls, and the last `new` messages are recorded.
 
         Raises CallFailed.

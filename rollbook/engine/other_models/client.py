@@ -15,6 +15,7 @@ from rollbook.engine.outside_http import NO_ANSWER, json_headers, masked, no_ans
 from rollbook.infra.hosts import is_loopback
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, InputError
+from rollbook.schemas.text import object_in
 
 FIRST_DELAY = 0.5
 _LONGEST_DELAY = 30.0
@@ -94,7 +95,7 @@ class ChatClient:
             raise _Passing(no_answer(error)) from None
         if len(content) > _MAX_ANSWER_BYTES:
             raise CallFailed(f"answered with more than {_MAX_ANSWER_BYTES:,} bytes")
-        document = _json_in(content)
+        document = object_in(content)
         if (status := _status(response.status, document)) == 200:
             return _said(document)
         if adds_seed and status in (400, 422) and b"seed" in content:  # some APIs refuse keys that they do not know
@@ -127,13 +128,6 @@ def _proxy_for(url: str) -> str | None:
 def _backoff(tries: int) -> float:
     """Spread out, or all of a worker's episodes would come back together."""
     return min(FIRST_DELAY * 2.0 ** min(tries, 20), _LONGEST_DELAY) * random.uniform(0.5, 1.0)
-
-
-def _json_in(content: bytes) -> Any:
-    try:
-        return json.loads(content)
-    except (ValueError, RecursionError):
-        return None
 
 
 def _at(value: Any, *path: str | int) -> Any:

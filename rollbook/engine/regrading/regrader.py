@@ -18,7 +18,6 @@ from rollbook.infra.tasks import task_group
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import GraderError
 from rollbook.schemas.events import Attempt, Callback, Outcome, Step
-from rollbook.schemas.identity import WHOLE_GROUP, episode_seed
 from rollbook.schemas.reward_config import parts_of, recorded_reward
 
 _READ_ONLY_THE_REPLY = ("contains", "exact", "regex", "math")
@@ -124,7 +123,7 @@ class Regrader:
         return Finished(episode.callback.model_copy(update={"outcome": outcome}), submission), gaps
 
     def _scope(self, episode: StoredEpisode, new_steps: list[Step]) -> Scope:
-        release, first, task = episode.release, episode.first, episode.release.task
+        release, first = episode.release, episode.first
         numbers = iter(range(len(episode.steps), 2**31))
 
         async def write(step: Step) -> None:
@@ -132,8 +131,7 @@ class Regrader:
                 new_steps.append(step.model_copy(update={"step": next(numbers)}))
 
         journal = Journal(Attempt(run=release.run, episode_id=first.episode_id, attempt=first.attempt), write)
-        seeds = (episode_seed(release.seed, task.task_id, each, task.epoch) for each in (first.sample, WHOLE_GROUP))
-        scope = Scope(None, None, _no_room, 0, self._config.sandbox, episode=Playing(task, journal, *seeds))
+        scope = Scope(None, None, _no_room, 0, self._config.sandbox, episode=Playing(release, first.sample, journal))
         scales, turn = {f"judge:{part.label}": part.scale for part in self._parts if part.kind == "judge"}, -1
         for step in episode.steps:
             turn += step.model is not None

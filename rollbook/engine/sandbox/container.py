@@ -15,8 +15,8 @@ from rollbook.engine.sandbox.base import ENVIRONMENT, Furnishing, Room, check, m
 from rollbook.engine.sandbox.shell import BEST_SHELL, NOBODY, Launch, shell_room
 from rollbook.engine.sandbox.usage import SHARED_MEMORY_BYTES, HardLimits
 from rollbook.retrieval.workspace import MOUNT_POINT, User
-from rollbook.schemas.config import SandboxConfig, checked_image
 from rollbook.schemas.errors import ConfigurationError, SandboxError
+from rollbook.schemas.sandbox_config import SandboxConfig, checked_image
 from rollbook.schemas.secrets import environment_without_secrets
 
 _START_SECONDS = 900  # it may have to pull the image
