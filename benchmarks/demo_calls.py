@@ -16,11 +16,11 @@ import numpy as np
 import yaml
 
 from rollbook.cli.project import TASK_FILE, starter_files, write_files
-from rollbook.cli.running import run_to_end
+from rollbook.cli.serving.run import run_to_end
 from rollbook.consumers.run_progress import RunProgress
 from rollbook.engine.backends.base import Completion, Request
-from rollbook.engine.model import open_model
-from rollbook.engine.policies import PolicyBackend
+from rollbook.engine.backends.policies import PolicyBackend
+from rollbook.engine.backends.starting import open_model
 from rollbook.infra import cache_hits
 from rollbook.infra.cache_hits import CacheHits
 from rollbook.infra.log.opening import open_log

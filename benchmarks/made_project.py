@@ -18,7 +18,7 @@ from benchmarks.made_episodes import AGENT, MAX_TURNS, SAMPLES, Episode, task
 from rollbook.infra.log.base import Entry
 from rollbook.infra.log.opening import open_log
 from rollbook.pins.fingerprints import batch_fingerprint
-from rollbook.schemas import events, policy_events, training_events
+from rollbook.schemas import events
 from rollbook.schemas.config import Config
 from rollbook.schemas.config_file import load_config
 
@@ -48,7 +48,7 @@ class _Run:
         opened = events.RunOpened.of(self._name, self._config, samples=SAMPLES, max_staleness=_MAX_STALENESS, **seeds)
         subscribed = events.TrainerSubscribed(**self._trainer, groups_per_batch=GROUPS_PER_BATCH)
         settings = {"learning_rate": 2e-6, "importance_sampling": self._arm == "tis"}
-        configured = training_events.TrainerConfigured(**self._trainer, settings_json=json.dumps(settings))
+        configured = events.TrainerConfigured(**self._trainer, settings_json=json.dumps(settings))
         yield [Entry.of(opened), Entry.of(subscribed), Entry.of(configured)]
         of_the_run = opened.model_dump(include={"run", "seed", "config_json"})
         for index, number in enumerate(random.Random(self._seed).sample(range(self._tasks), self._tasks)):
@@ -95,17 +95,17 @@ class _Run:
         metrics |= {"importance_weight": 1.0} if self._arm == "tis" else {}
         metrics = {name: mean * self._chance.lognormvariate(0, 0.2) for name, mean in metrics.items()}
         written = [
-            training_events.BatchWanted(**self._trainer, batch=number),
+            events.BatchWanted(**self._trainer, batch=number),
             events.Batch(
                 **batch, groups=self._groups, left_out=self._left_out, policy_version=number,
                 mean_reward=fmean(self._rewards),
             ),
             events.Update(**batch, update=number, next_batch=number + 1, metrics=metrics),
-            policy_events.PolicyPublished(
+            events.PolicyPublished(
                 policy=self._name, version=number + 1, label=label, parent=f"{self._name}-{number}" if number else None,
                 weights_hash=None, folder=None, is_adapter=False,
             ),
-            policy_events.PolicySettled(label=label, error=None),
+            events.PolicySettled(label=label, error=None),
         ]  # fmt: skip
         self._groups, self._left_out, self._rewards, self._updates = [], [], [], number + 1
         return written

@@ -12,10 +12,9 @@ from functools import partial
 from benchmarks.occupancy_cases import NO_TRAINER, SLOTS, Case
 from benchmarks.simulated_episodes import SAMPLES
 from benchmarks.slot_record import Occupancy, SlotRecord
-from rollbook.consumers.batch_plan import BatchPlan
+from rollbook.consumers.batching.plan import BatchPlan
 from rollbook.schemas.config import Config
-from rollbook.schemas.events import Batch, RunOpened, TrainerSubscribed
-from rollbook.schemas.training_events import BatchWanted, TasksWanted
+from rollbook.schemas.events import Batch, BatchWanted, RunOpened, TasksWanted, TrainerSubscribed
 from tests.support.events import verdict
 
 

@@ -11,7 +11,7 @@ from statistics import mean
 
 import yaml
 
-from rollbook.cli.terminal import as_table
+from rollbook.cli.output.terminal import as_table
 from rollbook.retrieval.corpus.folder import Corpus
 from rollbook.retrieval.search.library import Library
 from rollbook.schemas.config import Config, SearchConfig

@@ -14,7 +14,7 @@ from statistics import median
 import bm25s
 import psutil
 
-from rollbook.cli.terminal import as_table
+from rollbook.cli.output.terminal import as_table
 from rollbook.retrieval.search.library import Library
 from rollbook.retrieval.snapshot import Page, Snapshot
 from rollbook.schemas.config import Config, SearchConfig

@@ -24,7 +24,7 @@ from rollbook.schemas.errors import (
 if TYPE_CHECKING:
     from rollbook.client import AsyncBook, Book, Subscription, connect, connect_async
     from rollbook.consumers.episodes import Batch, Episode
-    from rollbook.consumers.subscription import AsyncSubscription
+    from rollbook.consumers.trainer.subscription import AsyncSubscription
 
 __version__ = "0.1.0"
 

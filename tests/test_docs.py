@@ -7,7 +7,7 @@ import duckdb
 import pytest
 
 import rollbook
-from rollbook.cli.ledger_access import current_ledger
+from rollbook.cli.results.ledger_access import current_ledger
 from rollbook.schemas.config import (
     AgentConfig,
     Config,
@@ -17,11 +17,11 @@ from rollbook.schemas.config import (
     SandboxConfig,
     SearchConfig,
 )
-from rollbook.schemas.gate_config import SKIPPABLE, GateConfig, PolarRules
-from rollbook.schemas.monitoring_config import MonitoringConfig
-from rollbook.schemas.other_models import OtherModel
-from rollbook.schemas.receiver_config import ReceiverConfig
-from rollbook.schemas.service_config import ServiceConfig
+from rollbook.schemas.sections.gates import SKIPPABLE, GateConfig, PolarRules
+from rollbook.schemas.sections.monitoring import MonitoringConfig
+from rollbook.schemas.sections.other_models import OtherModel
+from rollbook.schemas.sections.receiver import ReceiverConfig
+from rollbook.schemas.sections.service import ServiceConfig
 
 ROOT = Path(__file__).parents[1]
 

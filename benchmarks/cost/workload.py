@@ -13,7 +13,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from benchmarks.cost.tool import PAGES
-from rollbook.engine.model_files import ModelFiles
+from rollbook.engine.backends.model_files import ModelFiles
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT_TOKENS, SAMPLED_TOKENS, RESULT_TOKENS = 1000, 200, 300

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import rollbook
 from rollbook.cli.common import run_async
-from rollbook.cli.kafka import local_kafka
-from rollbook.cli.ledger_access import current_ledger
 from rollbook.cli.project import TASK_FILE, starter_files, write_files
-from rollbook.cli.running import run_to_end
-from rollbook.cli.show import transcript
-from rollbook.cli.sql import result_table
+from rollbook.cli.results.ledger_access import current_ledger
+from rollbook.cli.results.show import transcript
+from rollbook.cli.results.sql import result_table
+from rollbook.cli.serving.run import run_to_end
+from rollbook.cli.upkeep.kafka import local_kafka
 from rollbook.infra.log.opening import open_log
 from rollbook.producers.checking import read_tasks
 from rollbook.producers.submit import plan_submission

@@ -13,16 +13,16 @@ from importlib import import_module
 from pathlib import Path
 
 from rollbook import __version__
-from rollbook.cli.audit_parser import add_audit_actions
-from rollbook.cli.audit_runs_parser import add_runs_audit
-from rollbook.cli.corpus_parser import add_corpus_actions, add_mcp_actions
-from rollbook.cli.log_format import choose_log_format, report_error
-from rollbook.cli.monitoring_parser import add_monitoring, add_status
-from rollbook.cli.pins_parser import add_pins_actions
-from rollbook.cli.policy_parser import add_policy_commands
-from rollbook.cli.report_parser import add_report
-from rollbook.cli.submission_parser import add_submission
-from rollbook.cli.upkeep_parser import add_upkeep
+from rollbook.cli.output.log_format import choose_log_format, report_error
+from rollbook.cli.parsers.audit import add_audit_actions
+from rollbook.cli.parsers.audit_runs import add_runs_audit
+from rollbook.cli.parsers.corpus import add_corpus_actions, add_mcp_actions
+from rollbook.cli.parsers.monitoring import add_monitoring, add_status
+from rollbook.cli.parsers.pins import add_pins_actions
+from rollbook.cli.parsers.policy import add_policy_commands
+from rollbook.cli.parsers.report import add_report
+from rollbook.cli.parsers.submission import add_submission
+from rollbook.cli.parsers.upkeep import add_upkeep
 from rollbook.schemas.errors import RollbookError, needs_extra
 
 ROLES = ("scheduler", "engine", "validator", "batcher", "ledger")
@@ -67,11 +67,13 @@ def build_parser() -> argparse.ArgumentParser:
     command = add("init", "project", "Write a commented project to start from")
     command.add_argument("folder", nargs="?", type=Path, help="default: the current folder")
 
-    command = add("doctor", "doctor", "Check the broker, model, agents, sandbox and corpus, and say how to fix each")
+    command = add(
+        "doctor", "doctor.command", "Check the broker, model, agents, sandbox and corpus, and say how to fix each"
+    )
     _add_pins(command)
     command.add_argument("--json", action="store_true", help="print one JSON document")
 
-    command = add("serve", "serving", "Run the consumers, or receive Polar's results")
+    command = add("serve", "serving.serve", "Run the consumers, or receive Polar's results")
     _add_pins(command)
     add_monitoring(command)
     roles = f"{', '.join(ROLES)} (the default), or {RECEIVER}, which alone brings the last three with it"
@@ -82,88 +84,102 @@ def build_parser() -> argparse.ArgumentParser:
     receiver.add_argument("--run", metavar="NAME", help="the run of deliveries whose URL names none")
     receiver.add_argument("-n", "--samples", type=int, metavar="N", help="the group size, where the URL gives none")
 
-    command = add("submit", "submitting", "Check a task file and publish it")
+    command = add("submit", "tasks.submit", "Check a task file and publish it")
     _add_pins(command)
     add_submission(command)
     command.add_argument("--keep-open", action="store_true", help="do not seal the run")
-    instead = ("rollbook.cli.task_checking", "dry_run")
+    instead = ("rollbook.cli.tasks.checking", "dry_run")
     summary = "print the routed rows and publish nothing"
     command.add_argument("--dry-run", action="store_const", dest="handler", const=instead, help=summary)
 
-    command = add("run", "running", "Submit and serve until every episode has a verdict. Run again, it resumes")
+    command = add("run", "serving.run", "Submit and serve until every episode has a verdict. Run again, it resumes")
     _add_pins(command)
     add_submission(command)
     add_monitoring(command)
 
-    add("seal", "submitting", "Say that a run will get no more tasks").add_argument("run", metavar="RUN")
-    add("resume", "submitting", "Let a run go on that has halted on failures").add_argument("run", metavar="RUN")
+    add("seal", "tasks.submit", "Say that a run will get no more tasks").add_argument("run", metavar="RUN")
+    add("resume", "tasks.submit", "Let a run go on that has halted on failures").add_argument("run", metavar="RUN")
 
-    command = add("revalidate", "revalidate", "Judge a run's quarantined episodes again, with today's pins and gates")
+    command = add(
+        "revalidate", "judging.revalidate", "Judge a run's quarantined episodes again, with today's pins and gates"
+    )
     command.add_argument("run", metavar="RUN")
     command.add_argument("--all", action="store_true", help="the accepted ones too, which may quarantine them")
     _add_pins(command)
     command.add_argument("--json", action="store_true", help="print one JSON document")
 
-    command = add("regrade", "regrade", "Apply today's rewards to a run's stored episodes, without sampling again")
+    command = add(
+        "regrade", "judging.regrade", "Apply today's rewards to a run's stored episodes, without sampling again"
+    )
     command.add_argument("run", metavar="RUN")
     command.add_argument("--dry-run", action="store_true", help="say what would change, and write nothing")
     _add_pins(command)
     command.add_argument("--json", action="store_true", help="print one JSON document")
 
-    sampling = add("sampling", "sampling", "Pause or resume sampling, or free the model server for another policy")
+    sampling = add(
+        "sampling", "tasks.sampling", "Pause or resume sampling, or free the model server for another policy"
+    )
     actions = sampling.add_subparsers(required=True, metavar="ACTION")
-    add("pause", "sampling", "Wait until no request is at the model server, and send no more", actions)
-    add("resume", "sampling", "Lift a pause", actions)
-    command = add("release", "sampling", "Let other policies take the model server from this one", actions)
+    add("pause", "tasks.sampling", "Wait until no request is at the model server, and send no more", actions)
+    add("resume", "tasks.sampling", "Lift a pause", actions)
+    command = add("release", "tasks.sampling", "Let other policies take the model server from this one", actions)
     command.add_argument("policy", metavar="POLICY")
     command.add_argument("--restarted", action="store_true", help="the server has been restarted since its last sync")
 
-    add_status(add("status", "status", "Show each run's progress, and the dead letters"))
+    add_status(add("status", "results.status", "Show each run's progress, and the dead letters"))
 
-    command = add("show", "show", "Print an episode's transcript")
+    command = add("show", "results.show", "Print an episode's transcript")
     command.add_argument("episode", metavar="EPISODE", help="its id or Polar's session id, or the start of one")
 
-    command = add("sql", "sql", "Query the ledger with DuckDB")
+    command = add("sql", "results.sql", "Query the ledger with DuckDB")
     command.add_argument("query", metavar="QUERY", help='"SHOW TABLES" lists the views')
     shape = command.add_mutually_exclusive_group()
     shape.add_argument("--json", action="store_true", help="print a list of row objects")
     shape.add_argument("--csv", action="store_true", help="print CSV, with a header")
 
-    add_report(add("report", "report", "Write one HTML file on runs: their audit, curves and transcripts"))
+    add_report(add("report", "audit.report", "Write one HTML file on runs: their audit, curves and transcripts"))
 
-    command = add("export", "export", "Write a run's accepted episodes, with their tokens")
+    command = add("export", "results.export", "Write a run's accepted episodes, with their tokens")
     command.add_argument("--run", required=True, metavar="NAME")
     command.add_argument("-o", "--output", required=True, type=Path, metavar="FILE", help="- for standard output")
     command.add_argument("--format", choices=("jsonl", "parquet", "polar"), help="default: by the ending, else jsonl")
     command.add_argument("--all", action="store_true", help="add the quarantined episodes")
 
-    command = add("check", "check", "Run the gates on results in Polar's shape, without a log")
+    command = add("check", "judging.check", "Run the gates on results in Polar's shape, without a log")
     command.add_argument("files", nargs="*", type=Path, metavar="FILE", help="- or none for standard input")
     _add_pins(command)
     command.add_argument("--json", action="store_true", help="print a list of {session_id, findings}")
 
-    pins = add("pins", "pins", "Approve prompts, tools and settings").add_subparsers(required=True, metavar="ACTION")
+    pins = add("pins", "judging.pins", "Approve prompts, tools and settings").add_subparsers(
+        required=True, metavar="ACTION"
+    )
     add_pins_actions(partial(add, under=pins), _add_pins)
 
     audit = add("audit", "audit", "Check an experiment, from the ledger or from logs").add_subparsers(
         required=True, metavar="CHECK"
     )
-    add_runs_audit(add("runs", "audit_runs", "Run every harness check that the ledger has evidence for", audit))
+    add_runs_audit(add("runs", "audit.runs", "Run every harness check that the ledger has evidence for", audit))
     add_audit_actions(partial(add, under=audit))
 
     add_policy_commands(add)
 
-    corpus = add("corpus", "corpus", "Prepare and inspect a corpus").add_subparsers(required=True, metavar="ACTION")
-    add_corpus_actions(partial(add, under=corpus))
-
-    mcp = add("mcp", "mcp", "The search tools, for outside agents").add_subparsers(required=True, metavar="ACTION")
-    add_mcp_actions(partial(add, under=mcp))
-
-    kafka = add("kafka", "kafka", "Run a local Apache Kafka, or import a log").add_subparsers(
+    corpus = add("corpus", "corpus.folder", "Prepare and inspect a corpus").add_subparsers(
         required=True, metavar="ACTION"
     )
-    add("up", "kafka", "Start it", kafka).add_argument("--port", type=int, help="default: the configured one, or 9092")
-    add("down", "kafka", "Stop it. Its data stays", kafka)
+    add_corpus_actions(partial(add, under=corpus))
+
+    mcp = add("mcp", "corpus.mcp", "The search tools, for outside agents").add_subparsers(
+        required=True, metavar="ACTION"
+    )
+    add_mcp_actions(partial(add, under=mcp))
+
+    kafka = add("kafka", "upkeep.kafka", "Run a local Apache Kafka, or import a log").add_subparsers(
+        required=True, metavar="ACTION"
+    )
+    add("up", "upkeep.kafka", "Start it", kafka).add_argument(
+        "--port", type=int, help="default: the configured one, or 9092"
+    )
+    add("down", "upkeep.kafka", "Stop it. Its data stays", kafka)
     add_upkeep(add, partial(add, under=kafka))
     return parser
 
@@ -176,9 +192,9 @@ def _log_to_stderr() -> None:
 
 def _can_start_again(arguments: argparse.Namespace) -> bool:
     """Not a `run` whose tasks come through a pipe."""
-    if arguments.handler == ("rollbook.cli.running", "run"):
+    if arguments.handler == ("rollbook.cli.serving.run", "run"):
         return arguments.file != "-" and os.path.isfile(arguments.file)  # noqa: PTH113  It never raises.
-    return bool(arguments.handler == ("rollbook.cli.serving", "serve"))
+    return bool(arguments.handler == ("rollbook.cli.serving.serve", "serve"))
 
 
 def _import_for_good(module: str) -> None:

@@ -5,7 +5,7 @@ import os
 from rollbook.client.asynchronous import AsyncBook
 from rollbook.client.blocking import Book, Subscription
 from rollbook.consumers.episodes import Batch
-from rollbook.consumers.subscription import AsyncSubscription
+from rollbook.consumers.trainer.subscription import AsyncSubscription
 from rollbook.schemas.config_file import DEFAULT_FILE
 
 __all__ = ["AsyncBook", "AsyncSubscription", "Batch", "Book", "Subscription", "connect", "connect_async"]

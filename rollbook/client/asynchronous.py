@@ -7,14 +7,14 @@ from contextlib import AsyncExitStack
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from rollbook.consumers.batch_feed import BatchFeed
-from rollbook.consumers.collection import Collection
 from rollbook.consumers.episodes import Episode
-from rollbook.consumers.judge import Judge
+from rollbook.consumers.judging.judge import Judge
 from rollbook.consumers.policies.publisher import Publisher, checked_timeout
-from rollbook.consumers.subscribing import announce, checked_subscription, record_settings
-from rollbook.consumers.subscription import AsyncSubscription
-from rollbook.engine.vetting import vet_submission
+from rollbook.consumers.trainer.batch_feed import BatchFeed
+from rollbook.consumers.trainer.collection import Collection
+from rollbook.consumers.trainer.subscribing import announce, checked_subscription, record_settings
+from rollbook.consumers.trainer.subscription import AsyncSubscription
+from rollbook.engine.pinning.vetting import vet_submission
 from rollbook.infra.blobs import blob_store
 from rollbook.infra.log.base import Log
 from rollbook.infra.log.opening import open_log

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from rollbook.client.asynchronous import TIMEOUT, AsyncBook, ResultFormat
 from rollbook.client.background import Background
-from rollbook.consumers.dataset import TorchIterable
 from rollbook.consumers.episodes import Batch, Episode
-from rollbook.consumers.subscription import AsyncSubscription
+from rollbook.consumers.trainer.dataset import TorchIterable
+from rollbook.consumers.trainer.subscription import AsyncSubscription
 from rollbook.producers.submit import Submitted
 from rollbook.producers.task_files.source import TaskSource
 from rollbook.schemas.config_file import DEFAULT_FILE

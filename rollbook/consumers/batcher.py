@@ -4,18 +4,25 @@ import asyncio
 from collections import Counter, defaultdict
 from functools import partial
 
-from rollbook.consumers.batch_plan import BatchPlan, Planned
+from rollbook.consumers.batching.plan import BatchPlan, Planned
 from rollbook.consumers.ownership import hold, lead
 from rollbook.consumers.policies.state import PolicyState
 from rollbook.consumers.run_standing import Reopening
 from rollbook.infra.log.base import Entry, Log, Offsets, Record, Writer, reached
 from rollbook.infra.log.events import event_or_none, scan_events
 from rollbook.infra.tasks import task_group
-from rollbook.schemas.events import DataEnded, RunEvent, RunRevalidated, TrainerSubscribed, Verdict
+from rollbook.schemas.events import (
+    DataEnded,
+    Halted,
+    RunCancelled,
+    RunEvent,
+    RunPruned,
+    RunRevalidated,
+    TrainerSubscribed,
+    Verdict,
+)
 from rollbook.schemas.identity import short_hash
 from rollbook.schemas.topics import Topic
-from rollbook.schemas.training_events import Halted
-from rollbook.schemas.upkeep_events import RunCancelled, RunPruned
 
 GROUP = "batcher"
 

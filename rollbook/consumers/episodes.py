@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import NDArray
 
-from rollbook.consumers import tensors
+from rollbook.consumers.trainer import tensors
 from rollbook.schemas.errors import InputError, needs_extra
 from rollbook.schemas.events import Callback, LeftOut, Trace
 from rollbook.schemas.text import object_in

@@ -10,14 +10,14 @@ from rollbook.schemas.events import (
     DeadLetter,
     RunEvent,
     RunOpened,
+    RunPruned,
     RunReleased,
     TrainerSubscribed,
     Update,
     Verdict,
 )
-from rollbook.schemas.task_records import task_from_record
+from rollbook.schemas.rows.records import task_from_record
 from rollbook.schemas.topics import Topic
-from rollbook.schemas.upkeep_events import RunPruned
 
 _ROLES = ("scheduler", "engine", "validator", "batcher")  # each names its group
 

@@ -9,11 +9,19 @@ from rollbook.infra.log.base import Log, Record
 from rollbook.infra.log.events import event_or_none
 from rollbook.infra.log.tail import Tail
 from rollbook.schemas.errors import RunCancelledError
-from rollbook.schemas.events import RunHeld, RunOpened, RunReleased, Verdict
-from rollbook.schemas.policy_events import SamplingPaused, SamplingResumed
+from rollbook.schemas.events import (
+    CANCELLED,
+    Halted,
+    Resumed,
+    RunCancelled,
+    RunHeld,
+    RunOpened,
+    RunReleased,
+    SamplingPaused,
+    SamplingResumed,
+    Verdict,
+)
 from rollbook.schemas.topics import Topic
-from rollbook.schemas.training_events import Halted, Resumed
-from rollbook.schemas.upkeep_events import CANCELLED, RunCancelled
 
 _PAUSED = "Sampling is paused. If no trainer is going to resume it, `rollbook sampling resume` does."
 _QUIET_SECONDS = 3.0  # after a halt or a cancellation, for the episodes in flight

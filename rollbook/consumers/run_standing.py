@@ -3,10 +3,17 @@
 import shlex
 
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.events import Event, RunOpened, RunRevalidated, TrainerSubscribed
+from rollbook.schemas.events import (
+    Event,
+    Halted,
+    Resumed,
+    RunCancelled,
+    RunOpened,
+    RunPruned,
+    RunRevalidated,
+    TrainerSubscribed,
+)
 from rollbook.schemas.text import without_controls
-from rollbook.schemas.training_events import Halted, Resumed
-from rollbook.schemas.upkeep_events import RunCancelled, RunPruned
 
 Reopening = RunRevalidated | Resumed | RunCancelled  # a cancellation gives a halted run's data another end
 

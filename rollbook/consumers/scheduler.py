@@ -11,33 +11,35 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Protocol
 
-from rollbook.consumers.dealing import Dealer
-from rollbook.consumers.failures import FailureWatch
+from rollbook.consumers.batching.failures import FailureWatch
 from rollbook.consumers.ownership import lead
-from rollbook.consumers.run_queue import RunQueue, lies_before
 from rollbook.consumers.run_standing import RunStanding, halt_in_words
+from rollbook.consumers.scheduling.dealing import Dealer
+from rollbook.consumers.scheduling.run_queue import RunQueue, lies_before
 from rollbook.infra.log.base import Entry, Log, Offsets, Progress, Record, Writer, reached
 from rollbook.infra.log.events import dead_letter, dead_lettered, event_in, event_or_none
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, UnreadableRecord
 from rollbook.schemas.events import (
     Event,
+    Halted,
     Pointer,
     Release,
+    Resumed,
     RunEvent,
     RunOpened,
     RunReleased,
     RunSealed,
     Task,
+    TasksWanted,
     Update,
     Verdict,
+    WorkerJoined,
     offsets_on,
     pointers,
 )
-from rollbook.schemas.policy_events import WorkerJoined
-from rollbook.schemas.task_records import task_from_record
+from rollbook.schemas.rows.records import task_from_record
 from rollbook.schemas.topics import Position, Topic
-from rollbook.schemas.training_events import Halted, Resumed, TasksWanted
 
 logger = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ import logging
 
 import numpy as np
 
-from rollbook.consumers.judge import Judge, Judgement
+from rollbook.consumers.judging.judge import Judge, Judgement
+from rollbook.consumers.judging.step_evidence import with_logged_steps
 from rollbook.consumers.ownership import share
-from rollbook.consumers.step_evidence import with_logged_steps
 from rollbook.infra import metrics
 from rollbook.infra.log.base import Entry, Log, Progress, Record, Writer
 from rollbook.infra.log.events import callback_in, dead_letter, dead_lettered, scan_events

@@ -11,33 +11,33 @@ from typing import Any
 
 from rollbook.engine.agents.base import Agent, Ending
 from rollbook.engine.agents.choosing import checked_renderer, open_agents
-from rollbook.engine.conversation import Message, as_chat
-from rollbook.engine.evidence import KeepTexts, evidence_of
-from rollbook.engine.expected import Expected
+from rollbook.engine.backends.policies import Deadline, PolicyBackend
+from rollbook.engine.backends.starting import open_model
 from rollbook.engine.frozen.thawing import thawed_in_loop
-from rollbook.engine.gateway import Gateway
+from rollbook.engine.gateway.conversation import Message, as_chat
+from rollbook.engine.gateway.gateway import Gateway
+from rollbook.engine.gateway.sampler import Model, Terms
 from rollbook.engine.journal import Journal, Oversight, WriteStep
-from rollbook.engine.model import open_model
-from rollbook.engine.policies import Deadline, PolicyBackend
-from rollbook.engine.renderer import Renderer
+from rollbook.engine.pinning.evidence import KeepTexts, evidence_of
+from rollbook.engine.pinning.expected import Expected
+from rollbook.engine.pinning.task_claims import messages_of
+from rollbook.engine.pinning.vetting import WorkerPins
 from rollbook.engine.rewards import Grade, Grader, GradingFailed, Submission
 from rollbook.engine.rewards.failing import with_failed_grade
 from rollbook.engine.rewards.group import GroupReward
-from rollbook.engine.sampler import Model, Terms
 from rollbook.engine.scope import Playing, Scope
 from rollbook.engine.services.bodies import row_of
 from rollbook.engine.services.client import Service, services_of
 from rollbook.engine.services.session import Session
 from rollbook.engine.stage import Stage, open_stage
-from rollbook.engine.task_claims import messages_of
-from rollbook.engine.vetting import WorkerPins
+from rollbook.engine.tokens.renderer import Renderer
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import EpisodeFailure, GraderError, RollbookError, SandboxError, ToolCrashed
 from rollbook.schemas.events import Artifact, Attempt, Callback, Outcome, Release, Task
 from rollbook.schemas.experiment import calls_in_hermes, changes_since
 from rollbook.schemas.identity import episode_id
-from rollbook.schemas.reward_config import needs_service
-from rollbook.schemas.row_tools import check_served, name_of
+from rollbook.schemas.rows.tool_servers import check_served, name_of
+from rollbook.schemas.sections.reward import needs_service
 
 logger = logging.getLogger(__name__)
 

@@ -4,9 +4,8 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 
-from rollbook.engine.recording import Recording
-from rollbook.schemas.calls import EnvCall, ModelCall, OtherCall, ToolCall
-from rollbook.schemas.events import Attempt, Step
+from rollbook.engine.gateway.recording import Recording
+from rollbook.schemas.events import Attempt, EnvCall, ModelCall, OtherCall, Step, ToolCall
 
 AnyCall = ModelCall | ToolCall | EnvCall | OtherCall
 WriteStep = Callable[[Step], Awaitable[None]]

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from rollbook.engine.conversation import ToolSchema
+from rollbook.engine.gateway.conversation import ToolSchema
 from rollbook.engine.journal import Journal
 from rollbook.engine.sandbox.base import Furnishing, Room
 from rollbook.retrieval.search.decisions import Decisions

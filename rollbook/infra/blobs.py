@@ -5,9 +5,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rollbook.schemas.blob_config import blob_folder, credentials_in, without_credentials
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, did_you_mean
+from rollbook.schemas.sections.blobs import blob_folder, credentials_in, without_credentials
 
 # These have no folders, and asking for one would create a bucket whose name was mistyped.
 _WITH_BUCKETS = {"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oci", "oss"}

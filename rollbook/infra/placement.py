@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rollbook.infra.gpus import Gpu
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.service_config import ServiceConfig
+from rollbook.schemas.sections.service import ServiceConfig
 
 # The roles that are swapped, from the first choice to the last.
 _LEVELS = ((), ("policy", "world_model"), ("policy", "world_model", "perception", "other"))

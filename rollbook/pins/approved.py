@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rollbook.pins.hashes import UNHASHABLE, json_hash, text_hash
-from rollbook.schemas.gate_config import GateConfig
+from rollbook.schemas.sections.gates import GateConfig
 
 TAIL_IDS = "g6_expected_tail_ids"
 GATE_OF = {

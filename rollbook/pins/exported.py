@@ -15,8 +15,7 @@ from pydantic import ValidationError
 from rollbook.pins import polar_reading as read
 from rollbook.pins.hashes import json_hash, text_hash
 from rollbook.pins.polar_reading import Json, list_at, object_at
-from rollbook.schemas.calls import TokenArray
-from rollbook.schemas.events import Callback, Trace
+from rollbook.schemas.events import Callback, TokenArray, Trace
 
 KEY, FORMAT = "rollbook", 1
 

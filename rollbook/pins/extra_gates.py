@@ -6,8 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from rollbook.schemas import extras
-from rollbook.schemas.calls import TokenArray
-from rollbook.schemas.events import Trace
+from rollbook.schemas.events import TokenArray, Trace
 from rollbook.schemas.extras import ROUTED_EXPERTS, TOP_IDS, TOP_LOGPROBS
 from rollbook.schemas.text import object_in
 

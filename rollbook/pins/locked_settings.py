@@ -13,9 +13,9 @@ from rollbook.pins.lock import Lock, differences, entry, hashed, identity_of
 from rollbook.schemas.config import AgentConfig, Config, Section
 from rollbook.schemas.errors import ConfigurationError
 from rollbook.schemas.frozen_agent import FrozenAgent
-from rollbook.schemas.reward_config import parts_of
-from rollbook.schemas.section import names_code
-from rollbook.schemas.service_config import KINEMATICS
+from rollbook.schemas.sections.base import names_code
+from rollbook.schemas.sections.reward import parts_of
+from rollbook.schemas.sections.service import KINEMATICS
 
 _LIMITS = ("command_timeout", "max_output_bytes", "max_memory_bytes", "max_processes", "max_disk_bytes")
 ALWAYS = {

@@ -8,7 +8,7 @@ from rollbook.pins.approved import Pins
 from rollbook.pins.hashes import json_hash, text_hash
 from rollbook.pins.polar_reading import Json, is_integer, list_at, object_at, spelt
 from rollbook.schemas.events import Trace
-from rollbook.schemas.gate_config import GateConfig, PolarRules
+from rollbook.schemas.sections.gates import GateConfig, PolarRules
 
 _STATS = (
     "chains_total",

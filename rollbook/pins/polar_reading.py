@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rollbook.pins.tokens import LIKE_ONE, NOT_BINARY
 from rollbook.schemas.events import Trace
-from rollbook.schemas.gate_config import PolarRules
+from rollbook.schemas.sections.gates import PolarRules
 
 Json = dict[str, Any]
 

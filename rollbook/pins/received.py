@@ -8,7 +8,7 @@ from rollbook.pins import tokens
 from rollbook.pins.polar_reading import Json, list_at, object_at, spelt
 from rollbook.pins.steps import trace_checksum
 from rollbook.schemas.events import Callback, Outcome, Trace
-from rollbook.schemas.gate_config import PolarRules
+from rollbook.schemas.sections.gates import PolarRules
 
 UNKNOWN = "unknown"
 

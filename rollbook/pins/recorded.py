@@ -10,7 +10,7 @@ from rollbook.pins.hashes import text_hash
 from rollbook.pins.own_gates import own_claims
 from rollbook.pins.polar_reading import Json, list_at, object_at
 from rollbook.schemas.events import Callback, Evidence, Trace
-from rollbook.schemas.gate_config import PolarRules
+from rollbook.schemas.sections.gates import PolarRules
 
 _LONGEST_TAIL, _SHORT_TAIL = 16, 3
 

@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rollbook.pins.tokens import extremes
-from rollbook.schemas.calls import TokenArray
-from rollbook.schemas.events import ModelCall, Trace
+from rollbook.schemas.events import ModelCall, TokenArray, Trace
 from rollbook.schemas.extras import of_trace, routes_shared
 
 _NO_TRACE = -1  # which no checksum equals

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rollbook.schemas.events import Trace
-from rollbook.schemas.gate_config import GateConfig
+from rollbook.schemas.sections.gates import GateConfig
 
 # What a mask holds for a JSON value that is no byte. `true` and 1.0 are faults too, but gsj counts them as sampled.
 NOT_BINARY, LIKE_ONE = 254, 255

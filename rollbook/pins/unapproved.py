@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from rollbook.pins.approved import TAIL_IDS, Claim, Pins
 from rollbook.pins.own_gates import ABSENCES
-from rollbook.schemas.gate_config import GateConfig
+from rollbook.schemas.sections.gates import GateConfig
 
 
 def finding_for(claim: Claim, pins: Pins, settings: GateConfig) -> str | None:

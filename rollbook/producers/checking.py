@@ -11,18 +11,18 @@ from rollbook.producers.task_files.batches import Rows
 from rollbook.producers.task_files.source import Source, TaskSource, open_source
 from rollbook.producers.task_folders import TaskFolders
 from rollbook.producers.task_set import Origin, TaskSet
-from rollbook.schemas.agent_config import needs_an_evaluator
-from rollbook.schemas.cells import unpacked
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, did_you_mean
 from rollbook.schemas.events import MAX_SAMPLES, TaskKey
 from rollbook.schemas.identity import checked_name, checked_number
 from rollbook.schemas.paths import expanded
-from rollbook.schemas.routes import DEFAULT, merged_map
-from rollbook.schemas.row_tools import check_served
-from rollbook.schemas.rows import Row, Split, row_fingerprint
-from rollbook.schemas.shapes import GYM_REQUEST, PROMPT_COLUMNS, Shapes
-from rollbook.schemas.workspaces import shaped_workspace
+from rollbook.schemas.rows.cells import unpacked
+from rollbook.schemas.rows.native import Row, Split, row_fingerprint
+from rollbook.schemas.rows.routes import DEFAULT, merged_map
+from rollbook.schemas.rows.shapes import GYM_REQUEST, PROMPT_COLUMNS, Shapes
+from rollbook.schemas.rows.tool_servers import check_served
+from rollbook.schemas.rows.workspaces import shaped_workspace
+from rollbook.schemas.sections.agent import needs_an_evaluator
 
 logger = logging.getLogger(__name__)
 

@@ -13,11 +13,19 @@ from rollbook.producers.submit import in_batches
 from rollbook.producers.task_set import TaskSet
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, RunCancelledError
-from rollbook.schemas.events import RunEvent, RunOpened, RunSealed, Task, offsets_on, pointers
+from rollbook.schemas.events import (
+    Collecting,
+    RunCancelled,
+    RunEvent,
+    RunOpened,
+    RunPruned,
+    RunSealed,
+    Task,
+    offsets_on,
+    pointers,
+)
 from rollbook.schemas.identity import checked_name, checked_number
 from rollbook.schemas.topics import Topic
-from rollbook.schemas.training_events import Collecting
-from rollbook.schemas.upkeep_events import RunCancelled, RunPruned
 
 
 class Call(NamedTuple):

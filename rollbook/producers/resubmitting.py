@@ -14,7 +14,7 @@ from rollbook.producers.selection import Selection, Slot
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import Task
-from rollbook.schemas.routes import route_of
+from rollbook.schemas.rows.routes import route_of
 from rollbook.schemas.topics import Topic
 
 # A task's own pages are compared by its snapshot, and its route by where it ends.

@@ -11,13 +11,13 @@ from typing import NamedTuple
 from rollbook.producers.workspace_checks import WorkspaceChecks
 from rollbook.retrieval.corpus.contents import Contents
 from rollbook.retrieval.corpus.folder import Corpus
-from rollbook.schemas.blanks import filled
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, RollbookError, did_you_mean
 from rollbook.schemas.events import Task
-from rollbook.schemas.routes import DEFAULT, Route, Rule, route_of
-from rollbook.schemas.row_tools import check_served
-from rollbook.schemas.rows import Split
+from rollbook.schemas.rows.native import Split
+from rollbook.schemas.rows.routes import DEFAULT, Route, Rule, route_of
+from rollbook.schemas.rows.tool_servers import check_served
+from rollbook.schemas.sections.blanks import filled
 
 _SURVEYS_KEPT = 8
 

@@ -11,8 +11,8 @@ from rollbook.producers.task_set import TaskSet
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import Task, TaskKey
 from rollbook.schemas.identity import checked_number, short_hash
-from rollbook.schemas.rows import MAX_EPOCHS
-from rollbook.schemas.shapes import split_named
+from rollbook.schemas.rows.native import MAX_EPOCHS
+from rollbook.schemas.rows.shapes import split_named
 
 Indexes = NDArray[np.intp]
 

@@ -19,13 +19,25 @@ from rollbook.producers.selection import Choice, Selection, Slot
 from rollbook.producers.task_set import TaskSet
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, no_such_run
-from rollbook.schemas.events import Event, RunEvent, RunOpened, RunReleased, RunSealed, Task, Verdict, pointers
+from rollbook.schemas.events import (
+    Event,
+    Resumed,
+    RowsSkipped,
+    RunCancelled,
+    RunEvent,
+    RunOpened,
+    RunPruned,
+    RunReleased,
+    RunSealed,
+    SkippedRow,
+    Task,
+    TasksSubmitted,
+    Verdict,
+    pointers,
+)
 from rollbook.schemas.identity import checked_name, short_hash
-from rollbook.schemas.submission_events import RowsSkipped, SkippedRow, TasksSubmitted
 from rollbook.schemas.text import without_controls
 from rollbook.schemas.topics import Topic
-from rollbook.schemas.training_events import Resumed
-from rollbook.schemas.upkeep_events import RunCancelled, RunPruned
 
 logger = logging.getLogger(__name__)
 

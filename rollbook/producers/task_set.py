@@ -12,7 +12,7 @@ import msgspec
 
 from rollbook.producers.routing import Placement
 from rollbook.schemas.events import Task, TaskKey
-from rollbook.schemas.rows import Row, task_of
+from rollbook.schemas.rows.native import Row, task_of
 
 _BLOCK_BYTES = 2**20
 

@@ -7,9 +7,9 @@ from typing import Any
 from rollbook.infra.shell_syntax import syntax_error
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, InputError
-from rollbook.schemas.task_places import repository_of
-from rollbook.schemas.workspace_agents import check_fit, needs_a_test
-from rollbook.schemas.workspaces import TaskWorkspace
+from rollbook.schemas.rows.places import repository_of
+from rollbook.schemas.rows.workspace_agents import check_fit, needs_a_test
+from rollbook.schemas.rows.workspaces import TaskWorkspace
 
 
 class WorkspaceChecks:

@@ -14,7 +14,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from rollbook.retrieval.snapshot import Snapshot
-from rollbook.schemas.workspace_files import File, folders_of
+from rollbook.schemas.rows.workspace_files import File, folders_of
 
 MOUNT_POINT = "/workspace"
 OUT = "out"

@@ -12,25 +12,10 @@ import fastavro
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 from pydantic import ValidationError
 
-from rollbook.schemas.attempt_events import ATTEMPT_EVENTS
 from rollbook.schemas.encoding import Write, writer_for
 from rollbook.schemas.errors import UnreadableRecord
-from rollbook.schemas.events import RUN_EVENTS, Event, Step
-from rollbook.schemas.policy_events import POLICY_EVENTS
-from rollbook.schemas.receiver_events import RECEIVER_EVENTS
-from rollbook.schemas.submission_events import SUBMISSION_EVENTS
-from rollbook.schemas.training_events import TRAINING_EVENTS
-from rollbook.schemas.upkeep_events import UPKEEP_EVENTS
+from rollbook.schemas.events import EVENTS, Event, Step
 
-EVENTS = (
-    *RUN_EVENTS,
-    *ATTEMPT_EVENTS,
-    *POLICY_EVENTS,
-    *RECEIVER_EVENTS,
-    *SUBMISSION_EVENTS,
-    *TRAINING_EVENTS,
-    *UPKEEP_EVENTS,
-)
 SCHEMA_FOLDER = Path(__file__).parent / "avro"
 MAGIC = b"\xc3\x01"
 _HEADER_SIZE = 10

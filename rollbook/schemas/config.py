@@ -13,24 +13,24 @@ from pydantic import (
 )
 from pydantic_core import InitErrorDetails
 
-from rollbook.schemas.agent_config import AgentConfig as AgentConfig
-from rollbook.schemas.blob_config import Blobs
 from rollbook.schemas.errors import ConfigurationError, did_you_mean
 from rollbook.schemas.frozen_agent import FrozenAgent
-from rollbook.schemas.gate_config import GateConfig as GateConfig
-from rollbook.schemas.kafka_config import KafkaConfig as KafkaConfig
-from rollbook.schemas.model_config import ModelConfig as ModelConfig
-from rollbook.schemas.model_config import Sampling as Sampling
-from rollbook.schemas.monitoring_config import MonitoringConfig
-from rollbook.schemas.other_models import OtherModel
 from rollbook.schemas.paths import expanded, is_folder
-from rollbook.schemas.receiver_config import ReceiverConfig
-from rollbook.schemas.routes import AgentMap
-from rollbook.schemas.sandbox_config import SandboxConfig as SandboxConfig
-from rollbook.schemas.section import Count as Count
-from rollbook.schemas.section import Seconds
-from rollbook.schemas.section import Section as Section
-from rollbook.schemas.service_config import KINEMATICS, ServiceConfig
+from rollbook.schemas.rows.routes import AgentMap
+from rollbook.schemas.sections.agent import AgentConfig as AgentConfig
+from rollbook.schemas.sections.base import Count as Count
+from rollbook.schemas.sections.base import Seconds
+from rollbook.schemas.sections.base import Section as Section
+from rollbook.schemas.sections.blobs import Blobs
+from rollbook.schemas.sections.gates import GateConfig as GateConfig
+from rollbook.schemas.sections.kafka import KafkaConfig as KafkaConfig
+from rollbook.schemas.sections.model import ModelConfig as ModelConfig
+from rollbook.schemas.sections.model import Sampling as Sampling
+from rollbook.schemas.sections.monitoring import MonitoringConfig
+from rollbook.schemas.sections.other_models import OtherModel
+from rollbook.schemas.sections.receiver import ReceiverConfig
+from rollbook.schemas.sections.sandbox import SandboxConfig as SandboxConfig
+from rollbook.schemas.sections.service import KINEMATICS, ServiceConfig
 
 
 class SearchConfig(Section):

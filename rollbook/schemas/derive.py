@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from rollbook.schemas.codec import EVENTS, SCHEMA_FOLDER, schema_file
-from rollbook.schemas.events import Event
+from rollbook.schemas.codec import SCHEMA_FOLDER, schema_file
+from rollbook.schemas.events import EVENTS, Event
 
 _PRIMITIVES = {str: "string", int: "long", float: "double", bool: "boolean", bytes: "bytes", type(None): "null"}
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from rollbook.schemas.section import Count, Section, known_or_code
+from rollbook.schemas.sections.base import Count, Section, known_or_code
 
 MUJOCO = "mujoco"
 SIDES = ("left", "right")

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from rollbook.schemas.agent_config import OPTIONAL
 from rollbook.schemas.config import Config
-from rollbook.schemas.model_config import EXTRAS
+from rollbook.schemas.sections.agent import OPTIONAL
+from rollbook.schemas.sections.model import EXTRAS
 from rollbook.schemas.text import object_in
 
 

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rollbook.schemas.calls import TokenArray
-from rollbook.schemas.events import Trace
+from rollbook.schemas.events import TokenArray, Trace
 
 TOP_IDS, TOP_LOGPROBS, ROUTED_EXPERTS = "top_ids", "top_logprobs", "routed_experts"
 IMPOSSIBLE = -9999.0  # for a logprob of minus infinity, as in vLLM. Times a probability of 0, it makes no NaN

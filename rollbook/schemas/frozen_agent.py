@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, Validation
 
 from rollbook.schemas.errors import ConfigurationError, InputError
 from rollbook.schemas.json_text import json_field, no_repeated_keys
-from rollbook.schemas.section import Place
+from rollbook.schemas.sections.base import Place
 from rollbook.schemas.text import explain, read_text
 
 FORMAT = 1

@@ -7,7 +7,7 @@ from typing import Any
 
 from rollbook.schemas.frozen_agent import FrozenAgent
 from rollbook.schemas.paths import expanded, is_folder
-from rollbook.schemas.section import names_code
+from rollbook.schemas.sections.base import names_code
 
 Document = dict[str, Any]
 

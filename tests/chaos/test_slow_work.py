@@ -7,7 +7,7 @@ import pytest
 from aiokafka import AIOKafkaConsumer
 
 import rollbook
-from rollbook.cli.roles import serving
+from rollbook.cli.serving.roles import serving
 from rollbook.infra.log.opening import open_log
 from rollbook.schemas.events import Attempt, Update, Verdict
 from tests.chaos.evidence import Topics, read_records

@@ -15,9 +15,9 @@ from rollbook.infra.log.base import Entry
 from rollbook.infra.log.opening import open_log
 from rollbook.pins.received import Seat, received_callback
 from rollbook.schemas.events import Pointer, RunOpened
-from rollbook.schemas.gate_config import PolarRules
+from rollbook.schemas.sections.gates import PolarRules
 from tests.end_to_end.test_importance_ratio import processing
-from tests.engine.test_torch_backend import one_thread, save_model  # noqa: F401
+from tests.engine.backends.torch.test_torch_backend import one_thread, save_model  # noqa: F401
 from tests.support import events
 from tests.support.logs import embedded_only
 from tests.support.needs import REAL_MODEL

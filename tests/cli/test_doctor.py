@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from kafka.admin import KafkaAdminClient, NewTopic
 
-from rollbook.cli import doctor as command
+from rollbook.cli.doctor import command
 from rollbook.retrieval.search import library
 from rollbook.schemas.errors import ConfigurationError
 from tests.support import tiny_tokenizer

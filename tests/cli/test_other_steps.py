@@ -9,10 +9,9 @@ from rollbook.audit.findings import Report
 from rollbook.audit.page.document import page
 from rollbook.audit.page.transcripts import Material
 from rollbook.audit.runs import Audit, Run
-from rollbook.cli.show import transcript
-from rollbook.cli.step_blocks import closing_blocks, step_blocks
-from rollbook.schemas.calls import EnvCall, OtherCall
-from rollbook.schemas.events import Batch, Group, Member, ModelCall, Pointer, Step, Update
+from rollbook.cli.results.show import transcript
+from rollbook.cli.results.step_blocks import closing_blocks, step_blocks
+from rollbook.schemas.events import Batch, EnvCall, Group, Member, ModelCall, OtherCall, Pointer, Step, Update
 from tests.support import events
 from tests.support.examples import use_example
 from tests.support.ledgers import CONTROL, ledger_with, writer_of

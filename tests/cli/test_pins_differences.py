@@ -2,8 +2,8 @@ import copy
 
 import pytest
 
-from rollbook.cli.pins_differences import explain
-from rollbook.engine.tools import TOOLS
+from rollbook.cli.judging.pins_differences import explain
+from rollbook.engine.tools.builtin import TOOLS
 from rollbook.pins.approved import Claim
 from rollbook.pins.recorded import tail_claims
 from tests.support.events import trace

@@ -2,16 +2,15 @@
 
 from collections import Counter
 
-from rollbook.consumers.dealing import Dealer
 from rollbook.consumers.scheduler import schedule
+from rollbook.consumers.scheduling.dealing import Dealer
 from rollbook.infra.log.base import Entry
 from rollbook.infra.log.events import event_in
 from rollbook.infra.log.opening import open_log
 from rollbook.infra.tasks import alongside
 from rollbook.producers.routing import Router
 from rollbook.schemas.config import Config
-from rollbook.schemas.events import RunOpened
-from rollbook.schemas.policy_events import WorkerJoined
+from rollbook.schemas.events import RunOpened, WorkerJoined
 from rollbook.schemas.topics import Topic
 from tests.support.events import task, verdict
 

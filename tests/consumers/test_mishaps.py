@@ -4,7 +4,7 @@ import asyncio
 import errno
 
 import rollbook
-from rollbook.consumers.failures import FailureCount, FailureWatch
+from rollbook.consumers.batching.failures import FailureCount, FailureWatch
 from rollbook.consumers.ledger import segments, writer
 from rollbook.consumers.ledger.manifest import Manifest
 from rollbook.infra.log.base import Entry

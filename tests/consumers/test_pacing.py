@@ -6,16 +6,24 @@ from collections import Counter
 
 import pytest
 
-from rollbook.consumers.batch_plan import BatchPlan
 from rollbook.consumers.batcher import is_plainly_a_first_verdict
-from rollbook.consumers.failures import FailureWatch
-from rollbook.consumers.run_queue import RunQueue
+from rollbook.consumers.batching.failures import FailureWatch
+from rollbook.consumers.batching.plan import BatchPlan
 from rollbook.consumers.run_standing import RunStanding
+from rollbook.consumers.scheduling.run_queue import RunQueue
 from rollbook.schemas import codec
 from rollbook.schemas.config import Config
-from rollbook.schemas.events import Batch, DataEnded, RunOpened, RunReleased, TrainerSubscribed, Verdict
+from rollbook.schemas.events import (
+    Batch,
+    BatchWanted,
+    DataEnded,
+    RunOpened,
+    RunReleased,
+    TasksWanted,
+    TrainerSubscribed,
+    Verdict,
+)
 from rollbook.schemas.topics import Position
-from rollbook.schemas.training_events import BatchWanted, TasksWanted
 from tests.support.events import task, verdict
 
 TASKS, SAMPLES = 30, 2

@@ -6,11 +6,11 @@ import tracemalloc
 
 import pytest
 
-from rollbook.consumers.batch_plan import BatchPlan
-from rollbook.consumers.run_queue import RunQueue
+from rollbook.consumers.attempts.slots import FairSlots
+from rollbook.consumers.attempts.watermark import Watermark, bookmark_in
+from rollbook.consumers.batching.plan import BatchPlan
 from rollbook.consumers.run_standing import RunStanding
-from rollbook.consumers.slots import FairSlots
-from rollbook.consumers.watermark import Watermark, bookmark_in
+from rollbook.consumers.scheduling.run_queue import RunQueue
 from rollbook.infra.log.base import Progress
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError

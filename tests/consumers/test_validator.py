@@ -5,7 +5,7 @@ import json
 import pytest
 
 import rollbook
-from rollbook.consumers.judge import Judge
+from rollbook.consumers.judging.judge import Judge
 from rollbook.consumers.validator import validate
 from rollbook.infra.log.base import Entry
 from rollbook.infra.log.opening import open_log

@@ -18,7 +18,7 @@ from rollbook.infra.blobs import RemoteStore, StoreError, blob_store
 from rollbook.infra.log.events import scan_events
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, ModelError, PublishFailed
-from rollbook.schemas.policy_events import PolicyPublished
+from rollbook.schemas.events import PolicyPublished
 from rollbook.schemas.topics import Topic
 from tests.support.checkpoints import checkpoint, mark_in
 from tests.support.logs import embedded_only

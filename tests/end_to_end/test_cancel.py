@@ -7,8 +7,8 @@ from contextlib import aclosing
 import pytest
 
 import rollbook
-from rollbook.consumers.batch_plan import BatchPlan
-from rollbook.consumers.failures import FailureCount, FailureWatch
+from rollbook.consumers.batching.failures import FailureCount, FailureWatch
+from rollbook.consumers.batching.plan import BatchPlan
 from rollbook.consumers.policies.state import PolicyState
 from rollbook.infra.log.base import Entry
 from rollbook.producers.receiver.desk import Desk
@@ -17,19 +17,21 @@ from rollbook.producers.submit import cancel
 from rollbook.schemas.config import Config
 from rollbook.schemas.events import (
     Batch,
+    BatchWanted,
     Callback,
+    Collecting,
     DataEnded,
     DeadLetter,
+    Halted,
+    PolicyWanted,
     Release,
+    RunCancelled,
     RunOpened,
     RunReleased,
     TrainerSubscribed,
     Verdict,
 )
-from rollbook.schemas.policy_events import PolicyWanted
 from rollbook.schemas.topics import Partition, Topic
-from rollbook.schemas.training_events import BatchWanted, Collecting, Halted
-from rollbook.schemas.upkeep_events import RunCancelled
 from tests.consumers.policies.test_state import published
 from tests.producers.receiver.test_desk import delivery, on_log
 from tests.support import events

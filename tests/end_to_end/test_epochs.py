@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 import rollbook
-from rollbook.cli.ledger_access import current_ledger
+from rollbook.cli.results.ledger_access import current_ledger
 from tests.support.logs import embedded_only
 from tests.support.project import wait_until
 from tests.support.scripted import follow_script

@@ -7,8 +7,7 @@ import pytest
 
 import rollbook
 from rollbook.infra.log.base import Entry
-from rollbook.schemas.attempt_events import AttemptSuspended
-from rollbook.schemas.events import Attempt, RunHeld, RunOpened
+from rollbook.schemas.events import Attempt, AttemptSuspended, RunHeld, RunOpened
 from rollbook.schemas.topics import Partition
 from tests.support.examples import use_example
 from tests.support.grading import (

@@ -9,9 +9,9 @@ from peft import LoraConfig, get_peft_model
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 import rollbook
-from rollbook.cli.roles import serving
+from rollbook.cli.serving.roles import serving
 from rollbook.infra.log.opening import open_log
-from tests.engine.test_torch_backend import one_thread, save_model  # noqa: F401
+from tests.engine.backends.torch.test_torch_backend import one_thread, save_model  # noqa: F401
 from tests.support.tiny_tokenizer import TOKENIZER
 
 MANUAL = {"torch": torch}

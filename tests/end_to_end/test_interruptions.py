@@ -6,7 +6,7 @@ import signal
 import pytest
 
 import rollbook
-from rollbook.schemas.attempt_events import AttemptSuspended
+from rollbook.schemas.events import AttemptSuspended
 from tests.support.project import child_of, finish, wait_until
 from tests.support.records import events_on
 from tests.support.scripted import call, script

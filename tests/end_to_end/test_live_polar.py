@@ -6,7 +6,7 @@ import pytest
 
 import rollbook
 from rollbook.pins.hashes import text_hash
-from rollbook.schemas.receiver_config import TOKEN_VARIABLE
+from rollbook.schemas.sections.receiver import TOKEN_VARIABLE
 from tests.support.deliveries import counts, post, start_receiver
 from tests.support.polar import END_OF_TURN, GENERATION_PROMPT, TURN, fetch, running_polar
 from tests.support.project import Project, wait_until

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from rollbook import audit
-from tests.engine.test_torch_backend import one_thread, save_model  # noqa: F401
+from tests.engine.backends.torch.test_torch_backend import one_thread, save_model  # noqa: F401
 from tests.support import tiny_tokenizer
 from tests.support.project import Project
 

@@ -10,7 +10,7 @@ from contextlib import aclosing, closing
 import pytest
 
 import rollbook
-from rollbook.cli import upkeep_removal
+from rollbook.cli.upkeep import removal as upkeep_removal
 from rollbook.consumers.ledger.manifest import ledger_folder
 from rollbook.consumers.policies.state import PolicyState
 from rollbook.infra.log import sqlite_store
@@ -22,10 +22,8 @@ from rollbook.producers.receiver.desk import Desk
 from rollbook.producers.receiver.roll import Conflict
 from rollbook.schemas.config_file import load_config
 from rollbook.schemas.errors import NoSuchRecord
-from rollbook.schemas.events import DeadLetter, PinnedText, RunHeld, Verdict
-from rollbook.schemas.policy_events import PolicyWanted
+from rollbook.schemas.events import DeadLetter, PinnedText, PolicyWanted, RunHeld, RunPruned, Verdict
 from rollbook.schemas.topics import Partition, Topic
-from rollbook.schemas.upkeep_events import RunPruned
 from tests.consumers.policies.test_state import opened, published
 from tests.producers.receiver.test_desk import delivery
 from tests.support.commands import run_command

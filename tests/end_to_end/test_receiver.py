@@ -9,14 +9,14 @@ from http.client import HTTPException
 import pytest
 
 import rollbook
-from rollbook.cli import receiving
 from rollbook.cli.common import run_async
-from rollbook.cli.polar_transcript import polar_blocks
-from rollbook.cli.serving import _roles
+from rollbook.cli.results.polar_transcript import polar_blocks
+from rollbook.cli.serving import receiving
+from rollbook.cli.serving.serve import _roles
 from rollbook.infra.log.base import Entry
 from rollbook.infra.log.opening import open_log
 from rollbook.schemas.config import Config
-from rollbook.schemas.receiver_config import TOKEN_VARIABLE
+from rollbook.schemas.sections.receiver import TOKEN_VARIABLE
 from tests.support.deliveries import PLAIN_POLAR, counts, envelope, post, result, start_receiver
 from tests.support.events import task
 from tests.support.needs import shared_data
@@ -152,7 +152,7 @@ def test_show_prints_any_result(bare):
 )
 def test_what_cannot_work_is_refused_before_anything_listens(bare, monkeypatch, arguments, section, cause):
     monkeypatch.setattr(receiving, "listen", lambda *_: pytest.fail("it went on to listen"))
-    monkeypatch.setattr("rollbook.cli.serving.open_log", lambda *_: pytest.fail("it went on to the log"))
+    monkeypatch.setattr("rollbook.cli.serving.serve.open_log", lambda *_: pytest.fail("it went on to the log"))
     bare.configure(receiver=section)
     said = bare.cli("serve", *arguments, status=2).err
     assert cause in said and "hunter2" not in said

@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 import rollbook
-from rollbook.consumers import regrading, revising, validator
-from rollbook.consumers.judge import Judge
-from rollbook.consumers.revalidation import revalidate
+from rollbook.consumers import validator
+from rollbook.consumers.judging import regrading, revising
+from rollbook.consumers.judging.judge import Judge
+from rollbook.consumers.judging.revalidation import revalidate
 from rollbook.engine.engine import Engine
 from rollbook.engine.rewards import failing
 from rollbook.infra.log.base import Entry

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.engine.test_torch_backend import save_model
+from tests.engine.backends.torch.test_torch_backend import save_model
 from tests.support.modules import write_module
 from tests.support.project import finish
 from tests.support.tiny_tokenizer import TOKENIZER

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import rollbook
-from rollbook.cli.ledger_access import current_ledger
+from rollbook.cli.results.ledger_access import current_ledger
 from rollbook.consumers.ledger import segments
 from rollbook.infra.log.base import FORMAT_VERSION
 from tests.support.ledgers import every_row

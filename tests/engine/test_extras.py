@@ -7,11 +7,11 @@ import pytest
 
 from rollbook.consumers.episodes import Batch, Episode
 from rollbook.engine.engine import open_engine
+from rollbook.engine.gateway.recording import Recording
 from rollbook.engine.journal import Oversight
-from rollbook.engine.recording import Recording
 from rollbook.pins.gates import judge
 from rollbook.schemas.extras import named, stored, values_of
-from rollbook.schemas.gate_config import GateConfig
+from rollbook.schemas.sections.gates import GateConfig
 from tests.support.episodes import run_episode
 from tests.support.extras import as_npy, assert_extras_follow_the_tokens, routes
 from tests.support.scripted import follow_script

@@ -10,8 +10,8 @@ import uuid
 import pytest
 
 from rollbook.engine.engine import open_engine
+from rollbook.engine.gateway.recording import Recording
 from rollbook.engine.journal import Oversight
-from rollbook.engine.recording import Recording
 from tests.support.episodes import run_episode
 from tests.support.exactness import assert_exact
 from tests.support.programs import FERRY, installed, prompts

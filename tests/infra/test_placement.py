@@ -7,7 +7,7 @@ import pytest
 from rollbook.infra.gpus import Gpu
 from rollbook.infra.placement import Placement, plan
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.service_config import ServiceConfig
+from rollbook.schemas.sections.service import ServiceConfig
 
 ROLES = ("policy", "world_model", "perception", "other", "kinematics")
 

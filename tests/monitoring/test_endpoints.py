@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from rollbook.cli.main import build_parser
-from rollbook.cli.monitoring import monitoring
+from rollbook.cli.serving.monitoring import monitoring
 from rollbook.infra.log.opening import open_log
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, LogError

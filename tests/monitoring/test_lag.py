@@ -2,18 +2,17 @@
 
 from aiokafka import AIOKafkaProducer
 
-from rollbook.consumers.judge import Judge
+from rollbook.consumers.attempts.watermark import Watermark
+from rollbook.consumers.judging.judge import Judge
 from rollbook.consumers.lag.episodes import UnfinishedEpisodes
 from rollbook.consumers.lag.offsets import group_lag, ledger_lag
 from rollbook.consumers.lag.trainers import TrainerLag
 from rollbook.consumers.ledger.writer import catch_up
 from rollbook.consumers.validator import validate
-from rollbook.consumers.watermark import Watermark
 from rollbook.infra.log.base import Entry, Progress
 from rollbook.infra.tasks import alongside
-from rollbook.schemas.events import Batch, Release, Update
+from rollbook.schemas.events import Batch, Release, RunPruned, Update
 from rollbook.schemas.topics import Partition, Topic
-from rollbook.schemas.upkeep_events import RunPruned
 from tests.support import events
 from tests.support.logged_runs import until
 

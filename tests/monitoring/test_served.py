@@ -99,7 +99,7 @@ def test_a_taken_port_stops_serve_before_the_model_is_asked_and_says_so_in_json(
 def test_nothing_is_loaded_for_monitoring_unless_it_is_on_and_libraries_log_json_too():
     program = """
 import logging, sys, warnings
-import rollbook.cli.serving
+import rollbook.cli.serving.serve
 from rollbook.cli.main import _log_to_stderr
 from rollbook.infra.structured_logs import about, log_as_json
 assert "prometheus_client" not in sys.modules

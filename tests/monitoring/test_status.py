@@ -5,7 +5,8 @@ import os
 
 import pytest
 
-from rollbook.cli import screen, status
+from rollbook.cli.output import screen
+from rollbook.cli.results import status
 from rollbook.schemas.errors import LogError
 
 

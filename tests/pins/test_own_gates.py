@@ -12,7 +12,7 @@ from rollbook.pins.gates import judge, judge_result
 from rollbook.pins.hashes import NO_SYSTEM_PROMPT, NO_TOOLS, git_blob_id, json_hash, text_hash
 from rollbook.pins.steps import step_checksums, trace_checksum
 from rollbook.schemas.events import Evidence, ModelCall, TraceEvidence
-from rollbook.schemas.gate_config import GateConfig
+from rollbook.schemas.sections.gates import GateConfig
 from tests.support.events import callback, outcome, trace
 from tests.support.mutations import GONE, any_json, changed, fields
 

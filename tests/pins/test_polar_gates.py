@@ -7,7 +7,7 @@ import pytest
 from rollbook.pins.gates import judge, judge_result
 from rollbook.pins.received import Seat, received_callback
 from rollbook.schemas import codec
-from rollbook.schemas.gate_config import SKIPPABLE, GateConfig, falls_under
+from rollbook.schemas.sections.gates import SKIPPABLE, GateConfig, falls_under
 from tests.support.mutations import GONE, any_json, changed, fields
 
 TRACE, STATS = "trajectory.traces.0", "trajectory.metadata.reconstruction_stats"

@@ -7,7 +7,7 @@ from rollbook.infra.log.base import Entry
 from rollbook.producers.checking import read_tasks
 from rollbook.producers.routing import Router
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.task_records import task_from_record
+from rollbook.schemas.rows.records import task_from_record
 from rollbook.schemas.topics import Partition, Position, Topic
 
 # A contract: users' files rely on every cell. Each is the agent and the rule, for a row with a, with b and with none.

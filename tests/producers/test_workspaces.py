@@ -14,8 +14,8 @@ from rollbook.producers.checking import read_tasks
 from rollbook.producers.routing import Router
 from rollbook.schemas import codec
 from rollbook.schemas.errors import InputError, UnreadableRecord
-from rollbook.schemas.rows import task_fingerprint
-from rollbook.schemas.task_records import task_from_record
+from rollbook.schemas.rows.native import task_fingerprint
+from rollbook.schemas.rows.records import task_from_record
 from rollbook.schemas.topics import Position, Topic
 from tests.support.repositories import Repository
 

@@ -9,11 +9,10 @@ import pytest
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from rollbook.schemas import codec
-from rollbook.schemas.codec import EVENTS
 from rollbook.schemas.derive import avro_schema
 from rollbook.schemas.encoding import writer_for
 from rollbook.schemas.errors import UnreadableRecord
-from rollbook.schemas.events import Attempt, Callback
+from rollbook.schemas.events import EVENTS, Attempt, Callback
 from rollbook.schemas.topics import Topic
 from tests.support import events
 

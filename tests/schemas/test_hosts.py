@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from rollbook.engine.pinned_settings import settings_of
+from rollbook.engine.pinning.settings import settings_of
 from rollbook.pins.locked_settings import settings_lock
 from rollbook.schemas.errors import ConfigurationError
 from rollbook.schemas.experiment import changes_since, record_of
-from rollbook.schemas.hosts import AllowList, Host, address_in
+from rollbook.schemas.sections.hosts import AllowList, Host, address_in
 
 
 @pytest.mark.parametrize(

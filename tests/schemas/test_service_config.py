@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from rollbook.engine.pinned_settings import settings_of
+from rollbook.engine.pinning.settings import settings_of
 from rollbook.schemas.config import Config
 from rollbook.schemas.config_file import load_config
 from rollbook.schemas.errors import ConfigurationError, InputError
 from rollbook.schemas.experiment import changes_since, record_of
-from rollbook.schemas.row_tools import check_served
+from rollbook.schemas.rows.tool_servers import check_served
 from tests.support.resources_server import function
 
 URL = "http://127.0.0.1:1/private"

@@ -5,12 +5,13 @@ import random
 import msgspec
 import pytest
 
-from rollbook.schemas import codec, rows
+from rollbook.schemas import codec
 from rollbook.schemas.errors import InputError, UnreadableRecord
 from rollbook.schemas.identity import short_hash
-from rollbook.schemas.rows import row_fingerprint, task_fingerprint, task_of
-from rollbook.schemas.shapes import Shapes
-from rollbook.schemas.task_records import task_from_record
+from rollbook.schemas.rows import native as rows
+from rollbook.schemas.rows.native import row_fingerprint, task_fingerprint, task_of
+from rollbook.schemas.rows.records import task_from_record
+from rollbook.schemas.rows.shapes import Shapes
 from rollbook.schemas.topics import Position, Topic
 
 POSITION = Position(Topic.TASKS, 0, 0)

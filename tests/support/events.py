@@ -4,7 +4,7 @@ import json
 
 from rollbook.schemas.events import Callback, Outcome, Pointer, Trace, Verdict, Workspace
 from rollbook.schemas.identity import episode_id
-from rollbook.schemas.task_records import task_from_row
+from rollbook.schemas.rows.records import task_from_row
 
 
 def task(task_id="t", run="run", **fields):

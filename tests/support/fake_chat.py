@@ -2,7 +2,7 @@
 
 import asyncio
 
-from rollbook.engine.conversation import Answer, Message
+from rollbook.engine.gateway.conversation import Answer, Message
 
 
 def answer(content="hello", reasoning="", calls=(), finish="stop", stop=None, id="a0"):

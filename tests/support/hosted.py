@@ -8,7 +8,7 @@ import psutil
 
 from rollbook.engine.services.hosting import open_hosted
 from rollbook.schemas.config import Config
-from rollbook.schemas.service_config import ServiceConfig
+from rollbook.schemas.sections.service import ServiceConfig
 
 MODULE = '''
 import fcntl, importlib.util, json, os, subprocess, sys, threading, time

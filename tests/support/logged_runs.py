@@ -3,7 +3,7 @@
 import asyncio
 import json
 
-from rollbook.consumers.judge import Judge
+from rollbook.consumers.judging.judge import Judge
 from rollbook.consumers.validator import validate
 from rollbook.infra.log.base import Entry
 from rollbook.infra.log.events import scan_events

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from rollbook.cli.main import ROLES
-from rollbook.cli.roles import serving
+from rollbook.cli.serving.roles import serving
 from rollbook.infra.log.events import scan_events
 from rollbook.infra.log.opening import open_log
 from tests.support.project import wait_until

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 import rollbook
-from rollbook.cli.ledger_access import current_ledger
+from rollbook.cli.results.ledger_access import current_ledger
 from tests.support.scripted import call, script
 
 

@@ -2,7 +2,7 @@
 
 import time
 
-from rollbook.consumers.watermark import Watermark
+from rollbook.consumers.attempts.watermark import Watermark
 from rollbook.infra.log.base import Entry, Writer
 from rollbook.infra.tasks import GroupCommit
 from rollbook.schemas.events import Event

@@ -7,9 +7,8 @@ larger than `concurrency`, and if the worker is lost, its finished episodes are 
 from rollbook.consumers.attempts.claim import SharedClaim
 from rollbook.consumers.attempts.inheritance import Inheritance
 from rollbook.engine.rewards.group import Finished, GroupReward, failed_together
-from rollbook.schemas.attempt_events import EffectBegun
 from rollbook.schemas.errors import GraderError
-from rollbook.schemas.events import Callback, Release
+from rollbook.schemas.events import Callback, EffectBegun, Release
 from rollbook.schemas.identity import WHOLE_GROUP, episode_id
 
 MOST_TRIES = 3  # no attempt is running meanwhile, so no trial would ever find a function that kills workers

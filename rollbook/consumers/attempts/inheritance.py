@@ -9,12 +9,11 @@ import time
 from collections import defaultdict
 
 from rollbook.consumers.attempts.past import Past
+from rollbook.consumers.judging.step_evidence import episode_in
 from rollbook.consumers.policies.control import ENGINE_GROUP
-from rollbook.consumers.step_evidence import episode_in
 from rollbook.infra.log.base import Log, Offsets, Record, reached
 from rollbook.infra.log.events import event_or_none, scan_events
-from rollbook.schemas.attempt_events import AttemptSuspended, EffectBegun
-from rollbook.schemas.events import Attempt, Callback, Event, Step
+from rollbook.schemas.events import Attempt, AttemptSuspended, Callback, EffectBegun, Event, Step
 from rollbook.schemas.topics import Partition, Topic
 
 _ROLL_CALL_SECONDS = 1.0

@@ -11,9 +11,9 @@ from rollbook.consumers.attempts.holds import Holds
 from rollbook.consumers.attempts.inheritance import Inheritance
 from rollbook.consumers.attempts.past import Past
 from rollbook.consumers.attempts.running import RunningAttempt
+from rollbook.consumers.attempts.watermark import Watermark, bookmark_in
+from rollbook.consumers.judging.step_evidence import AttemptSteps
 from rollbook.consumers.policies.control import ENGINE_GROUP
-from rollbook.consumers.step_evidence import AttemptSteps
-from rollbook.consumers.watermark import Watermark, bookmark_in
 from rollbook.engine.rewards.group import Finished
 from rollbook.infra import guardian
 from rollbook.infra.log.base import Progress, Writer
@@ -21,10 +21,9 @@ from rollbook.infra.log.events import event_or_none
 from rollbook.infra.structured_logs import about
 from rollbook.infra.tasks import task_group
 from rollbook.schemas.errors import EpisodeFailure
-from rollbook.schemas.events import Attempt, Release
+from rollbook.schemas.events import CANCELLED, Attempt, Release
 from rollbook.schemas.identity import episode_id
 from rollbook.schemas.topics import Partition, Topic
-from rollbook.schemas.upkeep_events import CANCELLED
 
 logger = logging.getLogger(__name__)
 

@@ -7,10 +7,9 @@ goes on trial: it runs alone until it needs the model again, and only a death th
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from rollbook.engine.recording import Recording
-from rollbook.schemas.attempt_events import AttemptSuspended, EffectBegun
+from rollbook.engine.gateway.recording import Recording
 from rollbook.schemas.errors import EpisodeFailure, Interrupted, KilledWorkers
-from rollbook.schemas.events import Attempt, Step
+from rollbook.schemas.events import Attempt, AttemptSuspended, EffectBegun, Step
 
 DEATHS_BEFORE_TRIAL = 2
 DEATHS_BEFORE_THE_MODEL_IS_SUSPECT = 6

@@ -6,13 +6,12 @@ from contextlib import asynccontextmanager
 
 from rollbook.consumers.attempts.claim import SharedClaim
 from rollbook.consumers.attempts.past import Course, Past
-from rollbook.consumers.step_evidence import AttemptSteps
+from rollbook.consumers.judging.step_evidence import AttemptSteps
 from rollbook.engine.journal import Oversight
 from rollbook.engine.rewards import Submission
 from rollbook.infra import metrics
 from rollbook.infra.log.base import Entry
-from rollbook.schemas.attempt_events import AttemptSuspended, EffectBegun
-from rollbook.schemas.events import Attempt, Step
+from rollbook.schemas.events import Attempt, AttemptSuspended, EffectBegun, Step
 
 
 class RunningAttempt(Oversight):

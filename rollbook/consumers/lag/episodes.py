@@ -6,8 +6,8 @@ lowest unfinished one however many later ones are done.
 
 from collections import Counter
 
+from rollbook.consumers.attempts.watermark import bookmark_in
 from rollbook.consumers.policies.control import ENGINE_GROUP
-from rollbook.consumers.watermark import bookmark_in
 from rollbook.infra.log.base import Log, Offsets, Progress, Record
 from rollbook.infra.log.events import event_or_none
 from rollbook.schemas.events import Release, Verdict

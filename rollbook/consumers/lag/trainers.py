@@ -3,9 +3,8 @@
 from rollbook.infra.log.base import Log, Record
 from rollbook.infra.log.events import event_or_none
 from rollbook.infra.log.tail import Tail
-from rollbook.schemas.events import Batch, Update
+from rollbook.schemas.events import Batch, RunPruned, Update
 from rollbook.schemas.topics import Topic
-from rollbook.schemas.upkeep_events import RunPruned
 
 Trainer = tuple[str, str]  # a run and a group
 

@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from rollbook.consumers.ledger import column_types
-from rollbook.schemas import events, policy_events, receiver_events, submission_events, training_events, upkeep_events
-from rollbook.schemas.rows import task_fingerprint
+from rollbook.schemas import events
+from rollbook.schemas.rows.native import task_fingerprint
 from rollbook.schemas.text import object_in
 
 Row = dict[str, Any]
@@ -41,29 +41,29 @@ def rows_of(event: events.Event) -> Iterator[tuple[str, Row]]:
     match event:
         case events.RunOpened():
             yield "openings", fields
-        case submission_events.TasksSubmitted():
+        case events.TasksSubmitted():
             yield "submissions", fields | {"agent_map": sorted(event.agent_map.items())}
-        case submission_events.RowsSkipped():
+        case events.RowsSkipped():
             submission = {"run": event.run, "submission_id": event.submission_id}
             yield from (("skipped_rows", submission | vars(row)) for row in event.rows)
         case events.RunSealed():
             yield "seals", fields
-        case upkeep_events.RunCancelled():
+        case events.RunCancelled():
             yield "cancellations", fields
-        case upkeep_events.RunPruned():
+        case events.RunPruned():
             ends = [end.offset for end in event.ends.get(events.DeadLetter.topic, [])]
             yield "prunings", fields | {"ends": None, "dead_letters_end": max(ends, default=0)}
         case events.RunReleased():
             yield "totals", fields
         case events.RunHeld():
             yield "holds", fields
-        case training_events.Halted() | training_events.Resumed():
+        case events.Halted() | events.Resumed():
             yield "halts", fields
         case events.TrainerSubscribed():
             yield "subscriptions", fields | {"trainer_group": event.group}
-        case training_events.TrainerConfigured():
+        case events.TrainerConfigured():
             yield "trainer_settings", fields | {"trainer_group": event.group}
-        case training_events.Collecting():
+        case events.Collecting():
             yield "collections", fields
         case events.Release(replacement=int()):
             yield "replacements", fields | {"task": None}
@@ -71,7 +71,7 @@ def rows_of(event: events.Event) -> Iterator[tuple[str, Row]]:
             yield "tasks", fields | _prompt(event) | _workspace(event) | {"fingerprint": task_fingerprint(event)}
         case events.Release():
             yield "releases", fields | {"task": None} | event.task.model_dump(include=SETTLED_BY_RELEASE)
-        case receiver_events.Received(task=events.Task() as task):
+        case events.Received(task=events.Task() as task):
             yield from ((table, row | {"received": True}) for table, row in rows_of(task))
             yield "releases", fields | {"task": None, "split": task.split}
         case events.Step():
@@ -87,12 +87,12 @@ def rows_of(event: events.Event) -> Iterator[tuple[str, Row]]:
             yield from _batch_rows(event)
         case events.Update():
             yield "updates", fields | {"trainer_group": event.group, "metrics": list(event.metrics.items())}
-        case policy_events.PolicyPublished():
+        case events.PolicyPublished():
             yield "publications", fields
-        case policy_events.PolicySettled():
+        case events.PolicySettled():
             yield "settlements", fields
-        case policy_events.SamplingPaused() | policy_events.SamplingResumed():
-            yield "pauses", fields | {"paused": isinstance(event, policy_events.SamplingPaused)}
+        case events.SamplingPaused() | events.SamplingResumed():
+            yield "pauses", fields | {"paused": isinstance(event, events.SamplingPaused)}
         case events.DeadLetter():
             place = {"source_partition": event.source.partition, "source_offset": event.source.offset}
             yield "dead_letters", fields | place | {"topic": event.source_topic, "key": event.source_key}

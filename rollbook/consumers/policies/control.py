@@ -8,8 +8,7 @@ from rollbook.consumers.batcher import is_plainly_a_first_verdict
 from rollbook.consumers.policies.state import PolicyState
 from rollbook.infra.log.base import Entry, Log, Record, reached
 from rollbook.infra.log.events import event_or_none
-from rollbook.schemas.events import Event, Verdict
-from rollbook.schemas.policy_events import PolicyPublished, PolicySettled, PolicyWanted, RunFinished
+from rollbook.schemas.events import Event, PolicyPublished, PolicySettled, PolicyWanted, RunFinished, Verdict
 from rollbook.schemas.topics import Partition, Position, Topic
 
 ENGINE_GROUP = "engine"

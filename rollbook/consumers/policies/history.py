@@ -3,8 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from rollbook.schemas.events import Event
-from rollbook.schemas.policy_events import PolicyPublished, PolicySettled
+from rollbook.schemas.events import Event, PolicyPublished, PolicySettled
 
 
 @dataclass(eq=False)

@@ -18,9 +18,7 @@ from rollbook.infra.blobs import BlobStore, StoreError
 from rollbook.infra.log.base import Entry, Log
 from rollbook.infra.tasks import alongside, in_thread, mark_seen
 from rollbook.schemas.errors import Fenced, InputError, PublishFailed, WaitTimeout, did_you_mean
-from rollbook.schemas.identity import checked_name, checked_number, short_hash
-from rollbook.schemas.paths import expanded
-from rollbook.schemas.policy_events import (
+from rollbook.schemas.events import (
     PolicyPublished,
     PolicyReleased,
     PolicyWanted,
@@ -28,6 +26,8 @@ from rollbook.schemas.policy_events import (
     SamplingResumed,
     WorkersGone,
 )
+from rollbook.schemas.identity import checked_name, checked_number, short_hash
+from rollbook.schemas.paths import expanded
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from rollbook.consumers.policies.checkpoint import contents_of
 from rollbook.consumers.policies.store import WeightStore, hash_of
 from rollbook.infra.blobs import BlobStore, RemoteStore, StoreError
 from rollbook.schemas.errors import InputError, ModelError
-from rollbook.schemas.policy_events import PolicyPublished
+from rollbook.schemas.events import PolicyPublished
 
 # Over all policies. One full model is served at a time, but any number of adapters, which servers may read again.
 MAX_CACHED_MODELS, MAX_CACHED_ADAPTERS = 3, 256

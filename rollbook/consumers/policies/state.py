@@ -12,13 +12,21 @@ With no workers a change is made at once, and whoever joins later loads it befor
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 
-from rollbook.schemas.events import Event, RunOpened, RunReleased
-from rollbook.schemas.policy_events import (
+from rollbook.schemas.events import (
+    BatchWanted,
+    Collecting,
+    Event,
+    Halted,
     PolicyPublished,
     PolicyReleased,
     PolicySettled,
     PolicyWanted,
+    Resumed,
+    RunCancelled,
     RunFinished,
+    RunOpened,
+    RunPruned,
+    RunReleased,
     SamplingPaused,
     SamplingResumed,
     Stage,
@@ -27,8 +35,6 @@ from rollbook.schemas.policy_events import (
     WorkersGone,
     release_command,
 )
-from rollbook.schemas.training_events import BatchWanted, Collecting, Halted, Resumed
-from rollbook.schemas.upkeep_events import RunCancelled, RunPruned
 
 # A policy with work to do keeps the server from policies of its own rank and below.
 _RELEASED, _UNPUBLISHED, _PUBLISHED = range(3)

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from rollbook.consumers.policies.checkpoint import check_tensors, contents_of
 from rollbook.schemas.errors import InputError, ModelError
+from rollbook.schemas.events import PolicyPublished
 from rollbook.schemas.identity import short_hash
-from rollbook.schemas.policy_events import PolicyPublished
 
 
 class WeightStore:

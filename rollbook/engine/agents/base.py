@@ -5,8 +5,8 @@ from collections.abc import Coroutine
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from rollbook.engine.conversation import Message
-from rollbook.engine.gateway import Gateway
+from rollbook.engine.gateway.conversation import Message
+from rollbook.engine.gateway.gateway import Gateway
 from rollbook.engine.scope import Scope
 from rollbook.infra.tasks import mark_seen, uninterrupted
 from rollbook.schemas.config import AgentConfig

@@ -6,8 +6,8 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-from rollbook.engine.conversation import Refusal
 from rollbook.engine.dialects.wire import Json
+from rollbook.engine.gateway.conversation import Refusal
 from rollbook.infra.tasks import mark_seen
 
 

@@ -7,8 +7,8 @@ from itertools import count
 from rollbook.engine.agents.base import Ending, ending_of
 from rollbook.engine.agents.counterpart import Counterpart, Counterparts
 from rollbook.engine.agents.toolbox import Toolbox
-from rollbook.engine.conversation import Message, Question, Refusal, with_system_prompt
-from rollbook.engine.gateway import Gateway
+from rollbook.engine.gateway.conversation import Message, Question, Refusal, with_system_prompt
+from rollbook.engine.gateway.gateway import Gateway
 from rollbook.engine.scope import Scope
 from rollbook.schemas.config import AgentConfig
 

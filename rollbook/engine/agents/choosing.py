@@ -9,12 +9,12 @@ from rollbook.engine.agents.counterpart import Counterparts
 from rollbook.engine.agents.custom import CustomAgent
 from rollbook.engine.agents.programs.agent import program_agent
 from rollbook.engine.agents.toolbox import Toolbox
-from rollbook.engine.chat_tokenizer import ChatTokenizer
 from rollbook.engine.dialects.door import open_door
 from rollbook.engine.other_models.user import SimulatedUsers
-from rollbook.engine.renderer import Renderer
 from rollbook.engine.stage import Stage
-from rollbook.engine.template_check import check_opening, check_thinking, check_turns
+from rollbook.engine.tokens.chat_tokenizer import ChatTokenizer
+from rollbook.engine.tokens.renderer import Renderer
+from rollbook.engine.tokens.template_check import check_opening, check_thinking, check_turns
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError
 

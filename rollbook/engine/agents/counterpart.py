@@ -4,7 +4,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
-from rollbook.engine.conversation import Message
+from rollbook.engine.gateway.conversation import Message
 from rollbook.engine.scope import Scope
 
 

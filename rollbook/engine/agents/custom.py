@@ -12,17 +12,17 @@ from typing import Any
 from rollbook.engine.agents.base import Ending, conclude
 from rollbook.engine.agents.bridge import Bridge
 from rollbook.engine.agents.toolbox import Toolbox
-from rollbook.engine.conversation import Call, Message, Refusal, as_chat, with_system_prompt
 from rollbook.engine.dialects import fields
 from rollbook.engine.dialects.base import Episode
 from rollbook.engine.dialects.chat_completions import ChatCompletions
 from rollbook.engine.dialects.door import Door
 from rollbook.engine.dialects.errors import ApiError
 from rollbook.engine.dialects.wire import Json, decode
-from rollbook.engine.gateway import Gateway
-from rollbook.engine.plugins import UserCode, load_object, unusable
+from rollbook.engine.gateway.conversation import Call, Message, Refusal, as_chat, with_system_prompt
+from rollbook.engine.gateway.gateway import Gateway
 from rollbook.engine.scope import Scope
-from rollbook.engine.user_loop import DaemonThreads
+from rollbook.engine.user_code.loop import DaemonThreads
+from rollbook.engine.user_code.plugins import UserCode, load_object, unusable
 from rollbook.infra.tasks import uninterrupted
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import AgentError, EpisodeFailure

@@ -3,15 +3,15 @@
 import dataclasses
 import json
 
-from rollbook.engine.conversation import Call, Message
-from rollbook.engine.gateway import Gateway
+from rollbook.engine.gateway.conversation import Call, Message
+from rollbook.engine.gateway.gateway import Gateway
 from rollbook.engine.scope import Scope, ToolError
-from rollbook.engine.tool_results import Result
-from rollbook.engine.tools import tools_of
-from rollbook.engine.user_tools import bounded
+from rollbook.engine.tools.builtin import tools_of
+from rollbook.engine.tools.functions import bounded
+from rollbook.engine.tools.results import Result
 from rollbook.retrieval.search.index import Hit
 from rollbook.schemas.config import Config
-from rollbook.schemas.row_tools import name_of
+from rollbook.schemas.rows.tool_servers import name_of
 
 
 class Toolbox:

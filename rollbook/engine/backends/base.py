@@ -7,9 +7,8 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from rollbook.schemas.calls import TokenArray
 from rollbook.schemas.config import Sampling
-from rollbook.schemas.policy_events import release_command
+from rollbook.schemas.events import TokenArray, release_command
 
 Decode = Callable[[NDArray[np.int32]], str]
 LogprobMode = Literal["raw", "processed"]

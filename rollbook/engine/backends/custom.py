@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from rollbook.engine.backends.base import Completion, LogprobMode, Request, Synced, Weights
 from rollbook.engine.backends.checks import mode_of
 from rollbook.engine.backends.extras import likeliest, probe_for
-from rollbook.engine.plugins import UserCode, load_object, unusable
+from rollbook.engine.user_code.plugins import UserCode, load_object, unusable
 from rollbook.schemas.config import Config, ModelConfig
 from rollbook.schemas.errors import ModelError
 

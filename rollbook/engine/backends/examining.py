@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from rollbook.engine.backends.checks import Check, Vocabulary
 from rollbook.engine.backends.extras import probe_for, require_backend_for
-from rollbook.engine.model_files import ModelFiles
+from rollbook.engine.backends.model_files import ModelFiles
 from rollbook.schemas.config import Config, ModelConfig
 from rollbook.schemas.errors import ConfigurationError, ModelError
-from rollbook.schemas.model_config import Launch
+from rollbook.schemas.sections.model import Launch
 
 if TYPE_CHECKING:
     from rollbook.engine.backends.vllm.preflight import Preflight

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rollbook.infra.tasks import mark_seen
 from rollbook.retrieval.git.checkout import checkout, files_at
-from rollbook.schemas.workspace_files import File
+from rollbook.schemas.rows.workspace_files import File
 
 MOST_BYTES_KEPT = 2**30
 

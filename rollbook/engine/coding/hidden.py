@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from rollbook.retrieval.workspace import WorkspaceFiles
-from rollbook.schemas.workspace_files import File, folders_of
+from rollbook.schemas.rows.workspace_files import File, folders_of
 
 # What Python and pytest load unasked from the folders around a test, or would import instead of a test runner.
 _HOOKS = (

@@ -8,18 +8,18 @@ from pathlib import Path
 
 from rollbook.engine.coding.commits import Commits
 from rollbook.engine.coding.hidden import HiddenFiles
-from rollbook.engine.last_words import run_for_last_words
 from rollbook.engine.sandbox.base import Room
+from rollbook.engine.sandbox.last_words import run_for_last_words
 from rollbook.infra.tasks import in_thread
 from rollbook.retrieval.workspace import MOUNT_POINT, OUT
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import EpisodeFailure, RollbookError, SandboxError
 from rollbook.schemas.events import Task
-from rollbook.schemas.task_places import repository_of
+from rollbook.schemas.rows.places import repository_of
+from rollbook.schemas.rows.workspace_agents import check_fit
+from rollbook.schemas.rows.workspace_files import File, file_in, folders_of, overlaid
+from rollbook.schemas.rows.workspaces import TaskWorkspace, checked_workspace
 from rollbook.schemas.text import without_controls
-from rollbook.schemas.workspace_agents import check_fit
-from rollbook.schemas.workspace_files import File, file_in, folders_of, overlaid
-from rollbook.schemas.workspaces import TaskWorkspace, checked_workspace
 
 _KEPT = 2000  # characters of a failed set-up's output
 

@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from rollbook.engine.conversation import Answer, Chat, Question
 from rollbook.engine.dialects.errors import ApiError, openai_error
 from rollbook.engine.dialects.fields import optional
 from rollbook.engine.dialects.response_store import ResponseStore
 from rollbook.engine.dialects.wire import Json, event
+from rollbook.engine.gateway.conversation import Answer, Chat, Question
 
 
 @dataclass(frozen=True, slots=True)

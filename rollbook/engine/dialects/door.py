@@ -11,9 +11,9 @@ from pathlib import Path
 
 from aiohttp import web
 
-from rollbook.engine.conversation import Chat
 from rollbook.engine.dialects.guest import Guest
 from rollbook.engine.dialects.routes import handle
+from rollbook.engine.gateway.conversation import Chat
 from rollbook.infra.scratch import socket_for_sandboxes
 
 _BACKLOG = 1024  # a full backlog on a Unix socket is an error for the client, not a wait

@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from rollbook.engine.conversation import Refusal
+from rollbook.engine.gateway.conversation import Refusal
 
 logger = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from rollbook.engine.conversation import Call, Message, Question, Role, ToolSchema, function_tool
 from rollbook.engine.dialects.errors import ApiError
 from rollbook.engine.dialects.wire import Json, decode, encode
+from rollbook.engine.gateway.conversation import Call, Message, Question, Role, ToolSchema, function_tool
 
 T = TypeVar("T")
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from aiohttp import web
 
-from rollbook.engine.conversation import Answer, Chat, Question, Refusal
 from rollbook.engine.dialects.base import Episode, Exchange
 from rollbook.engine.dialects.errors import ApiError, as_api_error, from_refusal
 from rollbook.engine.dialects.fields import refuse_prefill
 from rollbook.engine.dialects.wire import Json, encode, read_body
+from rollbook.engine.gateway.conversation import Answer, Chat, Question, Refusal
 from rollbook.infra.tasks import mark_seen
 
 KEEP_ALIVE_SECONDS = 3.0  # under httpx's default time-out, the shortest that agents are likely to have

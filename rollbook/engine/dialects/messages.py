@@ -2,13 +2,13 @@
 
 from itertools import groupby
 
-from rollbook.engine.conversation import Answer, Call, Message, Question, ToolSchema
 from rollbook.engine.dialects import fields
 from rollbook.engine.dialects.base import Exchange
 from rollbook.engine.dialects.errors import ApiError, anthropic_error
 from rollbook.engine.dialects.fields import each, optional, required, unsupported
 from rollbook.engine.dialects.transcript import Transcript
 from rollbook.engine.dialects.wire import Json, encode, event
+from rollbook.engine.gateway.conversation import Answer, Call, Message, Question, ToolSchema
 
 _SIGNATURE = "rollbook"  # proves nothing, but agents turn a thinking block that has none into plain text
 _REFUSED = {

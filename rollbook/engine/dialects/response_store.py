@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rollbook.engine.conversation import Message
 from rollbook.engine.dialects.wire import encode
+from rollbook.engine.gateway.conversation import Message
 
 MAX_STORED_BYTES = 32 << 20
 _NODE_BYTES = 300

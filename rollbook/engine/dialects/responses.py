@@ -1,6 +1,5 @@
 """OpenAI Responses."""
 
-from rollbook.engine.conversation import Answer, Message, Question
 from rollbook.engine.dialects import fields
 from rollbook.engine.dialects.base import Exchange
 from rollbook.engine.dialects.errors import ApiError
@@ -9,6 +8,7 @@ from rollbook.engine.dialects.response_events import events_of
 from rollbook.engine.dialects.response_store import ResponseStore
 from rollbook.engine.dialects.transcript import Transcript
 from rollbook.engine.dialects.wire import Json, encode, event
+from rollbook.engine.gateway.conversation import Answer, Message, Question
 
 _REFUSED = {
     "conversation": "use `previous_response_id`, or send the whole conversation in `input`",

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from rollbook.engine.conversation import Call, Message
+from rollbook.engine.gateway.conversation import Call, Message
 
 
 @dataclass(slots=True)

@@ -7,10 +7,10 @@ from typing import Any, cast
 
 from rollbook.engine.envs import gym_text
 from rollbook.engine.envs.instance import Recipe, asked_for
-from rollbook.engine.plugins import load_object, unusable
+from rollbook.engine.user_code.plugins import load_object, unusable
 from rollbook.schemas.config import Config
-from rollbook.schemas.env_config import EnvConfig
 from rollbook.schemas.errors import ConfigurationError
+from rollbook.schemas.sections.env import EnvConfig
 
 _GYMNASIUM = f"{gym_text.__name__}:make"
 _METHODS = (

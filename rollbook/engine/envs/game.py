@@ -5,11 +5,11 @@ from collections import deque
 from dataclasses import replace
 
 from rollbook.engine.agents.counterpart import Move
-from rollbook.engine.conversation import Message
 from rollbook.engine.envs.host import Host
+from rollbook.engine.gateway.conversation import Message
 from rollbook.engine.scope import Scope
-from rollbook.schemas.calls import EnvCall
 from rollbook.schemas.errors import EnvError
+from rollbook.schemas.events import EnvCall
 
 
 class Game:

@@ -16,7 +16,7 @@ from typing import Any, Literal
 
 from rollbook.engine.envs.gym_text import Choices, Pictures, choices_of, is_gymnasiums
 from rollbook.engine.envs.results import Ended, Nonsense, as_text, info_lines, read_reset, read_step
-from rollbook.engine.user_loop import DaemonThreads
+from rollbook.engine.user_code.loop import DaemonThreads
 
 RESET_OPTIONS = "reset_options"  # in a task's metadata
 

@@ -14,8 +14,8 @@ from rollbook.pins.locked_settings import services_used
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError
 from rollbook.schemas.paths import is_file, is_folder
-from rollbook.schemas.reward_config import parts_of
-from rollbook.schemas.section import names_code
+from rollbook.schemas.sections.base import names_code
+from rollbook.schemas.sections.reward import parts_of
 
 logger = logging.getLogger(__name__)
 

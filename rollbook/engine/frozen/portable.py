@@ -8,8 +8,8 @@ from rollbook.pins.free_options import sort_options
 from rollbook.pins.locked_settings import ALWAYS, chosen, searches, services_used
 from rollbook.schemas.config import Config
 from rollbook.schemas.paths import expanded
-from rollbook.schemas.reward_config import parts_of
-from rollbook.schemas.service_config import KINEMATICS
+from rollbook.schemas.sections.reward import parts_of
+from rollbook.schemas.sections.service import KINEMATICS
 
 Settings = dict[str, Any]
 

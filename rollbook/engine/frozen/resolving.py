@@ -5,14 +5,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from rollbook.engine.chat_tokenizer import ChatTokenizer
-from rollbook.engine.expected import Expected
 from rollbook.engine.frozen.code import Code
 from rollbook.engine.frozen.hub import HubError, Repository
 from rollbook.engine.frozen.weight_files import content_hash, of_a_model
 from rollbook.engine.frozen.weights import Weights, model_weights, service_weights
-from rollbook.engine.pinned_settings import tokens_of
-from rollbook.engine.renderer import Renderer
+from rollbook.engine.pinning.expected import Expected
+from rollbook.engine.pinning.settings import tokens_of
+from rollbook.engine.tokens.chat_tokenizer import ChatTokenizer
+from rollbook.engine.tokens.renderer import Renderer
 from rollbook.pins.files import read_document
 from rollbook.pins.hashes import json_hash, text_hash
 from rollbook.pins.lock import CODE, Lock, differences, entry, hashed
@@ -21,8 +21,8 @@ from rollbook.schemas.config import Config
 from rollbook.schemas.embodiment import load_embodiment
 from rollbook.schemas.errors import ConfigurationError
 from rollbook.schemas.paths import is_folder
-from rollbook.schemas.row_tools import name_of
-from rollbook.schemas.section import names_code
+from rollbook.schemas.rows.tool_servers import name_of
+from rollbook.schemas.sections.base import names_code
 
 MODEL = "model"
 

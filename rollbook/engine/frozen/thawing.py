@@ -4,7 +4,7 @@ import logging
 
 from rollbook.engine.frozen.build import this_build
 from rollbook.engine.frozen.resolving import MODEL, Resolved
-from rollbook.engine.plugins import UserCode
+from rollbook.engine.user_code.plugins import UserCode
 from rollbook.pins.locked_settings import NotTheFrozenAgent
 from rollbook.schemas.config import Config
 from rollbook.schemas.frozen_agent import FrozenAgent

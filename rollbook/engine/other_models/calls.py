@@ -5,12 +5,11 @@ from dataclasses import asdict, dataclass
 from typing import Literal
 
 from rollbook.engine.other_models.client import Chat, ChatClient
+from rollbook.engine.pinning.task_claims import messages_of
 from rollbook.engine.scope import Playing
-from rollbook.engine.task_claims import messages_of
-from rollbook.schemas.blanks import filled, has_blanks
-from rollbook.schemas.calls import OtherCall
-from rollbook.schemas.events import Task
+from rollbook.schemas.events import OtherCall, Task
 from rollbook.schemas.identity import short_hash
+from rollbook.schemas.sections.blanks import filled, has_blanks
 
 
 @dataclass(frozen=True)

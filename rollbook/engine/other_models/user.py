@@ -3,14 +3,14 @@
 from contextlib import AbstractAsyncContextManager, nullcontext
 
 from rollbook.engine.agents.counterpart import Counterpart, Move
-from rollbook.engine.conversation import Message
+from rollbook.engine.gateway.conversation import Message
 from rollbook.engine.other_models import wording
 from rollbook.engine.other_models.calls import Party, filled_for, spoken
 from rollbook.engine.other_models.client import CallFailed, Chat, ChatClient
 from rollbook.engine.scope import Scope
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, UserError
-from rollbook.schemas.other_models import SimulatedUser
+from rollbook.schemas.sections.other_models import SimulatedUser
 
 
 class SimulatedUsers:

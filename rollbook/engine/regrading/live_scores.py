@@ -5,7 +5,7 @@ from typing import Any
 from rollbook.engine.regrading.stored import recorded_agent
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import Outcome
-from rollbook.schemas.reward_config import RewardPart, keeps_parts, parts_of
+from rollbook.schemas.sections.reward import RewardPart, keeps_parts, parts_of
 
 _NO_PART_OF_THE_SCORE = {"name", "weight", "timeout"}
 

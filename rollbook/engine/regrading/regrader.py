@@ -18,7 +18,7 @@ from rollbook.infra.tasks import task_group
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import GraderError
 from rollbook.schemas.events import Attempt, Callback, Outcome, Step
-from rollbook.schemas.reward_config import parts_of, recorded_reward
+from rollbook.schemas.sections.reward import parts_of, recorded_reward
 
 _READ_ONLY_THE_REPLY = ("contains", "exact", "regex", "math")
 _THE_GRADE = {"status", "end_reason", "reward", "reward_parts", "turn_rewards", "own_reward"}

@@ -4,12 +4,12 @@ import json
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from rollbook.engine.chat_tokenizer import ChatTokenizer
 from rollbook.engine.regrading.stored import Gaps, StoredArtifacts, StoredEpisode, UnknownMessages, recorded_agent
 from rollbook.engine.regrading.transcript import NotRecorded, Transcript
-from rollbook.engine.renderer import Renderer
 from rollbook.engine.rewards import Submission
 from rollbook.engine.rewards.failing import end_noted_in
+from rollbook.engine.tokens.chat_tokenizer import ChatTokenizer
+from rollbook.engine.tokens.renderer import Renderer
 from rollbook.infra.blobs import blob_store
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, GraderError

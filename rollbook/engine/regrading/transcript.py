@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from rollbook.engine.chat_template import TemplateRefuses
-from rollbook.engine.chat_tokenizer import Ids
-from rollbook.engine.conversation import Call, Message, ToolSchema, as_chat, from_chat
-from rollbook.engine.recording import Recorded, with_their_places
+from rollbook.engine.gateway.conversation import Call, Message, ToolSchema, as_chat, from_chat
+from rollbook.engine.gateway.recording import Recorded, with_their_places
+from rollbook.engine.gateway.sampler import read_turn
 from rollbook.engine.regrading.stored import StoredEpisode
-from rollbook.engine.renderer import Renderer
-from rollbook.engine.sampler import read_turn
+from rollbook.engine.tokens.chat_template import TemplateRefuses
+from rollbook.engine.tokens.chat_tokenizer import Ids
+from rollbook.engine.tokens.renderer import Renderer
 from rollbook.pins.hashes import NO_TOOLS, text_hash
 from rollbook.schemas.identity import call_seed, short_hash
 

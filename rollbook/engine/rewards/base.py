@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from rollbook.engine.plugins import UserCode
 from rollbook.engine.scope import Scope
+from rollbook.engine.user_code.plugins import UserCode
 from rollbook.schemas.errors import GraderError
 
 

@@ -8,15 +8,15 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from rollbook.engine.last_words import run_for_last_words
 from rollbook.engine.rewards.base import Submission
 from rollbook.engine.sandbox.base import Room
+from rollbook.engine.sandbox.last_words import run_for_last_words
 from rollbook.engine.scope import Scope
 from rollbook.infra.shell_syntax import syntax_error
 from rollbook.infra.tasks import in_thread
 from rollbook.schemas.config import AgentConfig, Config
 from rollbook.schemas.errors import GraderError, InputError, SandboxError
-from rollbook.schemas.reward_config import RewardPart
+from rollbook.schemas.sections.reward import RewardPart
 from rollbook.schemas.text import read_bytes
 
 _CANNOT_RUN = (126, 127)  # a shell's statuses for a program that is not executable, or not there

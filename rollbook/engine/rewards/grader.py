@@ -9,7 +9,6 @@ from functools import partial
 from importlib.util import find_spec
 
 from rollbook.engine.outside_http import token_in
-from rollbook.engine.plugins import UserCode, load_function, unusable
 from rollbook.engine.rewards.base import (
     Scorer,
     Submission,
@@ -28,9 +27,10 @@ from rollbook.engine.rewards.maths import equivalent
 from rollbook.engine.rewards.text import contains, exact, extracted, matches
 from rollbook.engine.rewards.verifier import Verifier
 from rollbook.engine.scope import UNTIL_STOPPED, Scope
+from rollbook.engine.user_code.plugins import UserCode, load_function, unusable
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import GraderError, InputError, needs_extra
-from rollbook.schemas.reward_config import RewardPart, keeps_parts, needs_sandbox, parts_of
+from rollbook.schemas.sections.reward import RewardPart, keeps_parts, needs_sandbox, parts_of
 
 HTTP_SECONDS = 60.0
 

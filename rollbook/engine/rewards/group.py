@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollbook.engine.plugins import UserCode, load_function
 from rollbook.engine.rewards.base import Submission, as_scores, cause_of, own_copy
 from rollbook.engine.rewards.failing import with_failed_grade
+from rollbook.engine.user_code.plugins import UserCode, load_function
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import GraderError
 from rollbook.schemas.events import Callback, Outcome

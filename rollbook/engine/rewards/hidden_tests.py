@@ -9,8 +9,8 @@ from rollbook.engine.rewards.base import Submission
 from rollbook.engine.rewards.command import grading_room, run_and_score
 from rollbook.engine.scope import Scope
 from rollbook.infra.tasks import in_thread
-from rollbook.schemas.reward_config import RewardPart
-from rollbook.schemas.workspace_files import folders_of
+from rollbook.schemas.rows.workspace_files import folders_of
+from rollbook.schemas.sections.reward import RewardPart
 
 _NO_PYTEST = re.compile(r"(python[\d.]*: No module named pytest|pytest: (command )?not found)\Z")
 _NO_SCRIPT = re.compile(r"python[\d.]*: can't open file .(?:.*/)?(.*).: \[Errno 2\].*\Z")

@@ -9,10 +9,10 @@ from rollbook.engine.other_models.calls import Party, filled_for, spoken
 from rollbook.engine.other_models.client import CallFailed, ChatClient
 from rollbook.engine.rewards.base import Submission
 from rollbook.engine.scope import Scope
-from rollbook.schemas.calls import OtherCall
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import GraderError, InputError
-from rollbook.schemas.reward_config import RewardPart
+from rollbook.schemas.events import OtherCall
+from rollbook.schemas.sections.reward import RewardPart
 
 _KEPT = 1000  # characters of its answer, in the episode's record
 _NUMBER = r"([0-9]{1,10}(?:\.[0-9]{1,20})?)(?: ?(?:/|out of) ?([0-9]{1,10}))?"

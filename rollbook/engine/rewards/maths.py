@@ -10,8 +10,8 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from rollbook.engine.plugins import UserCode
 from rollbook.engine.rewards.base import answers_of, as_text
+from rollbook.engine.user_code.plugins import UserCode
 from rollbook.schemas.errors import GraderError
 
 CPU_SECONDS = 5.0

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import regex
 
-from rollbook.engine.plugins import UserCode
 from rollbook.engine.rewards.base import answers_of
+from rollbook.engine.user_code.plugins import UserCode
 from rollbook.schemas.errors import GraderError
 
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from rollbook.engine.agents.base import Ending, ending_of
 from rollbook.engine.agents.toolbox import Toolbox
-from rollbook.engine.conversation import Message, Question, Refusal, with_system_prompt
-from rollbook.engine.gateway import Gateway
+from rollbook.engine.gateway.conversation import Message, Question, Refusal, with_system_prompt
+from rollbook.engine.gateway.gateway import Gateway
 from rollbook.engine.robot.api import RobotApi
 from rollbook.engine.robot.arms import Arms
 from rollbook.engine.robot.bridge import Bridge, EvaluatorSilent
@@ -24,10 +24,10 @@ from rollbook.engine.sandbox.base import Room, Sandbox
 from rollbook.engine.scope import Scope
 from rollbook.engine.services.hosting import Hosted, open_hosted
 from rollbook.infra.tasks import in_thread
-from rollbook.schemas.agent_config import needs_an_evaluator
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.service_config import KINEMATICS
+from rollbook.schemas.sections.agent import needs_an_evaluator
+from rollbook.schemas.sections.service import KINEMATICS
 
 TICKS_FILE = "out/ticks.jsonl"
 

@@ -14,7 +14,7 @@ from rollbook.engine.services.hosting import Hosted, ServiceRefusal
 from rollbook.engine.services.seats import OnLoading
 from rollbook.schemas.embodiment import Embodiment
 from rollbook.schemas.errors import ConfigurationError, ToolCrashed
-from rollbook.schemas.service_config import KINEMATICS
+from rollbook.schemas.sections.service import KINEMATICS
 
 if TYPE_CHECKING:
     from rollbook.engine.portable.kinematics import Kinematics

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from rollbook.schemas.config import Config
 from rollbook.schemas.embodiment import Embodiment, load_embodiment
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.service_config import KINEMATICS, ServiceConfig
+from rollbook.schemas.sections.service import KINEMATICS, ServiceConfig
 
 if TYPE_CHECKING:
     from rollbook.engine.portable.kinematics import Kinematics

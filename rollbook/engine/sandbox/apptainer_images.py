@@ -19,8 +19,8 @@ from rollbook.retrieval.workspace import User
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import SandboxError
 from rollbook.schemas.paths import expanded, is_file, is_folder
-from rollbook.schemas.sandbox_config import REGISTRY_SCHEMES, is_sif, looks_like_a_path
 from rollbook.schemas.secrets import environment_without_secrets
+from rollbook.schemas.sections.sandbox import REGISTRY_SCHEMES, is_sif, looks_like_a_path
 
 _MAKE_SECONDS = 900
 _PAUSE_SECONDS = 0.02

@@ -16,8 +16,8 @@ from rollbook.engine.sandbox.shell import BEST_SHELL, NOBODY, Launch, shell_room
 from rollbook.engine.sandbox.usage import SHARED_MEMORY_BYTES, HardLimits
 from rollbook.retrieval.workspace import MOUNT_POINT, User
 from rollbook.schemas.errors import ConfigurationError, SandboxError
-from rollbook.schemas.sandbox_config import SandboxConfig, checked_image
 from rollbook.schemas.secrets import environment_without_secrets
+from rollbook.schemas.sections.sandbox import SandboxConfig, checked_image
 
 _START_SECONDS = 900  # it may have to pull the image
 _NAME_VARIABLE = "ROLLBOOK_ROOM"

@@ -9,7 +9,7 @@ from rollbook.engine.sandbox.bubblewrap import Bubblewrap
 from rollbook.engine.sandbox.container import Containers
 from rollbook.engine.sandbox.unconfined import Unconfined
 from rollbook.schemas.config import Config
-from rollbook.schemas.task_places import private_stores
+from rollbook.schemas.rows.places import private_stores
 
 
 async def configured_sandbox(config: Config, scratch: Path) -> Sandbox:

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rollbook.engine.conversation import Answer, Call, Message, ToolSchema
-from rollbook.engine.task_claims import messages_of
+from rollbook.engine.gateway.conversation import Answer, Call, Message, ToolSchema
+from rollbook.engine.pinning.task_claims import messages_of
 from rollbook.schemas.events import Task
-from rollbook.schemas.row_tools import name_of
+from rollbook.schemas.rows.tool_servers import name_of
 
 Json = dict[str, Any]
 

@@ -20,7 +20,7 @@ from rollbook.infra.placement import Placement, in_gib, plan
 from rollbook.infra.tasks import cancellable, task_group, uninterrupted
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, InputError, ToolCrashed
-from rollbook.schemas.service_config import ServiceConfig
+from rollbook.schemas.sections.service import ServiceConfig
 
 __all__ = ["Hosted", "ServiceRefusal", "open_hosted", "place", "token_of"]
 

@@ -26,7 +26,7 @@ from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError
 from rollbook.schemas.paths import expanded
 from rollbook.schemas.secrets import environment_without_secrets
-from rollbook.schemas.service_config import ServiceConfig
+from rollbook.schemas.sections.service import ServiceConfig
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\S+)?")
 _SECRET = re.compile(r"(ROLLBOOK|GSJ)_\w*(TOKEN|SECRET)|VLLM_API_KEY")

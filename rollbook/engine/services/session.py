@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 import aiohttp
 
-from rollbook.engine.conversation import Answer, Call, Message
+from rollbook.engine.gateway.conversation import Answer, Call, Message
 from rollbook.engine.services.bodies import Json, response_of
 from rollbook.engine.services.client import Reply, Service, ServiceFailed
 from rollbook.schemas.errors import EpisodeFailure, GraderError, ToolCrashed

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Protocol
 
-from rollbook.engine.conversation import Call, Message, ToolSchema
+from rollbook.engine.gateway.conversation import Call, Message, ToolSchema
 from rollbook.schemas.json_text import nests_deeper
 
 Parsed = tuple[str, list[Call]]  # the text without its well-formed calls, and every call

@@ -2,7 +2,7 @@
 
 import re
 
-from rollbook.engine.conversation import Call
+from rollbook.engine.gateway.conversation import Call
 from rollbook.engine.tool_formats.base import Malformed, whole_json
 
 _BOUNDARY = re.compile(r"<\|end\|>(?:\s*<\|start\|>(?:assistant)?)?|<\|start\|>(?:assistant)?")

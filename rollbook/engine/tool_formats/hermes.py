@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from rollbook.engine.conversation import Call, Message, ToolSchema
+from rollbook.engine.gateway.conversation import Call, Message, ToolSchema
 from rollbook.engine.tool_formats.base import Malformed, Parsed, after, between_tags, leading_json
 
 

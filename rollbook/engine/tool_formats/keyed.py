@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from rollbook.engine.conversation import Call, ToolSchema
+from rollbook.engine.gateway.conversation import Call, ToolSchema
 from rollbook.engine.tool_formats.base import (
     Malformed,
     Parsed,

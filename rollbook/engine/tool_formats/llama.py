@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from rollbook.engine.conversation import Call, ToolSchema
+from rollbook.engine.gateway.conversation import Call, ToolSchema
 from rollbook.engine.tool_formats.base import Malformed, Parsed, leading_json
 
 _TAG = "<|python_tag|>"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rollbook.engine.conversation import Call, Message, ToolSchema
+from rollbook.engine.gateway.conversation import Call, Message, ToolSchema
 from rollbook.engine.tool_formats.base import Malformed, Parsed, parameters_of
 from rollbook.engine.tool_formats.keyed import typed_argument
 

@@ -8,7 +8,7 @@ from rollbook.infra.log.base import Entry, Log, Offsets, Record
 from rollbook.schemas import codec
 from rollbook.schemas.errors import UnreadableRecord
 from rollbook.schemas.events import Callback, DeadLetter, Event, Pointer, RunEvent
-from rollbook.schemas.task_records import task_from_record
+from rollbook.schemas.rows.records import task_from_record
 from rollbook.schemas.topics import Position, Topic
 
 logger = logging.getLogger(__name__)

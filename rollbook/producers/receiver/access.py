@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from rollbook.infra.hosts import is_loopback
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.receiver_config import TOKEN_VARIABLE, ReceiverConfig
+from rollbook.schemas.sections.receiver import TOKEN_VARIABLE, ReceiverConfig
 
 
 def token_for(settings: ReceiverConfig) -> str | None:

@@ -18,9 +18,8 @@ from rollbook.infra.log.base import Entry, Log, Writer
 from rollbook.infra.log.events import event_or_none
 from rollbook.producers.receiver.roll import Answer, Conflict, Delivery, Roll
 from rollbook.schemas.errors import Fenced, LogError, LogInterrupted
-from rollbook.schemas.events import Callback, Event, RunOpened
+from rollbook.schemas.events import Callback, Event, Received, RunOpened
 from rollbook.schemas.identity import short_hash
-from rollbook.schemas.receiver_events import Received
 from rollbook.schemas.topics import Topic
 
 PATIENCE_SECONDS = 30.0  # Polar never delivers twice, so a broker's restart is worth waiting for

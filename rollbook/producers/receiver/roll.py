@@ -10,11 +10,21 @@ from typing import NamedTuple, Self
 from rollbook.pins.received import Seat, received_callback
 from rollbook.producers.receiver.arrivals import Arrival, has_prompt
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.events import MAX_SAMPLES, DeadLetter, Event, Pointer, RunOpened, RunReleased, RunSealed
-from rollbook.schemas.gate_config import PolarRules
+from rollbook.schemas.events import (
+    CANCELLED,
+    MAX_SAMPLES,
+    DeadLetter,
+    Event,
+    Pointer,
+    Received,
+    RunCancelled,
+    RunOpened,
+    RunPruned,
+    RunReleased,
+    RunSealed,
+)
 from rollbook.schemas.identity import episode_id, short_hash
-from rollbook.schemas.receiver_events import Received
-from rollbook.schemas.upkeep_events import CANCELLED, RunCancelled, RunPruned
+from rollbook.schemas.sections.gates import PolarRules
 
 NOT_DELIVERED = "not_delivered"
 

@@ -11,7 +11,7 @@ from rollbook.producers.task_files.batches import BATCH_BYTES, BATCH_ROWS, Rows
 from rollbook.producers.task_files.python_rows import read_python_rows
 from rollbook.schemas import json_text
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.shapes import BANK_COLUMNS
+from rollbook.schemas.rows.shapes import BANK_COLUMNS
 from rollbook.schemas.text import without_controls
 
 _Convert = Callable[[Any], Any]

@@ -17,8 +17,8 @@ from rollbook.schemas.delimited import (
     stated_delimiter,
 )
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.rows import Row
-from rollbook.schemas.shapes import PROMPT_COLUMNS
+from rollbook.schemas.rows.native import Row
+from rollbook.schemas.rows.shapes import PROMPT_COLUMNS
 
 _MOST_LINES_ABOVE_HEADER = 100
 _MOST_TITLE_LINES = 5  # where a title is itself a prompt column's name

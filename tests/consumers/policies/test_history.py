@@ -1,7 +1,7 @@
 import pytest
 
 from rollbook.consumers.policies.history import PolicyHistory
-from rollbook.schemas.policy_events import PolicyPublished, PolicySettled
+from rollbook.schemas.events import PolicyPublished, PolicySettled
 
 # Each is published at a multiple of 10, and settled 2 later.
 LINE = [

@@ -5,12 +5,12 @@ import random
 import pytest
 
 from rollbook.consumers.policies.state import PolicyState
-from rollbook.schemas.events import RunOpened
-from rollbook.schemas.policy_events import (
+from rollbook.schemas.events import (
     PolicyPublished,
     PolicyReleased,
     PolicyWanted,
     RunFinished,
+    RunOpened,
     SamplingPaused,
     SamplingResumed,
     WorkerAnswered,

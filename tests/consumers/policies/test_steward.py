@@ -13,7 +13,7 @@ from rollbook.consumers.policies import steward
 from rollbook.consumers.policies.publisher import Publisher
 from rollbook.engine.backends.base import Completion
 from rollbook.engine.backends.checks import PROBE
-from rollbook.engine.policies import PolicyBackend
+from rollbook.engine.backends.policies import PolicyBackend
 from rollbook.infra.blobs import RemoteStore, blob_store
 from rollbook.infra.log.base import Entry
 from rollbook.infra.log.events import scan_events
@@ -21,7 +21,7 @@ from rollbook.infra.log.opening import open_log
 from rollbook.infra.tasks import alongside
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ModelError
-from rollbook.schemas.policy_events import PolicyPublished, PolicyWanted, SamplingPaused, WorkerAnswered, WorkerJoined
+from rollbook.schemas.events import PolicyPublished, PolicyWanted, SamplingPaused, WorkerAnswered, WorkerJoined
 from rollbook.schemas.topics import Topic
 from tests.chaos.waiting import until
 from tests.support.checkpoints import checkpoint

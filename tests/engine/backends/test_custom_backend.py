@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from rollbook.engine.backends.examining import examine_model
-from rollbook.engine.model import open_model
+from rollbook.engine.backends.starting import open_model
 from rollbook.schemas.errors import ConfigurationError, ModelError
 from tests.support.servers import folder, request, synced
 from tests.support.tiny_tokenizer import END

@@ -3,8 +3,8 @@
 import pytest
 
 from rollbook.engine.backends.examining import examine_model
-from rollbook.engine.chat_tokenizer import ChatTokenizer
-from rollbook.engine.model import open_model
+from rollbook.engine.backends.starting import open_model
+from rollbook.engine.tokens.chat_tokenizer import ChatTokenizer
 from rollbook.schemas.errors import ConfigurationError, ModelError
 from tests.support import tiny_tokenizer
 from tests.support.scripted import refusal

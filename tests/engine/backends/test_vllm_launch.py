@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from rollbook.engine.backends.examining import examine_model
+from rollbook.engine.backends.starting import open_model
 from rollbook.engine.backends.vllm import launch as launching
-from rollbook.engine.model import open_model
 from rollbook.infra import supervisor
 from rollbook.schemas.errors import ConfigurationError, ModelError
 from tests.support.project import wait_until

@@ -10,8 +10,8 @@ import pytest
 from rollbook.engine.coding import commits
 from rollbook.engine.coding.project import Project
 from rollbook.engine.engine import open_engine
+from rollbook.engine.gateway.recording import Recording
 from rollbook.engine.journal import Oversight
-from rollbook.engine.recording import Recording
 from tests.support.episodes import run_episode
 from tests.support.repositories import Repository
 from tests.support.scripted import call

@@ -6,8 +6,8 @@ import anthropic
 import openai
 import pytest
 
-from rollbook.engine.conversation import Call, Message, Refusal
 from rollbook.engine.dialects import guest
+from rollbook.engine.gateway.conversation import Call, Message, Refusal
 from tests.support.dialect_clients import WAYS, Reply
 from tests.support.fake_chat import answer
 

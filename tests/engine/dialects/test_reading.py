@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rollbook.engine.conversation import Call, Message
+from rollbook.engine.gateway.conversation import Call, Message
 from tests.support.dialect_clients import PATHS
 
 HI = {"role": "user", "content": "hi"}

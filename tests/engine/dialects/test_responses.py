@@ -3,8 +3,8 @@
 import openai
 import pytest
 
-from rollbook.engine.conversation import Call, Message
 from rollbook.engine.dialects import response_store
+from rollbook.engine.gateway.conversation import Call, Message
 from tests.support.fake_chat import answer
 
 HI = {"role": "user", "content": "hi"}

@@ -6,11 +6,11 @@ import anthropic
 import openai
 import pytest
 
-from rollbook.engine.gateway import Gateway
+from rollbook.engine.backends.starting import open_model
+from rollbook.engine.gateway.gateway import Gateway
+from rollbook.engine.gateway.sampler import Terms
 from rollbook.engine.journal import Journal
-from rollbook.engine.model import open_model
-from rollbook.engine.renderer import Renderer
-from rollbook.engine.sampler import Terms
+from rollbook.engine.tokens.renderer import Renderer
 from rollbook.schemas.events import Attempt
 from tests.support.scripted import call, script
 

@@ -3,8 +3,8 @@
 import sys
 
 from rollbook.engine.engine import open_engine
+from rollbook.engine.gateway.recording import Recording
 from rollbook.engine.journal import Oversight
-from rollbook.engine.recording import Recording
 from tests.support.episodes import run_episode
 from tests.support.scripted import call
 

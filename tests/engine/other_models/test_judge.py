@@ -3,8 +3,8 @@ import json
 import pytest
 
 from rollbook.engine.rewards.judge import grade_in
-from rollbook.schemas.calls import OtherCall
 from rollbook.schemas.errors import GraderError
+from rollbook.schemas.events import OtherCall
 from tests.support.chat_server import completion
 
 

@@ -4,8 +4,8 @@ import time
 import pytest
 
 from rollbook.engine.engine import open_engine
+from rollbook.engine.gateway.recording import Recording
 from rollbook.engine.journal import Oversight
-from rollbook.engine.recording import Recording
 from tests.support.chat_server import completion, play_along
 from tests.support.episodes import run_episode
 from tests.support.exactness import assert_exact

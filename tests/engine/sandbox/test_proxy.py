@@ -11,7 +11,7 @@ import pytest
 from rollbook.engine.sandbox.network import proxy
 from rollbook.engine.sandbox.network.dialling import Dialler, _exempts
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.hosts import AllowList, Host
+from rollbook.schemas.sections.hosts import AllowList, Host
 from tests.support import sites
 from tests.support.servers import until
 

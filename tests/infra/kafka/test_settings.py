@@ -10,7 +10,7 @@ from rollbook.infra.log.kafka.credentials import credentials
 from rollbook.retrieval.git import program
 from rollbook.schemas.config_file import load_config
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.kafka_config import KafkaConfig
+from rollbook.schemas.sections.kafka import KafkaConfig
 
 LOGIN = {"mechanism": "PLAIN", "username": "ada"}
 

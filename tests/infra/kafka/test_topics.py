@@ -11,8 +11,8 @@ from rollbook.infra.log.base import Entry
 from rollbook.infra.log.opening import open_log
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import LogError, NoSuchRecord
+from rollbook.schemas.events import RunPruned
 from rollbook.schemas.topics import Partition, Position, Topic
-from rollbook.schemas.upkeep_events import RunPruned
 from tests.support.kafka_admin import Administrator
 from tests.support.scripted import script
 

@@ -17,9 +17,8 @@ from rollbook.producers.receiver.roll import Conflict, Delivery, Roll
 from rollbook.producers.submit import plan_submission, seal
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, LogInterrupted
-from rollbook.schemas.events import Callback, DeadLetter, RunOpened, RunReleased, Task
-from rollbook.schemas.gate_config import PolarRules
-from rollbook.schemas.receiver_events import Received
+from rollbook.schemas.events import Callback, DeadLetter, Received, RunOpened, RunReleased, Task
+from rollbook.schemas.sections.gates import PolarRules
 from tests.support.deliveries import envelope, result
 
 embedded_only = pytest.mark.parametrize("log_settings", ["embedded"], indirect=True)

@@ -12,14 +12,14 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from rollbook.cli.receiving import Receiver
-from rollbook.consumers.judge import Judge
+from rollbook.cli.serving.receiving import Receiver
+from rollbook.consumers.judging.judge import Judge
 from rollbook.infra.log.events import scan_events
 from rollbook.producers.receiver import arrivals
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, LogError
 from rollbook.schemas.events import Callback, Event
-from rollbook.schemas.receiver_config import TOKEN_VARIABLE
+from rollbook.schemas.sections.receiver import TOKEN_VARIABLE
 from rollbook.schemas.topics import Topic
 from tests.support.deliveries import PLAIN_POLAR, counts, envelope, post, result
 from tests.support.needs import shared_data

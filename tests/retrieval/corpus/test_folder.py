@@ -141,7 +141,7 @@ def test_settings_are_optional_and_stay_as_typed(root):
 
 
 def test_reading_a_corpus_needs_no_pyarrow():
-    program = "import sys, rollbook.cli.corpus; sys.exit('pyarrow' in sys.modules)"
+    program = "import sys, rollbook.cli.corpus.folder; sys.exit('pyarrow' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
 
 

@@ -10,7 +10,7 @@ import pytest
 from rollbook.retrieval.git import checkout as module
 from rollbook.retrieval.git.checkout import checkout, files_at
 from rollbook.schemas.errors import RollbookError
-from rollbook.schemas.workspace_files import File
+from rollbook.schemas.rows.workspace_files import File
 from tests.support.repositories import Repository
 
 LONG = "".join(f"line {number}\n" for number in range(2000))

@@ -13,9 +13,9 @@ from rollbook.engine.agents.programs.echo import masked
 from rollbook.engine.agents.programs.launch import Output, Program, folder_in, launch, or_fail
 from rollbook.engine.agents.programs.mini_swe import mini_swe_program
 from rollbook.engine.agents.programs.pi import pi_program
-from rollbook.engine.conversation import Message, as_chat, with_system_prompt
 from rollbook.engine.dialects.door import Door
-from rollbook.engine.gateway import Gateway
+from rollbook.engine.gateway.conversation import Message, as_chat, with_system_prompt
+from rollbook.engine.gateway.gateway import Gateway
 from rollbook.engine.sandbox.base import Furnishing, Room, Sandbox
 from rollbook.engine.scope import UNTIL_STOPPED, Scope
 from rollbook.schemas.config import AgentConfig, Config

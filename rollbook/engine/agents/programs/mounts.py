@@ -11,7 +11,7 @@ from rollbook.retrieval.workspace import MOUNT_POINT, OUT
 from rollbook.schemas.config import AgentConfig, Config
 from rollbook.schemas.errors import ConfigurationError
 from rollbook.schemas.paths import expanded
-from rollbook.schemas.task_places import private_stores
+from rollbook.schemas.rows.places import private_stores
 
 INSTALLED = Path(sys.prefix) / "agents"  # by `make agents`
 

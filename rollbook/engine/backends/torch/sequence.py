@@ -12,8 +12,8 @@ from rollbook.engine.backends.extras import top
 from rollbook.engine.backends.torch.kv import KVStore
 from rollbook.engine.backends.torch.loading import Limits
 from rollbook.engine.backends.torch.sampling import draw, ranked
-from rollbook.schemas.calls import TokenArray
 from rollbook.schemas.errors import ModelError
+from rollbook.schemas.events import TokenArray
 
 
 class Sequence:

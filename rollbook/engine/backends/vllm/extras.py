@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from rollbook.engine.backends.base import Request
 from rollbook.engine.backends.extras import likeliest, new_routes
 from rollbook.engine.backends.vllm.wire import ChoiceWithExtras
-from rollbook.schemas.calls import TokenArray
 from rollbook.schemas.config import Sampling
 from rollbook.schemas.errors import ModelError
+from rollbook.schemas.events import TokenArray
 
 _DEFAULT_MAX_LOGPROBS = 20
 _ID = "token_id:"

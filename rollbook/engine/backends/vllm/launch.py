@@ -14,9 +14,9 @@ from rollbook.engine.backends.vllm.server import DEFAULT_KEY_VARIABLE, Server, a
 from rollbook.infra.supervisor import Supervised, supervising
 from rollbook.schemas.config import Config, ModelConfig
 from rollbook.schemas.errors import ConfigurationError, ModelError
-from rollbook.schemas.model_config import Launch
 from rollbook.schemas.paths import expanded
 from rollbook.schemas.secrets import environment_without_secrets
+from rollbook.schemas.sections.model import Launch
 
 # Unless the user's environment says otherwise. The first two keep vLLM's inner sockets on loopback.
 _DEFAULTS = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "VLLM_NO_USAGE_STATS": "1"}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.hosts import Address, AllowList, Host, address_in
+from rollbook.schemas.sections.hosts import Address, AllowList, Host, address_in
 
 _CONNECT_SECONDS = 30
 _NEXT_ADDRESS_SECONDS = 5  # where a name has another, as when IPv6 leads nowhere

@@ -11,7 +11,7 @@ import h11
 
 from rollbook.engine.sandbox.network.dialling import Dialler, Line, Refusal, Upstream
 from rollbook.infra.tasks import alongside, task_group
-from rollbook.schemas.hosts import Host
+from rollbook.schemas.sections.hosts import Host
 
 _CHUNK_BYTES = 2**16
 _LINGER_SECONDS = 5

@@ -13,7 +13,7 @@ from rollbook.engine.sandbox.network.proxy import serving
 from rollbook.infra.scratch import socket_for_sandboxes
 from rollbook.schemas.config import SandboxConfig
 from rollbook.schemas.errors import ConfigurationError, SandboxError
-from rollbook.schemas.hosts import AllowList
+from rollbook.schemas.sections.hosts import AllowList
 
 _FOLDER = Path(SOCKETS_MOUNT_POINT, "network")
 _SOCKET = "proxy.sock"

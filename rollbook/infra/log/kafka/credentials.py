@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from rollbook.schemas.errors import ConfigurationError, InputError
-from rollbook.schemas.kafka_config import KafkaConfig, TlsConfig
 from rollbook.schemas.paths import expanded
+from rollbook.schemas.sections.kafka import KafkaConfig, TlsConfig
 from rollbook.schemas.text import encoding_of, read_bytes, read_text
 
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----", re.ASCII)

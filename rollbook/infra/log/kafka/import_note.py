@@ -12,8 +12,8 @@ from rollbook.infra.log.base import Entry, Log
 from rollbook.infra.log.events import event_or_none
 from rollbook.infra.log.kafka.overflow import OVERFLOW
 from rollbook.schemas.errors import ConfigurationError, NewerFormat, NoSuchRecord
+from rollbook.schemas.events import LogImported
 from rollbook.schemas.topics import Partition, Position, Topic
-from rollbook.schemas.upkeep_events import LogImported
 
 NOTE_KEY = b"\0import"
 _OVERFLOW, _CONTROL = Partition(OVERFLOW, 0), Partition(Topic.CONTROL, 0)

@@ -9,8 +9,8 @@ from rollbook.infra.log.embedded import EmbeddedLog
 from rollbook.infra.log.kafka.import_note import ImportNote, import_note, where_it_ended
 from rollbook.infra.tasks import Deadline
 from rollbook.schemas.errors import InputError, LogError
+from rollbook.schemas.events import LogImported
 from rollbook.schemas.topics import EPISODE_TOPICS, Partition, Topic
-from rollbook.schemas.upkeep_events import LogImported
 
 _CONTROL = Partition(Topic.CONTROL, 0)
 _RECORDS_PER_APPEND, _BYTES_PER_APPEND = 2000, 4 * 2**20

@@ -9,8 +9,8 @@ from rollbook.infra.log.kafka.cluster import Cluster
 from rollbook.infra.log.kafka.fetching import Fetcher
 from rollbook.infra.log.kafka.reading import KafkaReader
 from rollbook.infra.log.kafka.topics import TopicFacts, partitions_of
+from rollbook.schemas.events import RunPruned
 from rollbook.schemas.topics import Partition, Topic
-from rollbook.schemas.upkeep_events import RunPruned
 
 _CONTROL = Partition(Topic.CONTROL, 0)
 

@@ -1,0 +1,1 @@
+"""`corpus` and `mcp`."""

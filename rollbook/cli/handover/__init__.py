@@ -1,0 +1,1 @@
+"""The commands that hand an agent to others: `freeze`, `service` and `policy`."""

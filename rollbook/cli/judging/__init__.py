@@ -1,0 +1,1 @@
+"""The commands around the gates and rewards: `check`, `pins`, `revalidate` and `regrade`."""

@@ -1,0 +1,51 @@
+"""`check`. It needs neither a log nor the server's packages."""
+
+import sys
+from argparse import Namespace
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import NamedTuple
+
+from rollbook.cli.common import config_or_default, run_async
+from rollbook.cli.judging.result_files import read_results
+from rollbook.cli.output.terminal import as_json, printable
+from rollbook.consumers.judging.judge import Judge
+from rollbook.pins.polar_reading import spelt
+from rollbook.schemas.errors import CheckFailed, InputError
+
+
+class _Checked(NamedTuple):
+    place: str
+    session_id: str | None
+    findings: list[str]
+
+
+def check(arguments: Namespace) -> None:
+    if not arguments.files and sys.stdin.isatty():
+        raise InputError("name a file of results, or pipe them in")
+    config = config_or_default(arguments)
+    with redirect_stdout(sys.stderr):  # users' gates may print
+        judge = Judge(config)
+        checked = run_async(_check(judge, arguments.files or [Path("-")]))
+    if arguments.json:
+        print(as_json([{"session_id": each.session_id, "findings": each.findings} for each in checked]))
+    else:
+        for place, session_id, findings in checked:
+            print(printable(f"{place}: {session_id or 'a result'} is {'quarantined' if findings else 'accepted'}"))
+            print(*(f"    {printable(finding)}\n" for finding in findings), sep="", end="")
+    if pins := judge.pins():
+        print(f"Judged with the pins in {config.pins}, whose hash is {pins.hash}", file=sys.stderr)
+    else:
+        print("Judged unpinned: no prompt, tool or setting was checked for approval. See --pins", file=sys.stderr)
+    if failed := sum(bool(each.findings) for each in checked):
+        sys.stdout.flush()
+        raise CheckFailed(f"there are findings in {failed} of {len(checked)} results")
+
+
+async def _check(judge: Judge, files: list[Path]) -> list[_Checked]:
+    checked = []
+    for file in files:
+        for place, result in read_results(file):
+            session_id = None if result.get("session_id") is None else spelt(result["session_id"])
+            checked.append(_Checked(place, session_id, await judge.of_result(result)))
+    return checked

@@ -1,0 +1,1 @@
+"""The commands' names and flags. Nothing here imports what a command runs, so that `--help` is quick."""

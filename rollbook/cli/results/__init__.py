@@ -1,0 +1,1 @@
+"""The commands that read what has happened: `status`, `show`, `sql` and `export`."""

@@ -1,0 +1,122 @@
+"""`show`."""
+
+import textwrap
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from rollbook.cli.common import config_of
+from rollbook.cli.output.terminal import printable
+from rollbook.cli.results.ledger_access import callback_of, current_ledger
+from rollbook.cli.results.polar_transcript import polar_blocks
+from rollbook.cli.results.step_blocks import reward_in_words, step_blocks
+from rollbook.consumers.ledger.reader import Ledger
+from rollbook.consumers.run_progress import under_pins
+from rollbook.infra.blobs import blob_store
+from rollbook.schemas.errors import InputError
+from rollbook.schemas.text import object_in
+
+_ROUTES = {"map": "the agent map", "default": "the default agent"}
+
+
+def show(arguments: Namespace) -> None:
+    config = config_of(arguments)
+    ledger = current_ledger(config)
+    episode_id = episode_named(ledger, arguments.episode)
+    print(transcript(ledger, episode_id, str(blob_store(config)) if config.blobs else "home"))
+    for row in ledger.rows("FROM stored.judged WHERE episode_id = ? AND session_id IS NOT NULL", [episode_id]):
+        result = object_in(callback_of(config, row).polar_json) or {}  # Polar's episodes have no steps
+        print(f"\n{_rendered(polar_blocks(result))}")
+
+
+def episode_named(ledger: Ledger, id_start: str) -> str:
+    matches = ledger.rows(
+        """
+        SELECT DISTINCT episode_id FROM (
+            SELECT episode_id, unnest([episode_id, session_id]) AS name FROM stored.judged
+            UNION SELECT episode_id, episode_id FROM stored.steps
+        )
+        WHERE starts_with(name, $1) QUALIFY rank() OVER (ORDER BY name <> $1) = 1 ORDER BY 1 LIMIT 4""",
+        [printable(id_start)],
+    )
+    if not matches:
+        raise InputError(
+            f'there is no episode {id_start!r}. `rollbook sql "SELECT episode_id FROM episodes"` lists them'
+        )
+    if len(matches) > 1:
+        raise InputError(f"{id_start!r} starts several ids, such as {', '.join(row['episode_id'] for row in matches)}")
+    return str(matches[0]["episode_id"])
+
+
+def transcript(ledger: Ledger, episode_id: str, blobs: str = "home") -> str:
+    """What the ledger has of it."""
+    judged = ledger.rows("SELECT * FROM episodes WHERE episode_id = ?", [episode_id])
+    steps = ledger.rows("SELECT * FROM steps WHERE episode_id = ? ORDER BY step", [episode_id])
+    header = [*_header(judged[0])] if judged else [f"episode {episode_id}: no verdict yet"]
+    header += _revisions(ledger.rows("FROM verdicts WHERE episode_id = ? ORDER BY superseded, revision", [episode_id]))
+    for artifact in ledger.rows("SELECT * FROM artifacts WHERE episode_id = ? ORDER BY path", [episode_id]):
+        place = f"at {artifact['file']} under {blobs}" if artifact["file"] else f"left out: {artifact['left_out']}"
+        header.append(f"artifact: {artifact['path']}, {artifact['size']} bytes, {place}")
+    blocks = _rendered(step_blocks(steps))
+    return "\n".join([*map(printable, header), "", blocks]).rstrip()
+
+
+def _revisions(verdicts: list[dict[str, Any]]) -> Iterator[str]:
+    """The one that counts comes first."""
+    for each in verdicts:
+        if each["superseded"]:
+            findings, pins = ", ".join(each["findings"]) or "accepted", under_pins(each["pins_hash"])
+            reward = f", {reward_in_words(each['revision_reward'])}" if verdicts[0]["regraded"] else ""
+            yield f"superseded: revision {each['revision']}, judged {pins}: {findings}{reward}"
+            continue
+        if each["skipped"]:
+            yield f"gates skipped: {', '.join(each['skipped'])}"
+        if each["regraded"]:
+            yield f"regraded with {each['regraded_with']}"
+
+
+def _rendered(blocks: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(
+        f"{printable(title)}\n{textwrap.indent(printable(text.rstrip(), keep=chr(10) + chr(9)), '    ')}"
+        for title, text in blocks
+    )
+
+
+def _header(episode: dict[str, Any]) -> Iterator[str]:
+    place = "task {task_id}, epoch {epoch}" if episode["epoch"] else "task {task_id}"
+    yield ("episode {episode_id}: run {run}, " + place + ", sample {sample}, agent {agent}").format_map(episode)
+    if episode["routed_by"] in _ROUTES:
+        yield f"routed by {_ROUTES[episode['routed_by']]}; the row asked for {episode['asked_agent'] or 'no agent'}"
+    if episode["session_id"] is not None:
+        yield "from Polar, session {session_id}".format_map(episode)
+    if episode["case_id"] is not None:
+        yield "case {case_id} at timestep {timestep}".format_map(episode)
+    verdict = "accepted" if episode["accepted"] else "quarantined"
+    reward = reward_in_words(episode["reward"])
+    yield f"{verdict}, {reward}, " + "ended as {end_reason}, {sampled_tokens} of {tokens} tokens sampled".format_map(
+        episode
+    )
+    if parts := dict(episode["reward_parts"] or ()):
+        yield f"reward parts: {', '.join(f'{name} {_score(part)}' for name, part in parts.items())}"
+    if episode["turn_rewards"]:
+        yield f"rewards by turn: {', '.join(map(_score, episode['turn_rewards']))}"
+    if episode["own_reward"] is not None:
+        yield f"before its group's reward: {episode['own_reward']:g}"
+    if episode["last_policy_version"] or (episode["source"] == "polar" and episode["policy_version"] is not None):
+        versions = dict.fromkeys([episode["policy_version"], episode["last_policy_version"]])
+        yield f"policy {episode['policy']}, version {' to '.join(map(str, versions))}"
+    if episode["replayed_calls"] or episode["changed_steps"]:
+        yield "attempt {attempt}: {replayed_calls} model calls replayed, {changed_steps} steps changed".format_map(
+            episode
+        )
+    revision = f", in revision {episode['revision']}" if episode["revision"] else ""
+    yield f"judged {under_pins(episode['pins_hash'])}{revision}"
+    yield from (f"finding: {finding}" for finding in episode["findings"])
+    if episode["error"]:
+        yield from f"error: {episode['error']}".replace("\n", "\n    ").split("\n")
+    if episode["grader_output"]:
+        yield from f"reward {episode['grader_output']}".replace("\n", "\n    ").split("\n")
+
+
+def _score(score: float | None) -> str:
+    return "none" if score is None else f"{score:g}"

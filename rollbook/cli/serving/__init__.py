@@ -1,0 +1,1 @@
+"""`serve` and `run`, and the process that they keep going."""

@@ -1,0 +1,112 @@
+"""`run`: submits, and serves until every episode has a verdict."""
+
+import logging
+from argparse import Namespace
+from statistics import fmean
+
+from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from rollbook.cli.common import config_of, run_async
+from rollbook.cli.main import ROLES
+from rollbook.cli.output.terminal import printable
+from rollbook.cli.results.ledger_access import catch_up_or_warn
+from rollbook.cli.serving.monitoring import Monitor, monitoring
+from rollbook.cli.serving.roles import draining, serving
+from rollbook.cli.tasks.checking import tasks_of
+from rollbook.cli.tasks.submit import plan_of
+from rollbook.consumers.run_progress import RunProgress
+from rollbook.engine.pinning.vetting import vet_submission
+from rollbook.infra import cache_hits
+from rollbook.infra.log.base import Log
+from rollbook.infra.log.opening import open_log
+from rollbook.infra.structured_logs import logs_are_json
+from rollbook.producers.submit import Plan, resume
+from rollbook.schemas.config import Config
+from rollbook.schemas.errors import RunHalted
+
+logger = logging.getLogger(__name__)
+
+_FIRST_FAILURE = "The first episode to be quarantined"
+
+
+def run(arguments: Namespace) -> None:
+    config = config_of(arguments)
+    tasks, choice = tasks_of(config, arguments)
+
+    async def submit_and_serve() -> None:
+        async with monitoring(config, arguments, ROLES) as monitor, open_log(config) as log, monitor.watching(log):
+            await run_to_end(log, config, await plan_of(log, config, tasks, choice, arguments), monitor)
+
+    try:
+        run_async(submit_and_serve())
+    except KeyboardInterrupt:
+        logger.info("Stopped. The same command goes on from here.")
+        raise
+
+
+async def run_to_end(log: Log, config: Config, plan: Plan, monitor: Monitor | None = None) -> None:
+    name, episodes = plan.summary.run, plan.summary.episodes
+    progress = RunProgress(log, name)
+    await progress.catch_up()
+    if not (was_finished := progress.finished):
+        vet_submission(config, plan.tasks(), plan.config_json)
+        with cache_hits.tallied() as hits:
+            async with serving(log, config, for_a_run=True) as drain:
+                await plan.publish(log)
+                await _lift_any_halt(log, progress, name)
+                with draining(config, drain, monitor):
+                    if monitor is not None:
+                        monitor.ready()
+                    logger.info("Running %s: %d episodes, %d done", name, episodes, len(progress.judged))
+                    await _watch(progress, name, episodes)
+        if hits.prompt_tokens:
+            logger.info("Prefix cache hits: %s", hits)
+    else:
+        await _lift_any_halt(log, progress, name)
+    await catch_up_or_warn(log, config)
+    for cause, count in progress.quarantined.most_common(5):
+        _warn(f"{count} quarantined", cause)
+    if not progress.finished:
+        raise RunHalted(
+            f"run {name!r} has halted after {len(progress.judged)} of {episodes} episodes:"
+            f" {printable(progress.halt or '')}. Once that is mended, the same command goes on"
+        )
+    if progress.quarantined and was_finished:
+        logger.warning("This run had finished already. To sample its tasks again, give another --run.")
+    judged, quarantined, rewards = len(progress.judged), progress.quarantined.total(), progress.rewards
+    if judged:
+        logger.info("Judged %s", progress.pins_in_words())
+    if config.pins is not None and any(each.pins_hash is None for each in progress.judged.values()):
+        logger.warning("A process without pins judged some. `rollbook revalidate --all` judges them under these.")
+    if judged < episodes:
+        logger.warning("The scheduler refused some tasks; `rollbook status` says why.")
+    graded = f"mean reward {fmean(rewards):.3f} over {len(rewards)} graded" if rewards else "none graded"
+    print(f"{name}: {judged} episodes, {judged - quarantined} accepted, {quarantined} quarantined, {graded}")
+
+
+async def _lift_any_halt(log: Log, progress: RunProgress, name: str) -> None:
+    if progress.halt is not None:
+        await resume(log, name)
+        await progress.catch_up()
+
+
+def _warn(title: str, cause: str) -> None:
+    logger.warning("%s: %s", title, printable(cause, keep="\n").replace("\n", "\n    "))
+
+
+async def _watch(progress: RunProgress, name: str, episodes: int) -> None:
+    told: set[str] = set()
+
+    def refresh() -> None:
+        bar.update(len(progress.judged) - bar.n)
+        if progress.quarantined and not progress.finished and _FIRST_FAILURE not in told:
+            told.add(_FIRST_FAILURE)
+            _warn(_FIRST_FAILURE, next(iter(progress.quarantined)))
+        for notice in progress.notices - told:
+            told.add(notice)
+            logger.warning("%s: %s", name, printable(notice))
+
+    bar = tqdm(desc=name, total=episodes, initial=len(progress.judged), unit="episode", disable=logs_are_json() or None)
+    with bar, logging_redirect_tqdm([logging.getLogger("rollbook")]):
+        await progress.until_finished(refresh)

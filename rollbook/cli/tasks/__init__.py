@@ -1,0 +1,1 @@
+"""The commands that start and steer a run: `submit`, `seal`, `resume`, `cancel` and `sampling`."""

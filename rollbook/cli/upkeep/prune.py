@@ -1,0 +1,69 @@
+"""`prune`. `RunPruned` divides its work: before it nothing is lost, and after it only deleting is left to do."""
+
+import os
+import re
+from argparse import Namespace
+from pathlib import Path
+
+from rollbook.cli.common import config_of, run_async
+from rollbook.cli.output.terminal import printable
+from rollbook.cli.results.ledger_access import catch_up_or_warn
+from rollbook.cli.upkeep.archive import Archive
+from rollbook.cli.upkeep.artifacts import episodes_with_artifacts, remove_artifacts
+from rollbook.cli.upkeep.lock import alone_in
+from rollbook.cli.upkeep.removal import remove_records
+from rollbook.consumers.pruning import prunings, refuse_if_needed, run_of
+from rollbook.infra.blobs import blob_store
+from rollbook.infra.log.base import Entry, Log
+from rollbook.infra.log.events import scan_events
+from rollbook.infra.log.opening import open_log
+from rollbook.infra.tasks import in_thread
+from rollbook.schemas.config import Config
+from rollbook.schemas.errors import InputError
+from rollbook.schemas.events import Attempt, RunPruned, pointers
+from rollbook.schemas.identity import checked_name, short_hash
+from rollbook.schemas.topics import Topic
+
+
+def prune(arguments: Namespace) -> None:
+    config, run = config_of(arguments), checked_name("run", arguments.run)
+    folder = Path(os.path.realpath(arguments.to or config.home / "archives" / _folder_name(run)))  # never raises
+
+    async def on_the_log() -> None:
+        async with open_log(config) as log:
+            if earlier := (await prunings(log)).get(run):
+                print(f"{run}: archived earlier, in {printable(earlier.archive)}")
+            else:
+                await _archive(log, config, run, folder, arguments.force)
+            attempts = scan_events(log, Attempt, log.beginning(Topic.ATTEMPTS), run=run)
+            episodes = {each.episode_id async for each in attempts}
+            if earlier:  # any that it missed may have come back since, or be on this host alone
+                episodes &= episodes_with_artifacts(Path(earlier.archive))
+            await in_thread(remove_artifacts, episodes, blob_store(config))
+            print("\n".join(await remove_records(log, await prunings(log), run)))
+            await catch_up_or_warn(log, config)
+
+    with alone_in(config.home):
+        run_async(on_the_log())
+
+
+def _folder_name(run: str) -> str:
+    plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", run).lstrip(".-")[:100]
+    return plain if plain == run else f"{plain}_{short_hash(run)}"
+
+
+async def _archive(log: Log, config: Config, run: str, folder: Path, despite_trainers: bool) -> None:
+    if not folder.name:
+        raise InputError(f"{folder}: exists already. Name a new folder with --to")
+    ends = await log.ends(log.partitions(*Topic))  # first, so that whatever changes after the check is noticed below
+    await refuse_if_needed(log, run, despite_trainers=despite_trainers)
+    archive = Archive(log, run, folder)
+    archived = await archive.write(ends, blob_store(config))
+    async for record in log.scan(ends):
+        if run_of(record) == run:
+            raise InputError(f"run {run!r} got a record on {record.position.topic} meanwhile. Prune it once it is idle")
+    by_topic = {topic.value: {at: end for at, end in archive.run_ends.items() if at.topic == topic} for topic in Topic}
+    place = str(folder).encode(errors="backslashreplace").decode()
+    pruned = RunPruned(run=run, archive=place, ends={topic: pointers(each) for topic, each in by_topic.items()})
+    await log.append([Entry.of(pruned)])
+    print(f"{run}: {archived.episodes} episodes and {archived.artifacts} artifacts archived in {printable(place)}")

@@ -1,0 +1,1 @@
+"""The batcher's decisions, as pure code."""

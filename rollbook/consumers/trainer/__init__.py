@@ -1,0 +1,1 @@
+"""The trainer's side: subscribing, collecting, checking what arrives, and tensors."""

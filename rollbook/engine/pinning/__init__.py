@@ -1,0 +1,1 @@
+"""What episodes are sampled under, as the hashes that pins approve."""

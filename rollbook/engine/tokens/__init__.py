@@ -1,0 +1,1 @@
+"""Between messages and token ids: a model's template and tokeniser."""

@@ -1,0 +1,1 @@
+"""Finding users' code, and running it where it cannot stall the worker."""

@@ -1,0 +1,42 @@
+"""Who serves the tools that a row brings: its agent's tool of that name, or its agent's service."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from rollbook.schemas.config import Config
+from rollbook.schemas.errors import InputError, did_you_mean
+from rollbook.schemas.sections.service import fault_in_tool_name
+
+RowTool = str | dict[str, Any]  # a name, or `{"type": "function", "function": {"name": ..., ...}}`
+
+
+def name_of(tool: RowTool) -> str:
+    return tool if isinstance(tool, str) else str(tool["function"]["name"])
+
+
+def check_served(config: Config, name: str, tools: Iterable[RowTool]) -> None:
+    """Raises InputError with the key and the cause. `name` is a configured agent's."""
+    agent = config.agents[name]
+    if agent.is_program:
+        raise InputError(f"tools: agent {name!r} is of kind {agent.kind}, which cannot be given a row's tools")
+    own, seen = agent.tool_names, set[str]()
+    for tool in tools:
+        if (called := name_of(tool)) in seen:
+            raise InputError(f"tools: two are named {called!r:.80}")
+        seen.add(called)
+        if called not in own and (cause := _why_no_service(config, agent.service, tool)):
+            listed = config.services[agent.service].tools if agent.service else None
+            close = did_you_mean(called[:200], [each for each in (*own, *(listed or ())) if each != called])
+            raise InputError(f"tools: agent {name!r} cannot serve {called!r:.80}{close}. {cause}")
+
+
+def _why_no_service(config: Config, service: str | None, tool: RowTool) -> str | None:
+    if service is None:
+        return "Give it a tool of that name, or a `service` that has one"
+    if fault := fault_in_tool_name(name_of(tool)):
+        return f"Give it a tool of that name, since {fault}"
+    if (listed := config.services[service].tools) is not None and name_of(tool) not in listed:
+        return f"Give it a tool of that name, or add it to `services.{service}.tools`"
+    if isinstance(tool, str):
+        return "Give it a tool of that name, or give the row the tool's schema, which a service does not tell"
+    return None

@@ -1,0 +1,1 @@
+"""The sections of `rollbook.yaml`, one a file."""

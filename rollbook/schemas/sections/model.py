@@ -1,0 +1,135 @@
+"""The `model` and `sampling` sections."""
+
+import re
+from typing import Annotated, Literal, Self
+from urllib.parse import unquote, urlsplit
+
+from pydantic import (
+    Field,
+    JsonValue,
+    SerializerFunctionWrapHandler,
+    StringConstraints,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
+
+from rollbook.schemas.sections.base import Count, Place, Seconds, Section, known_or_code, names_code
+
+EXTRAS = ("top_logprobs", "routed_experts")  # of `sampling`. Being off is not recorded
+
+Gpus = Annotated[list[Annotated[int, Field(ge=0, strict=True)]], Field(min_length=1)]
+
+
+class Launch(Section):
+    """Servers that each engine worker starts with `vllm serve`."""
+
+    program: Place | None = None
+    options: list[Annotated[str, Field(coerce_numbers_to_str=True, pattern=r"^[^\x00]*$")]] = []
+    gpus: list[Gpus] = []
+    timeout: Seconds = 1800.0
+
+    @field_validator("options")
+    @classmethod
+    def _leave_the_address_alone(cls, options: list[str]) -> list[str]:
+        for option in options:
+            if found := re.match(r"--(host|port|uds|api[-_]key|served[-_]model[-_]name|model)(=|$)", option):
+                raise ValueError(
+                    f"may not hold --{found[1]}, which Rollbook sets; for a server of your own, use `urls`"
+                )
+            if re.match(r"--?[\w-]+\s", option):
+                raise ValueError(f"should have {option.split()[0]} and its value as two entries")
+        return options
+
+    @field_validator("gpus", mode="before")
+    @classmethod
+    def _one_gpu_needs_no_list(cls, gpus: object) -> object:
+        return [[each] if isinstance(each, int) else each for each in gpus] if isinstance(gpus, list) else gpus
+
+    @property
+    def sets_parallelism(self) -> bool:
+        return any(re.match(r"(--\w+[-_]parallel[-_]size|-[tpd]p|--config)(=|$)", option) for option in self.options)
+
+
+class ModelConfig(Section):
+    name: Annotated[str, StringConstraints(min_length=1)]
+    backend: str = "torch"
+    weights: Place | None = None  # a folder of the model's files
+    tokenizer: str | None = None
+    context_window: Count | None = None
+    thinking: bool | None = None
+    template_options: dict[str, JsonValue] = {}
+    urls: list[str] = []
+    launch: Launch | None = None
+    api_key_env: Annotated[str, StringConstraints(min_length=1)] | None = None
+    request_timeout: Seconds = 1200.0
+    options: dict[str, JsonValue] = {}
+    device: str | None = None
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32"
+
+    @field_validator("backend")
+    @classmethod
+    def _names_a_backend(cls, backend: str) -> str:
+        return known_or_code(backend, ("torch", "vllm"), "module:Class")
+
+    @field_validator("urls")
+    @classmethod
+    def _have_a_host_and_a_port(cls, urls: list[str]) -> list[str]:
+        for number, url in enumerate(urls, 1):
+            try:
+                parts = urlsplit(url)
+                is_sound = bool(parts.hostname) and parts.port != 0 and not (parts.query or parts.fragment)
+                is_sound &= re.fullmatch(r"https?://\S+", url) is not None
+                unquote(parts.netloc.rpartition("@")[0]).encode("latin-1")  # as basic authentication needs
+            except ValueError:
+                is_sound = False
+            if not is_sound:  # not quoted, since it may hold a password
+                raise ValueError(f"entry {number} should be like http://HOST:PORT")
+        return urls
+
+    @field_validator("launch", mode="before")
+    @classmethod
+    def _launch_needs_no_settings(cls, launch: object) -> object:
+        return {} if launch is True else None if launch is False else launch
+
+    @model_validator(mode="after")
+    def _settings_fit_the_backend(self) -> Self:
+        if self.backend == "vllm" and not self.urls and not self.launch:
+            raise ValueError("the vllm back end needs `urls`, such as [http://127.0.0.1:8000], or `launch: true`")
+        if self.launch and self.urls:
+            raise ValueError("give `urls` or `launch`, not both")
+        if self.launch and self.backend != "vllm":
+            raise ValueError("`launch` needs `backend: vllm`")
+        if self.options and not names_code(self.backend):
+            raise ValueError("`options` are for a module:Class back end; those of `vllm serve` go in `launch.options`")
+        return self
+
+    def recorded(self) -> dict[str, object]:
+        """What a run keeps of it: no path, address or secret."""
+        return self.model_dump(
+            mode="json", exclude={"weights", "urls", "launch", "api_key_env", "request_timeout", "options", "device"}
+        )
+
+
+class Sampling(Section):
+    temperature: Annotated[float, Field(ge=0)] = 1.0
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    top_k: Count | None = None
+    max_tokens: Count = 512
+    top_logprobs: Count | None = None
+    routed_experts: bool = False
+
+    @field_validator("top_logprobs", mode="before")
+    @classmethod
+    def _zero_is_off(cls, count: object) -> object:
+        return None if type(count) is int and count == 0 else count
+
+    @property
+    def extras(self) -> dict[str, object]:
+        """Those of `EXTRAS` that are on."""
+        return {key: value for key in EXTRAS if (value := getattr(self, key))}
+
+    @model_serializer(mode="wrap")
+    def _without_extras_that_are_off(self, dump: SerializerFunctionWrapHandler) -> dict[str, object]:
+        """So that every record and hash of the settings is as it was before there were any."""
+        return {key: value for key, value in dump(self).items() if value or key not in EXTRAS}
