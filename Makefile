@@ -2,7 +2,7 @@ BIN := .venv/bin
 JOBS ?= 2
 SEED ?= 0
 
-.PHONY: install bubblewrap chromium gitea agents apptainer verl gym demo test test-cluster test-vllm test-polar test-slime test-xpolicylab quick chaos lint performance benchmarks format schemas
+.PHONY: install bubblewrap chromium gitea agents apptainer verl gym demo test test-cluster test-vllm test-polar test-slime test-xpolicylab quick chaos lint performance benchmarks format schemas reference
 
 install: .venv/installed
 
@@ -89,3 +89,6 @@ format: install
 
 schemas: install
 	$(BIN)/python -m rollbook.schemas.derive
+
+reference: install
+	$(BIN)/python -m scripts.reference
