@@ -32,36 +32,76 @@ from rollbook.schemas.sections.receiver import ReceiverConfig
 from rollbook.schemas.sections.sandbox import SandboxConfig as SandboxConfig
 from rollbook.schemas.sections.service import KINEMATICS, ServiceConfig
 
+# As a heading is whose lines are all comments.
+MAY_BE_BLANK = (
+    "search",
+    "sampling",
+    "models",
+    "agents",
+    "agent_map",
+    "services",
+    "sandbox",
+    "gates",
+    "receiver",
+    "monitoring",
+)
+
 
 class SearchConfig(Section):
     mode: Literal["hybrid", "lexical", "dense"] | None = None
+    """By default `hybrid`. `lexical` needs no model, and is the fall-back, with a warning, if no `search` key is set
+    and the default model cannot be had."""
     model: Annotated[str, StringConstraints(min_length=1)] = "sentence-transformers/all-MiniLM-L6-v2"
+    """A sentence-transformers model's name or folder."""
     device: str = "cpu"
+    """Where that model runs."""
 
 
 class Config(Section):
     home: Path = Path(".rollbook")
+    """The folder of the embedded log, the ledger, stored embeddings and the local broker. Keep it on a local disk."""
     kafka: KafkaConfig | None = None
+    """The brokers that hold the log. Without this section, it is a SQLite file under `home`."""
     blobs: Blobs | None = None
+    """Where weights and artifacts go: a folder, or an fsspec URL such as `s3://bucket/folder`. By default `home`."""
     corpus: Path | None = None
+    """The corpus's folder. Leave it out if no task names a case."""
     git_host: str | None = None
+    """The URL or folder from which workers take each case, as `git_host/CASE.git`. Submitting still reads `corpus`."""
     decisions: Path | None = None
+    """The JSON or JSON lines file behind `search_decisions` and `decision_stats`."""
     pins: Path | None = None
+    """The file of approved prompts, tools and settings. `--pins` and `ROLLBOOK_PINS_PATH` go before it."""
     frozen: Path | None = None
+    """The `agent.json` of a frozen agent, whose settings are then the defaults."""
     search: SearchConfig = SearchConfig()
+    """How a case's pages are searched."""
     concurrency: Count = 64
+    """Episodes in flight in each engine worker. Give all workers a quarter more than the sampler has slots."""
     drain_seconds: Seconds = 20.0
+    """How long a worker may go on after `SIGTERM`. Keep it above twice the longest model call."""
     partitions: Annotated[Count, Field(le=1024)] = 4
+    """The most engine workers that can share the work. It is read only when the log is made."""
     model: ModelConfig | None = None
+    """The model that is sampled."""
     sampling: Sampling = Sampling()
+    """How it is sampled, whatever an agent's request or the model's `generation_config.json` says."""
     models: dict[str, OtherModel] = {}
+    """Other models, behind OpenAI's Chat Completions, for simulated users and judges."""
     agents: dict[str, AgentConfig] = {}
+    """The agents, by the names that tasks give."""
     agent_map: AgentMap = {}
+    """Sends rows that name one agent to another, as in `{theirs: reader}`. `_default` takes all other rows."""
     services: dict[str, ServiceConfig] = {}
+    """HTTP servers of tools and rewards, and models that a robot's programs call."""
     sandbox: SandboxConfig = SandboxConfig()
+    """Where commands run, and their limits."""
     gates: GateConfig = GateConfig()
+    """The limits that episodes are judged by. Give the validator and the trainer the same."""
     receiver: ReceiverConfig | None = None
+    """Where Polar's results are taken. With this section, plain `serve` runs the receiver too."""
     monitoring: MonitoringConfig = MonitoringConfig()
+    """Metrics, health and logs of `serve` and `run`."""
 
     _file: Path = PrivateAttr(Path("rollbook.yaml"))
     _agent_folder: Path | None = PrivateAttr(None)
@@ -70,9 +110,7 @@ class Config(Section):
     _own_models: dict[str, Path] = PrivateAttr({})
     _verified: dict[str, object] | None = PrivateAttr(None)
 
-    @field_validator(
-        "search", "models", "agent_map", "services", "sandbox", "gates", "receiver", "monitoring", mode="before"
-    )
+    @field_validator(*MAY_BE_BLANK, mode="before")
     @classmethod
     def _blank_is_default(cls, section: object) -> object:
         return {} if section is None else section

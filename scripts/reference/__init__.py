@@ -1,1 +1,1 @@
-"""Writes the generated pages of docs/reference. `make reference` runs it, and a test holds the pages to it."""
+"""Writes docs/reference's generated pages and rollbook.schema.json. `make reference` runs it, and tests hold them."""

@@ -16,6 +16,7 @@ from rollbook.schemas.sections.other_models import SimulatedUser
 from rollbook.schemas.sections.reward import Reward, needs_sandbox, needs_service, parts_of, recorded_reward
 
 PROGRAM_KINDS = ("command", "pi", "mini-swe-agent")
+KINDS = ("builtin", *PROGRAM_KINDS)
 CASE_TOOLS = ("search_case", "case_status")
 MCP_TOOLS = (*CASE_TOOLS, "search_decisions", "decision_stats")
 ROBOT_TOOL = "run_program"
@@ -24,7 +25,7 @@ PI_TOOLS = ("read", "bash", "edit", "write")
 OPTIONAL = ("env", "user", "group_reward")  # having none is not recorded
 
 _CLASS = "module:Class"
-_KINDS_WITH = {
+KINDS_WITH = {
     "tools": ("builtin", "pi", _CLASS),
     "search_hits": ("builtin", _CLASS),
     "unsafe_to_repeat": ("builtin", _CLASS),
@@ -85,7 +86,7 @@ def _path(value: object) -> object:
     return value if isinstance(value, Path) else _word(value)
 
 
-Kind = Annotated[str, AfterValidator(lambda kind: known_or_code(kind, ("builtin", *PROGRAM_KINDS), _CLASS))]
+Kind = Annotated[str, AfterValidator(lambda kind: known_or_code(kind, KINDS, _CLASS))]
 HostPath = Annotated[Path, BeforeValidator(_path)]
 Variable = Annotated[str, AfterValidator(_variable)]
 Word = Annotated[str, BeforeValidator(_word)]
@@ -93,30 +94,58 @@ Word = Annotated[str, BeforeValidator(_word)]
 
 class AgentConfig(Section):
     kind: Kind = "builtin"
+    """What plays the episode: Rollbook's own loop, any program, one of two presets, or your class."""
     tools: list[Annotated[str, AfterValidator(_known_tool)]] = Field(default_factory=list)
+    """Built-in tools, or your functions. A row's own replace them. pi also has `edit`, and by default its own four,
+    `search_case` and `case_status`."""
     tool_format: Literal["auto", "hermes", "tags"] = "auto"
+    """How calls are written. `auto` is the chat template's own way, and `tags` suits very small models."""
     system_prompt: str | None = None
+    """Comes before a task's own system message and the tools' description. It replaces a preset's own."""
     max_turns: Count = 8
+    """Model calls in an episode."""
     search_hits: Count = 5
+    """Pages in a search result, unless the model gives `k`."""
     timeout: Seconds = 3600.0
+    """Seconds for an episode."""
     on_interruption: Literal["resume", "resume_if_same", "restart", "fail"] = "resume"
+    """What becomes of an episode whose worker is lost. `resume_if_same` starts over if a step comes out differently,
+    and is the default with an `env`. With an `embodiment` it is `fail`."""
     unsafe_to_repeat: list[Word] = Field(default_factory=list)
+    """Names of tools whose calls run at most once, even across a crash."""
     reward: Reward | None = "contains"
+    """A kind's name, one kind with its settings, or a list of those, which are weighted and added. `null` leaves
+    episodes ungraded. The default is `env` with an `env`, and `outcome` with an `embodiment`."""
     service: Annotated[str, Field(min_length=1)] | None = None
+    """The entry of `services` that serves rows' other tools, and `reward: verify`."""
     mcp: bool = False
+    """Lets its commands reach the MCP service. It is on for `command`, and for `pi` with Rollbook's tools."""
     options: dict[str, JsonValue] = Field(default_factory=dict)
+    """A preset's own settings, or a class's keyword arguments."""
     command: Annotated[str | list[str], BeforeValidator(_command)] = ""
+    """A shell line, or a list of words."""
     program: HostPath | None = None
+    """The program's path. By default it is looked for on the `PATH`."""
     mounts: list[HostPath] = Field(default_factory=list)
+    """Host paths that the sandbox shows read-only. Keep answers out of them."""
     environment: dict[Variable, Word] = Field(default_factory=dict)
-    files: list[HostPath] = Field(default_factory=list)  # that a frozen agent needs, and that no import or key names
+    """More environment variables."""
+    files: list[HostPath] = Field(default_factory=list)
+    """Files and folders that belong to it when it is frozen, and that no import or key names."""
     embodiment: Annotated[str, Field(min_length=1), BeforeValidator(_word)] | None = None
+    """The robot that it drives: a built-in profile's name, or a YAML file. It brings the tool `run_program`."""
     services: list[Annotated[str, Field(min_length=1)]] = Field(default_factory=list)
+    """With an `embodiment`: the entries of `services` that its programs may call."""
     poll_seconds: Seconds = 90.0
+    """With an `embodiment`: how long `get_action` waits before it gives an empty chunk."""
     observation_timeout: Seconds = 600.0
+    """With an `embodiment`: seconds for which the evaluator may be silent while an episode waits."""
     env: EnvConfig | None = None
+    """A stateful environment that answers each reply: its `kind` alone, or its settings."""
     user: SimulatedUser | None = None
+    """A simulated user, who writes the next message whenever the agent answers without a tool call."""
     group_reward: Annotated[str, AfterValidator(lambda text: code_named(text, "module:function"))] | None = None
+    """A function that is given a task's finished episodes, and returns their final rewards."""
 
     @model_validator(mode="before")
     @classmethod
@@ -132,10 +161,10 @@ class AgentConfig(Section):
             return {"reward": "env", "on_interruption": "resume_if_same", **entry}
         return entry
 
-    @field_validator(*_KINDS_WITH, mode="before")
+    @field_validator(*KINDS_WITH, mode="before")
     @classmethod
     def _applies_to_its_kind(cls, value: object, info: ValidationInfo) -> object:
-        kind, kinds = info.data.get("kind"), _KINDS_WITH[info.field_name or ""]
+        kind, kinds = info.data.get("kind"), KINDS_WITH[info.field_name or ""]
         if kind is not None and (_CLASS if names_code(kind) else kind) not in kinds:
             hint = ". A stateful environment goes under `env`" if info.field_name == "environment" else ""
             raise ValueError(f"does not apply to an agent of kind {kind}, only to {', '.join(kinds)}{hint}")

@@ -1,6 +1,10 @@
-"""What every section of the configuration is made of."""
+"""What every section of the configuration is made of.
+
+A key's docstring is its meaning in the manual and in rollbook.schema.json. Only `make reference` reads it.
+"""
 
 import re
+from collections.abc import Collection
 from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, StringConstraints
@@ -40,7 +44,7 @@ def code_named(text: str, form: str) -> str:
     return text
 
 
-def known_or_code(text: str, known: tuple[str, ...], form: str) -> str:
+def known_or_code(text: str, known: Collection[str], form: str) -> str:
     if text not in known and not names_code(text):
         raise ValueError(f"should be {', '.join(map(repr, known))} or {form}, not {text!r:.60}")
     return text

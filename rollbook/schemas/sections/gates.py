@@ -78,26 +78,41 @@ class PolarRules(Section):
     """The defaults are gsj's."""
 
     search_tools: list[str] = ["mcp_gsj_search_case"]
+    """Tools whose results must not name a later page."""
     status_tools: list[str] = ["mcp_gsj_case_status"]
+    """Tools whose result gives the timestep, if the metadata does not."""
     page_patterns: list[Annotated[str, AfterValidator(_page_pattern)]] = [
         r'"page"\s*:\s*(\d+)',
         r"md/page_(\d{4})\.md",
     ]
+    """How a result names a page: regular expressions with one group, around its number."""
     branch: str = "timestep-{timestep}"
+    """The branch that the workspace must be on."""
     workspace_key: str = "gsj_workspace"
+    """Where a trace's metadata describes its workspace."""
     settings_key: str = "gsj_settings"
+    """Where a trace's metadata has the agent's settings."""
     skip: Skipped = []
+    """As `gates.skip`, for Polar's results alone."""
 
 
 class GateConfig(Section):
     max_zero_logprob_rate: Annotated[float, Field(ge=0, le=1)] = 0.25
+    """LP6's limit on the share of trainable logprobs that are exactly 0. Healthy bf16 traces reach 0.14."""
     sentinel_logprob: Annotated[float, Field(lt=0, ge=-1e38)] = -9000.0
+    """LP3 takes a trainable logprob at or below this for a placeholder."""
     finish_reasons: list[str] = ["stop", "tool_calls", "stop_sequence", "length"]
+    """What TR1 allows."""
     reject_toolless_roster: bool = False
+    """Turns H41 on, which quarantines an episode that had tools and called none."""
     skip: Skipped = []
+    """Gates (`G9`) or codes (`G7:chains_total_ne_1`) to leave out, of G1 to G9 and TR2. Verdicts record them."""
     custom: list[Annotated[str, AfterValidator(_function)]] = []
+    """Gates of your own: functions of an episode that return a finding, a list of them, or None."""
     timeout: Seconds = 60.0
+    """Seconds that each of those may take."""
     polar: PolarRules = PolarRules()
+    """How the evidence is read from Polar's results. The defaults fit gsj's harness."""
 
     def skips(self, finding: str, *, from_polar: bool = False) -> bool:
         return any(falls_under(finding, code) for code in (*self.skip, *(self.polar.skip if from_polar else ())))

@@ -30,10 +30,15 @@ def _keys_without_inline(secret: str, section: object) -> object:
 
 class TlsConfig(Section):
     ca_file: Path | None = None
+    """The only authorities to trust, as PEM or DER. The broker's name is always checked against its certificate."""
     cert_file: Path | None = None
+    """A client certificate, as PEM."""
     key_file: Path | None = None
+    """Its key, unless that is in `cert_file`."""
     key_password_env: SecretVariable | None = None
+    """The variable that holds an encrypted key's password."""
     key_password_file: Path | None = None
+    """Or the file that does."""
 
     @model_validator(mode="after")
     def _key_has_its_certificate(self) -> Self:
@@ -46,9 +51,13 @@ class TlsConfig(Section):
 
 class SaslConfig(Section):
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
+    """Kerberos and OAuth are not supported."""
     username: Annotated[str, StringConstraints(min_length=1)]
+    """The user to log in as."""
     password_env: SecretVariable | None = None
+    """The variable that holds the password. Give this or `password_file`, and never the password itself."""
     password_file: Path | None = None
+    """The file that holds the password. It is read again on reconnecting, so it can be renewed."""
 
     @field_validator("mechanism", mode="before")
     @classmethod
@@ -64,13 +73,21 @@ class SaslConfig(Section):
 
 class KafkaConfig(Section):
     bootstrap: str = "127.0.0.1:9092"
+    """Brokers as `HOST:PORT`, with commas between them."""
     prefix: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9._-]{1,200}$")] = "rollbook"
+    """What the names of topics and groups start with."""
     tls: TlsConfig | None = None
+    """Encrypts the connections. `true` trusts the system's authorities."""
     sasl: SaslConfig | None = None
+    """The login. It works with or without `tls`."""
     replicas: _Replicas | None = None
+    """Copies of each topic that Rollbook makes. By default 3, or all of fewer brokers."""
     min_insync_replicas: _Replicas | None = None
+    """How many of them must have a record before it counts as written. By default 2 of three or more, else 1."""
     connect_timeout: _Wait = 20.0
+    """Seconds to wait for a broker's first answer."""
     timeout: _Wait = 60.0
+    """Seconds for which a read or a write waits out a broker's fault."""
 
     @field_validator("bootstrap")
     @classmethod

@@ -16,6 +16,7 @@ from pydantic import (
 
 from rollbook.schemas.sections.base import Count, Place, Seconds, Section, known_or_code, names_code
 
+BACKENDS = ("torch", "vllm")
 EXTRAS = ("top_logprobs", "routed_experts")  # of `sampling`. Being off is not recorded
 
 Gpus = Annotated[list[Annotated[int, Field(ge=0, strict=True)]], Field(min_length=1)]
@@ -25,9 +26,14 @@ class Launch(Section):
     """Servers that each engine worker starts with `vllm serve`."""
 
     program: Place | None = None
+    """The name or path of `vllm`."""
     options: list[Annotated[str, Field(coerce_numbers_to_str=True, pattern=r"^[^\x00]*$")]] = []
+    """Arguments for `vllm serve`. Rollbook sets the model, its served name, the host, the port and the key."""
     gpus: list[Gpus] = []
+    """A server for each entry, which is a GPU or a list of them, counted within `CUDA_VISIBLE_DEVICES`. A list sets
+    `--tensor-parallel-size`, unless `options` has a parallel size. By default there is one server."""
     timeout: Seconds = 1800.0
+    """Seconds for a server to start."""
 
     @field_validator("options")
     @classmethod
@@ -53,24 +59,38 @@ class Launch(Section):
 
 class ModelConfig(Section):
     name: Annotated[str, StringConstraints(min_length=1)]
+    """A Hugging Face name or a folder; for vLLM, the name that it serves."""
     backend: str = "torch"
-    weights: Place | None = None  # a folder of the model's files
+    """What samples: transformers in the worker, vLLM servers (with `urls` or `launch`), or your class."""
+    weights: Place | None = None
+    """A folder of the model's files, if `name` is not that. It may differ between machines."""
     tokenizer: str | None = None
+    """Where `tokenizer.json` and the chat template are, if not with the weights."""
     context_window: Count | None = None
+    """A lower limit than the model's own on an episode's tokens."""
     thinking: bool | None = None
+    """Turns the chat template's thinking on or off."""
     template_options: dict[str, JsonValue] = {}
+    """More variables for the chat template."""
     urls: list[str] = []
+    """vllm: the servers that you run, such as `http://127.0.0.1:8000`."""
     launch: Launch | None = None
+    """vllm: servers that each engine worker starts and supervises instead. `true` takes the defaults."""
     api_key_env: Annotated[str, StringConstraints(min_length=1)] | None = None
+    """With `urls`: the variable that holds the key. By default `VLLM_API_KEY`."""
     request_timeout: Seconds = 1200.0
+    """vllm and your class: seconds for one request or one reload."""
     options: dict[str, JsonValue] = {}
+    """Your class's keyword arguments."""
     device: str | None = None
+    """torch and the fidelity audit: such as `cpu` or `cuda:1`. By default CUDA, if there is any."""
     dtype: Literal["float32", "bfloat16", "float16"] = "float32"
+    """torch: what the weights are loaded as."""
 
     @field_validator("backend")
     @classmethod
     def _names_a_backend(cls, backend: str) -> str:
-        return known_or_code(backend, ("torch", "vllm"), "module:Class")
+        return known_or_code(backend, BACKENDS, "module:Class")
 
     @field_validator("urls")
     @classmethod
@@ -113,11 +133,17 @@ class ModelConfig(Section):
 
 class Sampling(Section):
     temperature: Annotated[float, Field(ge=0)] = 1.0
+    """0 is greedy."""
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Samples from the likeliest tokens that make up this much probability."""
     top_k: Count | None = None
+    """Samples from this many of the likeliest tokens."""
     max_tokens: Count = 512
+    """In each turn."""
     top_logprobs: Count | None = None
+    """Keeps this many of the likeliest ids, with their logprobs, for each sampled token. 0 is off."""
     routed_experts: bool = False
+    """Keeps the experts that each layer chose for each token. It needs vLLM and a mixture-of-experts model."""
 
     @field_validator("top_logprobs", mode="before")
     @classmethod

@@ -23,10 +23,15 @@ class OtherModel(Section):
     """Behind OpenAI's Chat Completions."""
 
     name: Name
+    """What its server calls it."""
     url: Annotated[Url, Field(repr=False)]
+    """The API's base, as OpenAI's client takes it. A bare host gets `/v1`."""
     api_key_env: TokenVariable | None = None
+    """The variable that holds its key."""
     options: Annotated[dict[str, JsonValue], AfterValidator(_options)] = Field(default_factory=dict)
+    """More keys for each request, such as `temperature` or `max_tokens`."""
     timeout: Seconds = 600.0
+    """Seconds for one answer, with every wait and retry."""
 
     def recorded(self) -> dict[str, object]:
         """What decides its answers."""
@@ -35,5 +40,8 @@ class OtherModel(Section):
 
 class SimulatedUser(Section):
     model: Name
+    """The entry of `models` that plays the user."""
     prompt: Template
+    """Its instructions, in which the task fills `{{ prompt }}`, `{{ answer }}` and `{{ metadata.KEY }}`."""
     stop: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] = "###STOP###"
+    """What it is told to write when it is done."""

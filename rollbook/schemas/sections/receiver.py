@@ -27,8 +27,14 @@ def _variable(name: str) -> str:
 
 class ReceiverConfig(Section):
     host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
+    """The address to listen on. Beyond loopback it needs a token."""
     port: Annotated[int, Field(ge=0, le=65535, strict=True)] = 8300
+    """0 picks a free one."""
     run: Annotated[str, BeforeValidator(_run)] | None = None
+    """The run, for deliveries whose URL names none."""
     samples: Annotated[Count, Field(le=4096)] | None = None
+    """The size of a group, for deliveries whose URL gives none."""
     token_env: Annotated[str, AfterValidator(_variable)] | None = None
+    """The variable that holds the token, which must then be set. By default `ROLLBOOK_RECEIVER_TOKEN`."""
     max_body_bytes: Annotated[Size, Field(ge=1, le=2**30)] = ByteSize(128 * 2**20)
+    """Of one delivery, and at most `1GiB`."""

@@ -26,10 +26,22 @@ from rollbook.schemas.sections.base import (
 from rollbook.schemas.sections.blanks import Template
 from rollbook.schemas.sections.service import TokenVariable, Url
 
-KINDS = ("contains", "exact", "regex", "math", "command", "http", "verify", "outcome", "env", "judge", "tests")
+KINDS = {  # and the score that each gives
+    "contains": "1 if the reply holds the task's `answer`, ignoring case and spacing.",
+    "exact": "1 if the reply is the answer, apart from white space at its ends. Numbers are compared as numbers.",
+    "regex": "1 if `pattern` is found in the reply.",
+    "math": "1 if the reply's result equals the answer, as math-verify sees it.",
+    "command": "1 if a command succeeds on the workspace, or the number that it prints.",
+    "http": "The `reward` that a server answers.",
+    "verify": "What `/verify` of the agent's `service` says, as in NeMo Gym.",
+    "outcome": "What a robot's evaluator says.",
+    "env": "The sum of what the agent's `env` gives.",
+    "judge": "Another model's score by a rubric, from 0 to 1.",
+    "tests": "1 if the task's hidden tests pass, or the number that they print.",
+}
 
 _FUNCTION = "module:function"
-_KINDS_WITH = {
+KINDS_WITH = {
     "extract": ("contains", "exact", "math"),
     "pattern": ("regex",),
     "command": ("command",),
@@ -80,20 +92,36 @@ Pattern = Annotated[str, StringConstraints(min_length=1), AfterValidator(_patter
 
 class RewardPart(Section):
     kind: Annotated[str, AfterValidator(lambda kind: known_or_code(kind, KINDS, _FUNCTION))]
+    """What gives the score."""
     name: Annotated[str, StringConstraints(min_length=1, max_length=200)] | None = None
+    """What its score is kept under in `reward_parts`. By default its kind, or its function's name."""
     weight: float = 1.0
+    """What its score is multiplied by. It may be negative, or 0 to record a score without training on it."""
     extract: Pattern | None = None
+    """A regular expression that narrows the reply to its last match, or that match's first group. No match scores 0."""
     pattern: Pattern | None = None
+    """The regular expression to find. By default the task's answer."""
     command: Annotated[str, AfterValidator(_command)] = ""
+    """The shell command to run in the episode's sandbox, once the agent has stopped."""
     score: Literal["status", "output"] = "status"
+    """`status` gives 1 for exit status 0, and `output` the number on the last line."""
     files: list[Annotated[str, AfterValidator(_below_the_configuration)]] | None = None
+    """Files and folders below the configuration, which are copied into the workspace just before the command."""
     url: Annotated[Url, Field(repr=False)] = ""
+    """Where each episode is posted."""
     token_env: TokenVariable | None = None
+    """The variable whose value goes in `Authorization: Bearer`."""
     timeout: Seconds | None = None
+    """Seconds. By default `sandbox.command_timeout` for a command, 60 for `http`, the service's for `verify`, and the
+    agent's for a function."""
     model: str = ""
+    """The entry of `models` that judges."""
     rubric: Template | None = None
+    """What it judges by, with blanks as in `user.prompt`."""
     scale: Count = 10
+    """The top score, by which its score is divided."""
     per: Literal["episode", "turn"] = "episode"
+    """With `turn`, the function returns a number or None for each turn."""
 
     @model_validator(mode="before")
     @classmethod
@@ -102,10 +130,10 @@ class RewardPart(Section):
             raise ValueError("needs a `kind`, as in {kind: exact}. Several rewards go in a list, each with its `kind`")
         return {"kind": known_or_code(entry, KINDS, _FUNCTION)} if isinstance(entry, str) else entry
 
-    @field_validator(*_KINDS_WITH, mode="before")
+    @field_validator(*KINDS_WITH, mode="before")
     @classmethod
     def _fits_the_kind(cls, value: object, info: ValidationInfo) -> object:
-        kind, kinds = info.data.get("kind"), _KINDS_WITH[info.field_name or ""]
+        kind, kinds = info.data.get("kind"), KINDS_WITH[info.field_name or ""]
         if kind is None or (_FUNCTION if names_code(kind) else kind) in kinds:
             return value
         raise ValueError(f"is a setting of {', '.join(kinds)}, not of {kind}")

@@ -50,15 +50,26 @@ def _in_one_spelling(host: str) -> str:
 
 class SandboxConfig(Section):
     kind: Literal["bubblewrap", "podman", "docker", "apptainer", "unsandboxed"] = "bubblewrap"
+    """What isolates commands. `unsandboxed` runs them as you, with your files and network."""
     image: str | None = None
+    """Containers and Apptainer: the image for tasks that name none. Apptainer also takes a `.sif` file or a folder."""
     options: list[str] = []
+    """More arguments for `podman run`, `docker run` or `apptainer exec`."""
     hosts: list[Annotated[str, AfterValidator(_in_one_spelling)]] = []
+    """The only hosts that commands may reach: `name`, `*.name` or an address, with `:port` unless it is 80 or 443.
+    Without any, there is no network."""
     command_timeout: Seconds = 30.0
+    """Seconds for one call of `bash` or of a tool of your own, and between two ticks of a robot's program."""
     max_output_bytes: Annotated[Size, Field(ge=1, lt=2**31)] = ByteSize(8000)
+    """Of one call of `bash`, `read`, a tool of your own or a service's."""
     max_memory_bytes: Annotated[Size, Field(ge=16 * 2**20)] = ByteSize(2 * 2**30)
+    """Of all of one call's processes."""
     max_processes: Annotated[Count, Field(le=2**20)] = 256
+    """Threads count too."""
     max_disk_bytes: Size = ByteSize(512 * 2**20)
+    """What an episode may add to its workspace and `/tmp`."""
     max_artifact_bytes: Size = ByteSize(8 * 2**20)
+    """What is kept of an episode's `out/`."""
 
     @field_validator("image")
     @classmethod

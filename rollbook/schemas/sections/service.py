@@ -63,15 +63,27 @@ TokenVariable = Annotated[str, AfterValidator(_variable)]
 
 
 class ServiceConfig(Section):
-    url: Annotated[Url, AfterValidator(_base), Field(repr=False)] = ""  # without one, Rollbook starts its `code`
-    tools: list[Annotated[str, AfterValidator(_tool_name)]] | None = None  # None is any tool that a row describes
+    url: Annotated[Url, AfterValidator(_base), Field(repr=False)] = ""
+    """The address of a server that is already running. Without one, Rollbook starts its `code`."""
+    tools: list[Annotated[str, AfterValidator(_tool_name)]] | None = None
+    """The tools that it has, so that a row which needs another is refused at once. By default any."""
     timeout: Seconds = 60.0
+    """Seconds for one call, with its retries."""
     token_env: TokenVariable | None = None
+    """The variable whose value goes in `Authorization: Bearer`."""
     code: Annotated[str, AfterValidator(lambda text: code_named(text, "module:Class"))] | None = None
+    """The class for Rollbook to start, in the agent's folder or on the import path."""
     options: dict[str, JsonValue] = {}
+    """Its constructor's keyword arguments."""
     weights: Place | None = None
+    """A file, a folder, or `OWNER/NAME[@REVISION]` on Hugging Face. The constructor gets the path as `weights`."""
     role: Role = "other"
+    """It decides which service is swapped out of a GPU first."""
     gpu_memory: Size = ByteSize(0)
-    mode: Mode | None = None  # None leaves it to the planner
+    """The most that it takes of one GPU. This is planned with, and not enforced."""
+    mode: Mode | None = None
+    """Whether it stays loaded. By default that is planned from the GPUs' free memory."""
     python: Place | None = None
+    """Another interpreter, 3.10 or newer. It needs numpy and what the class imports, and not Rollbook."""
     start_timeout: Seconds = 600.0
+    """Seconds to import the class and make the object."""
