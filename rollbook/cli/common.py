@@ -2,13 +2,16 @@
 
 import asyncio
 from argparse import Namespace
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rollbook.cli.stopping import stop_on_signals
 from rollbook.schemas.config import Config
 from rollbook.schemas.config_file import DEFAULT_FILE, load_config, with_pins
+
+if TYPE_CHECKING:
+    from rollbook.infra.log.base import Log
 
 T = TypeVar("T")
 
@@ -43,3 +46,13 @@ def run_async(work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run(interruptible())
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
+
+
+def on_the_log(config: Config, work: Callable[["Log"], Awaitable[T]]) -> T:
+    from rollbook.infra.log.opening import open_log  # some commands have no use for a log
+
+    async def connected() -> T:
+        async with open_log(config) as log:
+            return await work(log)
+
+    return run_async(connected())

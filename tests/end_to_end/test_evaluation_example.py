@@ -49,6 +49,5 @@ def test_the_example_tells_its_agents_apart_and_counts_failures_apart(project, m
 
 @pytest.mark.parametrize("option", [("--pass-reward", "nan"), ("--pass-reward", "x"), ("-k", "0"), ("-k", "1.5")])
 def test_a_threshold_or_a_k_that_means_nothing_is_refused(capsys, option):
-    with pytest.raises(SystemExit, match="2"):
-        main(["report", "run", *option])
-    assert f"argument {option[0]}: '{option[1]}' is not" in capsys.readouterr().err
+    assert main(["report", "run", *option]) == 2
+    assert f"error: {option[0]} must be a " in capsys.readouterr().err

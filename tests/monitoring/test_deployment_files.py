@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from rollbook.cli.main import ROLES, build_parser
+from rollbook.cli.parsers.tree import build_parser
+from rollbook.cli.serving.role_names import ROLES
 from rollbook.schemas.config_file import load_config
 
 ROOT = Path(__file__).parents[2]

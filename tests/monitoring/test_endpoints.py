@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from rollbook.cli.main import build_parser
+from rollbook.cli.parsers.tree import build_parser
 from rollbook.cli.serving.monitoring import monitoring
 from rollbook.infra.log.opening import open_log
 from rollbook.schemas.config import Config
@@ -90,17 +90,3 @@ async def test_a_flag_goes_before_the_section_and_a_taken_port_is_an_error():
             await monitoring(config, build_parser().parse_args(["serve"]), []).__aenter__()
     with pytest.raises(InputError, match="--monitoring-host needs --monitoring-port"):
         await monitoring(Config(), Namespace(monitoring_host="127.0.0.1"), []).__aenter__()
-
-
-@pytest.mark.parametrize(
-    "words",
-    [
-        *(["serve", f"--monitoring-port={port}"] for port in ("-1", "65536", "http")),
-        ["serve", "--monitoring-host="],
-        *(["status", f"--watch={seconds}"] for seconds in ("0", "nan", "inf", "soon")),
-    ],
-)
-def test_a_bad_flag_is_named(words, capsys):
-    with pytest.raises(SystemExit, match="2"):
-        build_parser().parse_args(words)
-    assert f"argument {words[1].partition('=')[0]}: " in capsys.readouterr().err

@@ -5,7 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from rollbook.cli.main import ROLES
+from rollbook.cli.serving.role_names import ROLES
 from rollbook.cli.serving.roles import serving
 from rollbook.infra.log.events import scan_events
 from rollbook.infra.log.opening import open_log

@@ -21,7 +21,7 @@ from rollbook.vendor.xpolicylab.workspace import is_checkout
 def export(arguments: Namespace) -> None:
     asked = Export(
         name=arguments.name,
-        out=arguments.out,
+        out=arguments.output,
         agent=arguments.agent,
         checkout=arguments.xpolicylab,
         vendor=arguments.vendor,
@@ -30,7 +30,7 @@ def export(arguments: Namespace) -> None:
     )
     with redirect_stdout(sys.stderr):  # users' modules may print
         identity = asked.write(config_of(arguments))
-    print(f"Wrote {printable(str(arguments.out))}, with the identity {identity}")
+    print(f"Wrote {printable(str(arguments.output))}, with the identity {identity}")
 
 
 def check(arguments: Namespace) -> None:

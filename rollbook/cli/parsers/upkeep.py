@@ -1,19 +1,50 @@
-"""The commands that stop a run, move a log and prune it."""
+"""The commands that look after a log, and those that set up a shell and an editor."""
 
-import argparse
-from collections.abc import Callable
-from pathlib import Path
+from argparse import ArgumentParser
 
-Add = Callable[[str, str, str], argparse.ArgumentParser]  # a command's name, module and summary
+from rollbook.cli.parsers.declaring import Section
+from rollbook.cli.parsers.flags import add_run
+from rollbook.cli.parsers.values import path, whole
+
+section = Section("Set up and maintain")
+section.families["kafka"] = "Run a local Apache Kafka, or move the embedded log to a cluster"
 
 
-def add_upkeep(add: Add, add_under_kafka: Add) -> None:
-    command = add("cancel", "tasks.cancel", "Stop a run for good. Its finished episodes are kept")
-    command.add_argument("run", metavar="RUN")
+@section.command(
+    "kafka up",
+    "upkeep.kafka:up",
+    "Start a local Apache Kafka under `home`, and print its address",
+    "rollbook kafka up",
+)
+def _up(command: ArgumentParser) -> None:
+    summary = "the port to listen on (default: that of `kafka.bootstrap` if it is local, else 9092)"
+    command.add_argument("--port", type=whole(1, 65535), metavar="PORT", help=summary)
 
-    command = add("prune", "upkeep.prune", "Archive a finished or cancelled run, and then remove it")
-    command.add_argument("run", metavar="RUN")
-    command.add_argument("--to", type=Path, metavar="FOLDER", help="a new folder; default: one under home/archives")
-    command.add_argument("--force", action="store_true", help="even if a trainer group has not finished with it")
 
-    add_under_kafka("import", "upkeep.importing", "Copy home's embedded log into the configured Kafka")
+@section.command("kafka down", "upkeep.kafka:down", "Stop the local Kafka, and keep its data", "rollbook kafka down")
+def _down(command: ArgumentParser) -> None: ...
+
+
+@section.command(
+    "kafka import",
+    "upkeep.importing:import_",
+    "Copy the embedded log into the configured Kafka, and verify it",
+    "rollbook kafka import",
+    details="Stop servers and trainers first. The embedded log stays as it was.",
+)
+def _import(command: ArgumentParser) -> None: ...
+
+
+@section.command(
+    "prune",
+    "upkeep.prune:prune",
+    "Archive a finished or cancelled run, and then remove it",
+    "rollbook prune grpo-43 -o archives/grpo-43",
+    details="The archive is a small home: give its rollbook.yaml to any command as --config.",
+)
+def _prune(command: ArgumentParser) -> None:
+    add_run(command)
+    summary = "a new folder for the archive (default: one under `home`/archives)"
+    command.add_argument("-o", "--output", "--to", type=path, metavar="FOLDER", help=summary)
+    summary = "even if a trainer group has not finished with it; that trainer then gets an error"
+    command.add_argument("--force", action="store_true", help=summary)

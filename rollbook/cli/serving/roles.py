@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Callable, Collection, Coroutine
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
-from rollbook.cli.main import ROLES
 from rollbook.cli.serving.monitoring import Monitor
+from rollbook.cli.serving.role_names import ROLES
 from rollbook.cli.stopping import draining_on_sigterm
 from rollbook.consumers import validator
 from rollbook.consumers.batcher import batch

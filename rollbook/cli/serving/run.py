@@ -8,10 +8,10 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from rollbook.cli.common import config_of, run_async
-from rollbook.cli.main import ROLES
 from rollbook.cli.output.terminal import printable
 from rollbook.cli.results.ledger_access import catch_up_or_warn
 from rollbook.cli.serving.monitoring import Monitor, monitoring
+from rollbook.cli.serving.role_names import ROLES
 from rollbook.cli.serving.roles import draining, serving
 from rollbook.cli.tasks.checking import tasks_of
 from rollbook.cli.tasks.submit import plan_of

@@ -6,9 +6,9 @@ from argparse import Namespace
 from contextlib import AsyncExitStack, closing, suppress
 
 from rollbook.cli.common import config_of, run_async
-from rollbook.cli.main import RECEIVER, ROLES
 from rollbook.cli.serving.monitoring import monitoring
 from rollbook.cli.serving.receiving import Receiver, receiver_flags
+from rollbook.cli.serving.role_names import RECEIVER, ROLES
 from rollbook.cli.serving.roles import draining, serving
 from rollbook.consumers.judging.judge import Judge
 from rollbook.consumers.policies.control import ENGINE_GROUP

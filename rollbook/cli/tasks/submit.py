@@ -1,4 +1,4 @@
-"""`submit`, `seal` and `resume`."""
+"""`submit`."""
 
 from argparse import Namespace
 from dataclasses import fields
@@ -34,25 +34,3 @@ def submit(arguments: Namespace) -> None:
     earlier = f" ({done.tasks - done.published} were there already)" if done.published < done.tasks else ""
     skipped = f", {done.skipped} rows skipped" if done.skipped else ""
     print(f"{done.run}: {done.tasks} tasks{earlier}, {done.episodes} episodes{skipped}")
-
-
-def seal(arguments: Namespace) -> None:
-    config = config_of(arguments)
-
-    async def publish() -> None:
-        async with open_log(config) as log:
-            await runs.seal(log, config, arguments.run)
-
-    run_async(publish())
-    print(f"{arguments.run}: sealed")
-
-
-def resume(arguments: Namespace) -> None:
-    config = config_of(arguments)
-
-    async def publish() -> None:
-        async with open_log(config) as log:
-            await runs.resume(log, arguments.run)
-
-    run_async(publish())
-    print(f"{arguments.run}: resumed")

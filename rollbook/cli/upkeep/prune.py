@@ -27,7 +27,7 @@ from rollbook.schemas.topics import Topic
 
 def prune(arguments: Namespace) -> None:
     config, run = config_of(arguments), checked_name("run", arguments.run)
-    folder = Path(os.path.realpath(arguments.to or config.home / "archives" / _folder_name(run)))  # never raises
+    folder = Path(os.path.realpath(arguments.output or config.home / "archives" / _folder_name(run)))  # never raises
 
     async def on_the_log() -> None:
         async with open_log(config) as log:
