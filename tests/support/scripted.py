@@ -91,6 +91,7 @@ class ScriptedModel:
         self.hangs = lambda path: False  # no answer until `released`
         self.api_key = None
         self.logprob_mode = "raw"
+        self.max_stop_strings = 4  # as VLLM_MAX_STOP_STRINGS
         self.routes_experts = False  # as with --enable-return-routed-experts
         # What a test may look at
         self.exchanges = []
@@ -136,6 +137,10 @@ class ScriptedModel:
         return changes[path](self, request)
 
     def _complete_with_extras(self, request):
+        if len(request.get("stop", ())) > self.max_stop_strings:
+            return refusal(400, f"stop: List should have at most {self.max_stop_strings} items after validation")
+        if request.get("temperature", 1) > 2:
+            return refusal(400, f"temperature must be in [0, 2], got {request['temperature']}.")
         if (count := request.get("logprobs") or 0) > 20:
             return refusal(400, f"Requested sample logprobs of {count}, which is greater than max allowed: 20")
         status, body = self._complete(request)

@@ -3,15 +3,18 @@
 import asyncio
 import time
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import numpy as np
 
-from rollbook.engine.backends import vllm
 from rollbook.engine.backends.base import Request, Weights
+from rollbook.engine.backends.vllm.backend import VllmBackend
 from rollbook.engine.backends.vllm.launch import open_servers
 from rollbook.schemas.config import Config, ModelConfig, Sampling
 from tests.support.scripted import MODEL
-from tests.support.tiny_tokenizer import END
+from tests.support.tiny_tokenizer import END, decode
+
+VOCABULARY = SimpleNamespace(stop_ids=frozenset([END]), decode=decode)
 
 
 @asynccontextmanager
@@ -19,7 +22,7 @@ async def serving(*servers, deployment="ours", name=MODEL, **settings):
     urls = [getattr(server, "url", server) for server in servers]
     model = ModelConfig(name=name, backend="vllm", urls=urls, **settings)
     async with open_servers(Config(), model) as connected:
-        backend = await vllm.VllmBackend.start(model, connected, deployment=deployment)
+        backend = await VllmBackend.start(model, connected, VOCABULARY, deployment, name, Sampling())
         try:
             yield backend
         finally:

@@ -15,7 +15,8 @@ def main():
     child = subprocess.Popen(["/bin/sh", "-c", 'trap "" TERM; echo; exec sleep 600'], stdout=subprocess.PIPE)
     child.stdout.readline()
     started = {"arguments": arguments, "pids": [os.getpid(), child.pid], "key": key}
-    started |= {name: os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "VLLM_SERVER_DEV_MODE")}
+    told = ("CUDA_VISIBLE_DEVICES", "VLLM_SERVER_DEV_MODE", "VLLM_MAX_STOP_STRINGS")
+    started |= {name: os.environ.get(name) for name in told}
     with Path("starts.jsonl").open("a") as starts:
         starts.write(json.dumps(started) + "\n")
     if Path("fail").exists():

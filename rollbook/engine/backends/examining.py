@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from rollbook.engine.backends.checks import Check, Vocabulary
-from rollbook.engine.backends.extras import probe_for, require_backend_for
+from rollbook.engine.backends.extras import require_backend_for
 from rollbook.engine.backends.model_files import ModelFiles
 from rollbook.schemas.config import Config, ModelConfig
 from rollbook.schemas.errors import ConfigurationError, ModelError
@@ -40,9 +40,9 @@ async def _served(config: Config, model: ModelConfig, tokenizer: Vocabulary | No
 
 async def examined_servers(config: Config, model: ModelConfig, tokenizer: Vocabulary | None) -> "list[Preflight]":
     from rollbook.engine.backends.vllm.launch import open_servers
+    from rollbook.engine.backends.vllm.limits import PROBE_SECONDS
     from rollbook.engine.backends.vllm.marks import deployment_of
     from rollbook.engine.backends.vllm.preflight import Preflight
-    from rollbook.engine.backends.vllm.server import PROBE_SECONDS
 
     async def examine(preflight: Preflight) -> None:
         server = preflight.server
@@ -56,7 +56,7 @@ async def examined_servers(config: Config, model: ModelConfig, tokenizer: Vocabu
         await preflight.sample(2 * PROBE_SECONDS, trusts_text=True)
 
     async with open_servers(config, model) as servers:
-        preflights = [Preflight(server, model, tokenizer, probe_for(config.sampling)) for server in servers]
+        preflights = [Preflight(server, model, tokenizer, config.sampling) for server in servers]
         await asyncio.gather(*map(examine, preflights))
     return preflights
 

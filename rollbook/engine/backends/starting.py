@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from rollbook.engine.backends.base import Backend
-from rollbook.engine.backends.extras import probe_for, require_backend_for
+from rollbook.engine.backends.extras import require_backend_for
 from rollbook.engine.gateway.sampler import Model
 from rollbook.engine.tokens.chat_tokenizer import ChatTokenizer
 from rollbook.schemas.config import Config, ModelConfig
@@ -36,14 +36,14 @@ async def _start_backend(
 ) -> Backend:
     """The stack closes it."""
     if settings.backend == "vllm":
-        from rollbook.engine.backends.vllm import VllmBackend
+        from rollbook.engine.backends.vllm.backend import VllmBackend
         from rollbook.engine.backends.vllm.cache_counts import following_cache_counts
         from rollbook.engine.backends.vllm.launch import open_servers
         from rollbook.engine.backends.vllm.marks import deployment_of
 
         servers = await stack.enter_async_context(open_servers(config, settings))
-        deployment, probe = deployment_of(config), probe_for(config.sampling)
-        backend = await VllmBackend.start(settings, servers, tokenizer, deployment, config.model_source, probe)
+        deployment, source = deployment_of(config), config.model_source
+        backend = await VllmBackend.start(settings, servers, tokenizer, deployment, source, config.sampling)
         stack.push_async_callback(backend.close)
         await stack.enter_async_context(following_cache_counts(servers))  # after the checks, which it leaves out
         return backend

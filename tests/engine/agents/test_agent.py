@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rollbook.engine.backends import vllm
+from rollbook.engine.backends.vllm import backend as vllm
 from rollbook.engine.engine import open_engine
 from rollbook.engine.journal import Oversight
 from rollbook.engine.rewards import contains

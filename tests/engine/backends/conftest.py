@@ -1,6 +1,6 @@
 import pytest
 
-from rollbook.engine.backends import vllm
+from rollbook.engine.backends.vllm import backend as vllm
 from rollbook.engine.backends.vllm import preflight, weights
 from tests.support.scripted import ScriptedModel
 
@@ -8,6 +8,7 @@ from tests.support.scripted import ScriptedModel
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr(vllm, "RETRY_DELAYS", (0, 0))
+    monkeypatch.setattr(vllm, "FULL_SECONDS", 0.002)
     monkeypatch.setattr(vllm, "WATCH_SECONDS", 0.02)
     monkeypatch.setattr(preflight, "BUSY_DELAYS", (0, 0))
     monkeypatch.setattr(weights, "POLL_SECONDS", 0.02)

@@ -58,6 +58,7 @@ def test_a_run_starts_a_server_on_each_group_of_gpus_and_leaves_none(project, la
     assert "2 accepted" in project.cli("run", project.tasks([{"prompt": "?"}]), "--run", "run", "-n", 2).out
     one, two = sorted(starts(project), key=lambda start: start["CUDA_VISIBLE_DEVICES"])
     assert (one["CUDA_VISIBLE_DEVICES"], two["CUDA_VISIBLE_DEVICES"], one["VLLM_SERVER_DEV_MODE"]) == ("4", "5,6", "1")
+    assert one["VLLM_MAX_STOP_STRINGS"] == "1024"
     assert one["arguments"][:5] == ["serve", MODEL, f"--served-model-name={MODEL}", "--host", "127.0.0.1"]
     assert one["arguments"][7:] == ["--max-model-len", "512"]
     assert two["arguments"][7:9] == ["--tensor-parallel-size", "2"]

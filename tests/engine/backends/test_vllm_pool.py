@@ -7,8 +7,7 @@ import random
 
 import pytest
 
-from rollbook.engine.backends.vllm import liveness, pool
-from rollbook.engine.backends.vllm import server as limits
+from rollbook.engine.backends.vllm import limits, liveness, pool
 from rollbook.engine.backends.vllm.pool import Pool
 from rollbook.schemas.errors import ModelError
 from tests.support.scripted import refusal

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from rollbook.engine.backends.base import Weights
-from rollbook.engine.backends.vllm import server as limits
+from rollbook.engine.backends.vllm import limits
 from rollbook.engine.backends.vllm.server import Server
 from rollbook.engine.backends.vllm.wire import Refused, Unreachable
 from rollbook.schemas.errors import ModelError

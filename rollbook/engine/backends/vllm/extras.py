@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 
 from rollbook.engine.backends.base import Request
 from rollbook.engine.backends.extras import likeliest, new_routes
+from rollbook.engine.backends.vllm.limits import DEFAULT_MAX_LOGPROBS
 from rollbook.engine.backends.vllm.wire import ChoiceWithExtras
 from rollbook.schemas.config import Sampling
 from rollbook.schemas.errors import ModelError
 from rollbook.schemas.events import TokenArray
 
-_DEFAULT_MAX_LOGPROBS = 20
 _ID = "token_id:"
 ADVICE = {
-    "top_logprobs": f"Lower sampling.top_logprobs, or raise its --max-logprobs ({_DEFAULT_MAX_LOGPROBS} unless set)",
+    "top_logprobs": f"Lower sampling.top_logprobs, or raise its --max-logprobs ({DEFAULT_MAX_LOGPROBS} unless set)",
     "routed_experts": (
         "Serve a mixture-of-experts model with --enable-return-routed-experts, or turn sampling.routed_experts off"
     ),
@@ -27,7 +27,7 @@ ADVICE = {
 
 def server_options(sampling: Sampling) -> list[str]:
     count = sampling.top_logprobs or 0
-    options = [f"--max-logprobs={count}"] if count > _DEFAULT_MAX_LOGPROBS else []
+    options = [f"--max-logprobs={count}"] if count > DEFAULT_MAX_LOGPROBS else []
     return [*options, "--enable-return-routed-experts"] if sampling.routed_experts else options
 
 

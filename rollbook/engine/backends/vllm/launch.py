@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from pathlib import Path
 
+from rollbook.engine.backends.vllm import limits
 from rollbook.engine.backends.vllm.extras import server_options
 from rollbook.engine.backends.vllm.server import DEFAULT_KEY_VARIABLE, Server, api_key
 from rollbook.infra.supervisor import Supervised, supervising
@@ -19,7 +20,12 @@ from rollbook.schemas.secrets import environment_without_secrets
 from rollbook.schemas.sections.model import Launch
 
 # Unless the user's environment says otherwise. The first two keep vLLM's inner sockets on loopback.
-_DEFAULTS = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "VLLM_NO_USAGE_STATS": "1"}
+_DEFAULTS = {
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_NO_USAGE_STATS": "1",
+    limits.STOP_STRINGS_VARIABLE: str(limits.AMPLE_STOP_STRINGS),
+}
 _RELOADING = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
 
 

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from enum import Enum, auto
 
-from rollbook.engine.backends.vllm import server as limits
+from rollbook.engine.backends.vllm import limits
 from rollbook.engine.backends.vllm.server import Server
 from rollbook.engine.backends.vllm.wire import Unreachable
 from rollbook.schemas.errors import ModelError

@@ -8,13 +8,12 @@ import numpy as np
 
 from rollbook.engine.backends.base import Completion, LogprobMode, Request
 from rollbook.engine.backends.checks import PROBE, Check, Vocabulary, mode_of
-from rollbook.engine.backends.vllm import server as limits
-from rollbook.engine.backends.vllm import wire
+from rollbook.engine.backends.vllm import limits, wire
 from rollbook.engine.backends.vllm.extras import ADVICE, extras_of
 from rollbook.engine.backends.vllm.marks import AS_STARTED, RESET_ADVICE, Mark, Standing, described, standing
 from rollbook.engine.backends.vllm.reloading import DEV_MODE_ADVICE
 from rollbook.engine.backends.vllm.server import DEFAULT_KEY_VARIABLE, Server
-from rollbook.schemas.config import ModelConfig
+from rollbook.schemas.config import ModelConfig, Sampling
 from rollbook.schemas.errors import ModelError
 
 BUSY_DELAYS = (0.1, 0.5, 2.0)
@@ -26,8 +25,8 @@ _OTHER_TOKENIZER = "Set model.tokenizer to the name or folder of the model that 
 class Preflight:
     server: Server
     config: ModelConfig
-    vocabulary: Vocabulary | None = None
-    probe: Request = PROBE  # with the extras that are wanted
+    vocabulary: Vocabulary | None
+    sampling: Sampling
     checks: list[Check] = field(default_factory=list)
     is_absent: bool = False  # it failed in a way that may pass by itself
     window: int = 0
@@ -46,6 +45,9 @@ class Preflight:
         if isinstance(error, wire.Refused) and error.status in (401, 403):
             fix = f"Put its API key in the environment variable {self.config.api_key_env or DEFAULT_KEY_VARIABLE}"
         self._note(name, False, str(error), fix)
+
+    def _fail_to_sample(self, name: str, error: ModelError, fix: str) -> None:
+        self.fail(name, error, "See its log" if isinstance(error, wire.Transient) else fix)
 
     async def look(self, deployment: str) -> None:
         """All that can be learnt without sampling."""
@@ -89,7 +91,7 @@ class Preflight:
             choice, completion = await self._ask(PROBE, seconds)
         except ModelError as error:
             fix = "Use vLLM 0.32 or newer, with nothing before it that drops return_token_ids or logprobs"
-            return self.fail("ids and logprobs", error, "See its log" if isinstance(error, wire.Transient) else fix)
+            return self._fail_to_sample("ids and logprobs", error, fix)
         self._note("ids and logprobs", True, "gives token ids and their logprobs")
         try:
             self.mode = mode_of(completion.logprobs)
@@ -98,18 +100,30 @@ class Preflight:
         self._note("logprob mode", True, f"gives {self.mode} logprobs")
         if self.vocabulary is not None:
             await self._compare(self.vocabulary, choice, trusts_text)
-        for key, value in self.probe.sampling.extras.items():
+        await self._check_temperature(seconds)
+        for key, value in self.sampling.extras.items():
             await self._try_extra(key, value, seconds)
+
+    async def _check_temperature(self, seconds: float) -> None:
+        wanted, lowest, highest = self.sampling.temperature, limits.LOWEST_TEMPERATURE, limits.HIGHEST_TEMPERATURE
+        fix = f"Set sampling.temperature to 0, or from {lowest:g} to {highest:g}"
+        if 0 < wanted < lowest:
+            self._note("temperature", None, f"samples at a temperature of {lowest:g}, not {wanted:g}", fix)
+        elif wanted > highest:
+            try:
+                await self._ask(_probe_with("temperature", wanted), seconds)
+            except ModelError as error:
+                self._fail_to_sample("temperature", error, fix)
 
     async def _try_extra(self, key: str, value: object, seconds: float) -> None:
         """One at a time, so that a refusal is laid to the right setting."""
-        request = replace(PROBE, sampling=PROBE.sampling.model_copy(update={key: value}))
+        request = _probe_with(key, value)
         try:
             choice, _ = await self._ask(request, seconds)
             assert isinstance(choice, wire.ChoiceWithExtras)
             extras_of(self.server.name, choice, request)
         except ModelError as error:
-            return self.fail(key, error, "See its log" if isinstance(error, wire.Transient) else ADVICE[key])
+            return self._fail_to_sample(key, error, ADVICE[key])
         self._note(key, True, f"gives {key}")
 
     async def _ask(self, request: Request, seconds: float) -> tuple[wire.Choice, Completion]:
@@ -147,6 +161,10 @@ class Preflight:
         else:
             detail = f"has another tokeniser: its ids for {theirs[:40]!r} spell {ours[:40]!r} here"
             self._note("tokeniser", False if told or trusts_text else None, detail, _OTHER_TOKENIZER)
+
+
+def _probe_with(setting: str, value: object) -> Request:
+    return replace(PROBE, sampling=PROBE.sampling.model_copy(update={setting: value}))
 
 
 def _bare(text: str) -> str:

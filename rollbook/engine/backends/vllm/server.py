@@ -1,10 +1,11 @@
 """One vLLM server, over HTTP. No message from here holds a password or a key, since messages end up in events."""
 
 import asyncio
+import logging
 import os
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -12,14 +13,15 @@ import orjson
 
 from rollbook.engine.backends.base import Request
 from rollbook.engine.backends.checks import PROBE
-from rollbook.engine.backends.vllm import wire
+from rollbook.engine.backends.vllm import limits, wire
 from rollbook.engine.backends.vllm.wire import HungUp, Refused, Transient, Unfit, Unreachable
 from rollbook.schemas.config import ModelConfig
 from rollbook.schemas.errors import ConfigurationError, ModelError
 
+logger = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
-PROBE_SECONDS = 15.0
 DEFAULT_KEY_VARIABLE = "VLLM_API_KEY"
 
 
@@ -43,13 +45,14 @@ class Server:
         self.era = 0  # grows when its weights change so that the replies then in flight cannot be used
         self.is_reloading = False  # this worker has paused it, and has not resumed it
         self.tells_version = False
+        self.takes_few_stops = False  # it is then told only of the first few stop strings
         self._key = key
         self._timeout = config.request_timeout
         self._deadlines: set[asyncio.Timeout] = set()
         self._heard = 0.0
         signed = {"Authorization": f"Bearer {key}"} if key and "@" not in parts.netloc else {}
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),  # vLLM drops idle connections after 5 s
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=limits.IDLE_SECONDS - 1),
             timeout=aiohttp.ClientTimeout(sock_connect=10),
             headers={"Content-Type": "application/json", **signed},
         )
@@ -94,7 +97,25 @@ class Server:
         except ModelError:
             return None
 
-    async def complete(self, fields: dict[str, object], seconds: float | None = None) -> wire.Choice:
+    async def complete(self, fields: dict[str, Any]) -> wire.Choice:
+        """No route tells how many stop strings it takes. It takes few if it refuses a request only for having more."""
+        few = fields["stop"][: limits.DEFAULT_MAX_STOP_STRINGS]
+        if not self.takes_few_stops:
+            try:
+                return await self._complete(fields)
+            except Refused as error:
+                if error.status != 400 or few == fields["stop"]:
+                    raise
+        choice = await self._complete({**fields, "stop": few})
+        if not self.takes_few_stops:
+            self.takes_few_stops = True
+            logger.warning(
+                "%s refuses %d stop strings, so it may sample tokens that are dropped. Start it with %s=%d",
+                *(self.name, len(fields["stop"]), limits.STOP_STRINGS_VARIABLE, limits.AMPLE_STOP_STRINGS),
+            )
+        return choice
+
+    async def _complete(self, fields: dict[str, Any], seconds: float | None = None) -> wire.Choice:
         content = await self.ask("/v1/completions", fields, seconds)
         self._heard = time.monotonic()
         try:
@@ -103,14 +124,14 @@ class Server:
             return wire.choice_of(self.name, self._without_key(content), wire.asks_for_extras(fields))
 
     async def probe(self, seconds: float, request: Request = PROBE) -> wire.Choice:
-        return await self.complete({**wire.completion_fields(request, self.model), "user": "rollbook-probe"}, seconds)
+        return await self._complete({**wire.completion_fields(request, self.model), "user": "rollbook-probe"}, seconds)
 
     async def models(self) -> dict[str, wire.ServedModel]:
-        served = wire.decode(self.name, await self.ask("/v1/models", seconds=PROBE_SECONDS), wire.Models)
+        served = wire.decode(self.name, await self.ask("/v1/models", seconds=limits.PROBE_SECONDS), wire.Models)
         return {model.id: model for model in served.data}
 
     async def is_paused(self) -> bool:
-        told = await self.ask_if_offered("/is_paused", wire.Pause, seconds=PROBE_SECONDS)
+        told = await self.ask_if_offered("/is_paused", wire.Pause, seconds=limits.PROBE_SECONDS)
         return told is not None and told.is_paused
 
     async def discover(self, seconds: float | None = None) -> str | None:

@@ -12,8 +12,7 @@ from contextlib import suppress
 from functools import partial
 
 from rollbook.engine.backends.base import Synced, Weights
-from rollbook.engine.backends.vllm import adapters
-from rollbook.engine.backends.vllm import server as limits
+from rollbook.engine.backends.vllm import adapters, limits
 from rollbook.engine.backends.vllm.marks import AS_STARTED, RESET_ADVICE, Mark, Standing, described, standing
 from rollbook.engine.backends.vllm.reloading import (
     DEV_MODE_ADVICE,

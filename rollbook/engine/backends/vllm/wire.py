@@ -26,6 +26,7 @@ _FIXED = {
     "skip_special_tokens": False,  # or a stop string could not hold one
     "spaces_between_special_tokens": False,
 }
+_FULL = "Service Unavailable"  # the error's type. That of a request which failed is spelt ServiceUnavailableError
 
 
 class Refused(ModelError):
@@ -42,6 +43,10 @@ class Transient(ModelError):
 
 class Interrupted(Transient):
     """A sound server's reply cannot be used, because of a pause or a change of weights."""
+
+
+class Full(Transient):
+    """A sound server's queue is at the limit that it was started with."""
 
 
 class Unfit(Transient):
@@ -113,7 +118,7 @@ class Tokens(msgspec.Struct):
     tokens: Ids
 
 
-def completion_fields(request: Request, model: str) -> dict[str, object]:
+def completion_fields(request: Request, model: str) -> dict[str, Any]:
     fields = {
         "model": model,
         "prompt": np.ascontiguousarray(request.prompt_ids),
@@ -148,6 +153,7 @@ def decode(server: str, content: bytes, shape: type[T]) -> T:
 
 
 def error_of(server: str, status: int, content: bytes) -> ModelError:
+    cause = None
     try:
         body = orjson.loads(content)
         cause = body.get("error") or body.get("detail") or body["message"]
@@ -155,6 +161,8 @@ def error_of(server: str, status: int, content: bytes) -> ModelError:
     except (ValueError, KeyError, AttributeError):
         said = content[:300].decode(errors="replace")
     message = f"{server} answered {status}: {without_controls(said[:1000])}"
+    if status == 503 and isinstance(cause, dict) and cause.get("type") == _FULL:
+        return Full(message)
     return Transient(message) if status >= 500 or status in (408, 429) else Refused(message, status)
 
 
