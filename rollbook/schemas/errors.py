@@ -100,6 +100,8 @@ class AgentError(EpisodeFailure):
 
 
 class ToolCrashed(EpisodeFailure):
+    """Raise it in a tool when the fault is not the model's. The episode then fails, with a null reward."""
+
     end_reason = "tool_error"
 
 
@@ -152,6 +154,8 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise ConfigurationError(
-            f"{purpose} needs the package {error.name!r}. In Rollbook's folder, run: pip install '.[{extra}]'"
-        ) from None
+        from rollbook.schemas.installation import extra_with, install_line  # its imports would slow every start
+
+        package = (error.name or "").partition(".")[0]
+        line = install_line(extra_with(package, extra))
+        raise ConfigurationError(f"{purpose} needs the package {package!r}. Run: {line}") from None

@@ -15,6 +15,7 @@ from rollbook.infra.log.base import Entry
 from rollbook.infra.log.opening import open_log
 from rollbook.pins.received import Seat, received_callback
 from rollbook.schemas.events import Pointer, RunOpened
+from rollbook.schemas.installation import install_line
 from rollbook.schemas.sections.gates import PolarRules
 from tests.end_to_end.test_importance_ratio import processing
 from tests.engine.backends.torch.test_torch_backend import one_thread, save_model  # noqa: F401
@@ -253,7 +254,7 @@ def test_without_torch_it_gives_the_install_line(project, monkeypatch):
     for name in [name for name in sys.modules if name.startswith("rollbook.cli.audit_") or name.endswith(".teacher")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "torch", None)
-    assert "pip install '.[torch]'" in project.cli("audit", "fidelity", "run", status=2).err
+    assert install_line("torch") in project.cli("audit", "fidelity", "run", status=2).err
 
 
 @pytest.mark.model

@@ -15,6 +15,7 @@ from rollbook.client import querying
 from rollbook.consumers.ledger import retired, segments
 from rollbook.consumers.ledger.manifest import Manifest, ledger_folder
 from rollbook.consumers.ledger.reader import Ledger
+from rollbook.schemas.installation import install_line
 from tests.support.project import finish
 from tests.support.training import rows
 
@@ -102,7 +103,7 @@ def test_a_bad_call_names_its_cause_and_the_next_one_works(project, monkeypatch)
 
 
 def test_the_light_install_is_told_what_to_install(project):
-    assert "pip install '.[server]'" in finish(project.python("-c", WITHOUT_DUCKDB))
+    assert install_line("server") in finish(project.python("-c", WITHOUT_DUCKDB))
 
 
 async def test_the_connection_works_on_while_the_ledger_catches_up(project, monkeypatch):

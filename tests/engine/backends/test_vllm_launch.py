@@ -14,6 +14,7 @@ from rollbook.engine.backends.starting import open_model
 from rollbook.engine.backends.vllm import launch as launching
 from rollbook.infra import supervisor
 from rollbook.schemas.errors import ConfigurationError, ModelError
+from rollbook.schemas.installation import install_line
 from tests.support.project import wait_until
 from tests.support.scripted import MODEL
 from tests.support.servers import folder, request, until
@@ -126,5 +127,5 @@ async def test_a_missing_program_or_gpu_is_named_before_anything_starts(project,
     with pytest.raises(ConfigurationError, match="'~no-such-user/vllm' is not a program"):
         await open_model(launch(program="~no-such-user/vllm")).__aenter__()
     [check] = await examine_model(launch(program=None), None)
-    assert check.ok is False and "pip install '.[vllm]'" in check.detail
+    assert check.ok is False and install_line("vllm") in check.detail
     assert not starts(project)

@@ -1,4 +1,5 @@
 import random
+import re
 import sqlite3
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 
 from rollbook.retrieval.search import model, vector_store
 from rollbook.schemas.errors import ConfigurationError, RollbookError
+from rollbook.schemas.installation import install_line
 from tests.retrieval.search.support import library_in, pages_found, snapshot_of
 from tests.support.project import PAGES
 
@@ -135,7 +137,7 @@ def cause(request, monkeypatch):
 
     if request.param == "no package":
         monkeypatch.setitem(sys.modules, "sentence_transformers", None)
-        return r"pip install '\.\[embeddings\]'"
+        return re.escape(install_line("embeddings"))
     monkeypatch.setattr(model, "_import_libraries", lambda: None)
     monkeypatch.setattr(model, "_load", offline)
     return "could not connect"
