@@ -9,6 +9,7 @@ from rollbook.engine.backends.extras import require_backend_for
 from rollbook.engine.backends.model_files import ModelFiles
 from rollbook.schemas.config import Config, ModelConfig
 from rollbook.schemas.errors import ConfigurationError, ModelError
+from rollbook.schemas.installation import install_line
 from rollbook.schemas.sections.model import Launch
 
 if TYPE_CHECKING:
@@ -71,7 +72,7 @@ def _launched(config: Config, launch: Launch) -> list[Check]:
 
 def _torch(config: Config, model: ModelConfig) -> list[Check]:
     if missing := [name for name in ("torch", "transformers") if find_spec(name) is None]:
-        fix = "In Rollbook's folder, run: pip install '.[torch]'"
+        fix = f"Run: {install_line('torch')}"
         return [Check("model", False, f"the torch back end needs the package {missing[0]!r}", fix)]
     settings = ModelFiles(config.model_source, config.revision_of(config.model_source)).settings("config.json")
     if not settings:

@@ -15,6 +15,7 @@ from rollbook.engine.backends.vllm.server import DEFAULT_KEY_VARIABLE, Server, a
 from rollbook.infra.supervisor import Supervised, supervising
 from rollbook.schemas.config import Config, ModelConfig
 from rollbook.schemas.errors import ConfigurationError, ModelError
+from rollbook.schemas.installation import install_line
 from rollbook.schemas.paths import expanded
 from rollbook.schemas.secrets import environment_without_secrets
 from rollbook.schemas.sections.model import Launch
@@ -39,7 +40,7 @@ def find_program(config: Config, launch: Launch) -> str:
         return str(Path(found).absolute())
     if launch.program is not None:
         raise ConfigurationError(f"model.launch.program: {launch.program!r} is not a program that can be run")
-    raise ConfigurationError("model.launch needs the program 'vllm'. In Rollbook's folder, run: pip install '.[vllm]'")
+    raise ConfigurationError(f"model.launch needs the program 'vllm'. Run: {install_line('vllm')}")
 
 
 def devices(gpus: list[int]) -> str:
