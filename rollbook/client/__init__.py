@@ -12,8 +12,10 @@ __all__ = ["AsyncBook", "AsyncSubscription", "Batch", "Book", "Subscription", "c
 
 
 def connect(config: str | os.PathLike[str] = DEFAULT_FILE) -> Book:
+    """Opens the log of the project that this `rollbook.yaml` describes."""
     return Book(config)
 
 
 def connect_async(config: str | os.PathLike[str] = DEFAULT_FILE) -> AsyncBook:
+    """The same for asyncio, inside `async with`."""
     return AsyncBook(config)

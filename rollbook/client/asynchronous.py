@@ -41,7 +41,7 @@ ResultFormat = Literal["arrow", "pandas", "polars"]
 
 
 class AsyncBook:
-    """Use it as `async with rollbook.connect_async(...) as book`."""
+    """A `Book` whose methods are awaited. Use it as `async with rollbook.connect_async(...) as book`."""
 
     def __init__(self, config: str | os.PathLike[str] = DEFAULT_FILE) -> None:
         self._config = load_config(config)
@@ -192,6 +192,7 @@ class AsyncBook:
         await self._publisher.pause(timeout)
 
     async def resume_sampling(self) -> None:
+        """Lifts a pause."""
         await self._publisher.resume()
 
     async def sql(

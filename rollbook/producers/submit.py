@@ -48,6 +48,8 @@ _SKIPS_PER_EVENT = 500
 
 @dataclass(frozen=True)
 class Submitted:
+    """What `submit` gives."""
+
     run: str
     tasks: int  # over all epochs
     episodes: int

@@ -38,7 +38,7 @@ class _Served:
 
 
 class AsyncSubscription:
-    """Iterate over it for batches. It ends when the run is sealed and its last group has been served."""
+    """A `Subscription` for `async for`. Its `commit` and `close` are awaited."""
 
     def __init__(
         self, log: Log, judge: Judge, asked: TrainerSubscribed, feed: BatchFeed, shard: slice, timeout: float | None

@@ -107,6 +107,9 @@ def _described(error: BaseException) -> str:
 class AgentEpisode:
     """What a `module:Class` agent's `run` is given. Messages and tools have the shapes of OpenAI's Chat Completions."""
 
+    messages: list[Json]  # the task, after the agent's `system_prompt`
+    tools: list[Json]
+    model: str
     base_url: str  # for Anthropic's client as it is, and for OpenAI's with or without /v1
     api_key: str
 

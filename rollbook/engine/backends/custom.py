@@ -24,6 +24,8 @@ CLOSE_SECONDS = 30
 
 @dataclass(frozen=True, slots=True)
 class PlainRequest:
+    """What a `module:Class` back end's `sample` is given."""
+
     prompt_ids: list[int]
     max_tokens: int
     temperature: float

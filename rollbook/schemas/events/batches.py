@@ -19,16 +19,21 @@ class TrainerSubscribed(RunEvent):
     order: Order = "completion"
     on_failure: OnFailure = "keep"
     drop_zero_variance: bool = False
-    max_staleness: Natural | None = None  # None gives a run's first group the run's own
+    max_staleness: Natural | None = None
+    """None gives a run's first group the run's own."""
 
 
 class Member(Struct):
+    """An episode in a batch."""
+
     episode_id: str
     callback: Pointer
     fingerprint: str
 
 
 class Group(Struct):
+    """A task's episodes, as far as they are served."""
+
     task_id: str
     members: list[Member]
     epoch: int = 0
@@ -39,6 +44,8 @@ class Group(Struct):
 
 
 class LeftOut(Struct):
+    """An episode that a trainer group is not served, and why."""
+
     task_id: str
     episode_id: str
     reason: str
@@ -50,13 +57,16 @@ class Batch(RunEvent):
     topic = Topic.BATCHES
     format_version = 3
     group: str
+    """The trainer group."""
     batch: int
     groups: list[Group]
     groups_so_far: int
     left_out: list[LeftOut]
     fingerprint: str
-    policy_version: int | None = None  # against which staleness was counted
-    mean_reward: float | None = None  # with the sound training episodes in `left_out`
+    policy_version: int | None = None
+    """Against which staleness was counted."""
+    mean_reward: float | None = None
+    """With the sound training episodes in `left_out`."""
 
 
 class DataEnded(RunEvent):
@@ -67,8 +77,10 @@ class DataEnded(RunEvent):
     group: str
     batches: int
     left_out: list[LeftOut]
-    revalidations: int = 0  # the run's `RunRevalidated`, `Resumed` and `RunCancelled` so far
-    failure: str | None = None  # why the run has halted
+    revalidations: int = 0
+    """The run's `RunRevalidated`, `Resumed` and `RunCancelled` so far."""
+    failure: str | None = None
+    """Why the run has halted."""
 
 
 class Update(RunEvent):
@@ -81,6 +93,8 @@ class Update(RunEvent):
     groups_so_far: int
     fingerprint: str
     update: int
+    """The number given to `commit`, or else the batch's."""
     next_batch: int
     metrics: dict[str, float]
-    restored: bool = False  # it is the first since a checkpoint was loaded
+    restored: bool = False
+    """It is the first since a checkpoint was loaded."""
