@@ -66,3 +66,15 @@ async def test_the_broker_is_not_asked_again_for_episodes_that_ran_together(kafk
         monkeypatch.delattr(AIOKafkaConsumer, "getmany")
         for episode in range(1, 13):
             assert [record.value for record in await log.fetch(positions[episode::13])] == values[episode::13]
+
+
+@pytest.mark.kafka
+async def test_a_step_that_was_read_ahead_is_gone_once_any_process_has_deleted_it(kafka_settings, tmp_path):
+    config = Config(home=tmp_path, **kafka_settings)
+    async with open_log(config) as log, open_log(config) as pruner:
+        positions = await log.append([Entry(STEPS, None, CALL)] * 4)
+        await log.fetch([positions[0], positions[3]])
+        await pruner.delete_before({STEPS: 2})
+        with pytest.raises(NoSuchRecord, match="offset 1: it has been deleted"):
+            await log.fetch([positions[1]])
+        assert [record.value for record in await log.fetch([positions[2]])] == [CALL]

@@ -4,8 +4,10 @@ import asyncio
 import json
 import random
 import re
+import time
 
 import pytest
+from aiokafka.protocol.metadata import MetadataRequest
 
 from rollbook.infra.log.base import Entry
 from rollbook.infra.log.opening import open_log
@@ -176,3 +178,25 @@ async def test_added_partitions_stop_a_process_that_would_not_read_them(config, 
         with pytest.raises(LogError, match="had 2 partitions"):
             async with old.join("group", Topic.RELEASES) as membership:
                 await membership.changed()
+
+
+async def test_no_client_lists_all_of_the_clusters_topics(config, monkeypatch):
+    asked, build = [], MetadataRequest.build
+
+    def noted(request, version):
+        asked.append((built := build(request, version)).topics)
+        return built
+
+    monkeypatch.setattr(MetadataRequest, "build", noted)
+    async with open_log(config) as log, log.claim("group") as writer:
+        await writer._producer.client.force_metadata_update()  # as a lost connection does, or the passing of time
+        await (await log._admin._client.get("ask"))._client.force_metadata_update()
+        await log.fetch(await writer.commit([Entry(STEPS, None, b"step")]))
+    assert asked and None not in asked
+
+
+async def test_a_time_that_the_broker_refuses_is_explained(config, administrator):
+    administrator.create({"message.timestamp.type": "CreateTime", "message.timestamp.after.max.ms": 60_000})
+    async with open_log(config) as log:
+        with pytest.raises(LogError, match=r"steps: .*this machine's clock.*message\.timestamp"):
+            await log.append([Entry(STEPS, None, b"early", timestamp_ms=int(1000 * (time.time() + 600)))])

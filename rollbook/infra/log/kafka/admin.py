@@ -10,6 +10,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from rollbook.infra.log.base import Offsets, Progress
 from rollbook.infra.log.kafka.cluster import Cluster
+from rollbook.infra.log.kafka.internals import partitions_by_topic
 from rollbook.infra.log.kafka.kept_client import KeptClient
 from rollbook.infra.log.kafka.topics import DESCRIBED, SETTINGS, TOPICS, TopicFacts, how_to_create, uneven_partitions
 from rollbook.schemas.errors import LogError
@@ -31,9 +32,7 @@ class Admin:
         return await self._client.ask("describe the topics", self._topics)
 
     async def _topics(self, client: AIOKafkaAdminClient) -> dict[str, TopicFacts]:
-        # Asking for topics by name would have the broker create them, with its own defaults.
-        listed = {topic["topic"]: topic["partitions"] for topic in await client.describe_topics()}
-        ours = {name: listed[name] for name in map(self._cluster.name, TOPICS) if listed.get(name)}
+        ours = await partitions_by_topic(client, [*map(self._cluster.name, TOPICS)])
         resources = [ConfigResource(ConfigResourceType.TOPIC, name, dict.fromkeys(DESCRIBED)) for name in ours]
         settings: dict[str, dict[str, str]] = {}
         for response in await client.describe_configs(resources):

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,7 +14,13 @@ from aiokafka.admin import AIOKafkaAdminClient
 
 from rollbook.infra.log.kafka import reaching
 from rollbook.infra.log.kafka.credentials import credentials
-from rollbook.infra.log.kafka.internals import Client, abandon, never_expire_batches
+from rollbook.infra.log.kafka.internals import (
+    Client,
+    abandon,
+    ask_only_about_topics_in_use,
+    never_expire_batches,
+    retry_finding_coordinators,
+)
 from rollbook.infra.log.kafka.open_transactions import OpenTransactions
 from rollbook.infra.log.kafka.reaching import Answer, Unreachable
 from rollbook.schemas.config import KafkaConfig
@@ -23,6 +30,7 @@ from rollbook.schemas.topics import Partition
 T = TypeVar("T")
 
 MAX_MESSAGE_BYTES = 16 * 2**20
+_SHORTEST_TRANSACTION_MS = 1000
 
 # A newer claim causes these, and so does a transaction or an id that timed out. Claiming again cures all of them.
 _LOST_CLAIM = (
@@ -44,7 +52,6 @@ _REFUSED = (
     errors.InvalidConfigurationError,
     errors.InvalidGroupIdError,
     errors.InvalidSessionTimeoutError,
-    errors.InvalidTimestampError,
     errors.InvalidTopicError,
     errors.InvalidTransactionTimeout,
     errors.OffsetMetadataTooLargeError,
@@ -75,6 +82,8 @@ class Cluster:
         self._credentials = credentials(config, folder)
         self._answer: Answer | None = None
         self._is_in_doubt = True  # whether the broker that gave that answer is still there
+        # How long a killed writer's open transaction holds readers back, if nobody claims its place sooner.
+        self._transaction_ms = 15_000
 
     def name(self, topic_or_group: str) -> str:
         return self._prefix + topic_or_group
@@ -139,14 +148,25 @@ class Cluster:
             acks="all",
             enable_idempotence=True,
             transactional_id=transactional_id,
-            # How long a killed writer's open transaction holds readers back, if nobody claims its place sooner.
-            transaction_timeout_ms=15_000,
+            transaction_timeout_ms=self._transaction_ms,
             compression_type="zstd",
             max_batch_size=MAX_MESSAGE_BYTES,  # batches are cut by `Sender`
             retry_backoff_ms=20,
         )
         never_expire_batches(producer)
+        retry_finding_coordinators(producer)
         return producer
+
+    async def started_writer(self, transactional_id: str) -> AIOKafkaProducer:
+        """The broker's `transaction.max.timeout.ms` is found by trying, since few users may read its settings."""
+        while True:
+            tried_ms = self._transaction_ms
+            try:
+                return await self.started(partial(self.producer, transactional_id))
+            except errors.InvalidTransactionTimeout:
+                if tried_ms < _SHORTEST_TRANSACTION_MS:
+                    raise
+                self._transaction_ms = min(self._transaction_ms, tried_ms // 2)
 
     def consumer(self, *, committed_only: bool = True, **settings: Any) -> AIOKafkaConsumer:
         return AIOKafkaConsumer(
@@ -160,6 +180,7 @@ class Cluster:
         if self._is_in_doubt:
             await self._reach(self.request_seconds * 0.8)
         client = make()
+        ask_only_about_topics_in_use(client)
         try:
             await client.start()
         except BaseException:
@@ -192,6 +213,11 @@ class Cluster:
             return Fenced(f"cannot {action}: another process has taken this writer's place")
         if isinstance(cause, _FORBIDDEN):
             return LogError(f"{failure}: this user is not allowed to ({cause}). docs/kafka.md lists the ACLs it needs")
+        if isinstance(cause, errors.InvalidTimestampError):
+            return LogError(
+                f"{failure}: a record's time is too far from the broker's. Check this machine's clock, or the topic's"
+                " message.timestamp.before.max.ms and message.timestamp.after.max.ms"
+            )
         if isinstance(cause, _REFUSED):
             return LogError(f"{failure}: {cause}")
         return self.interrupted(action, str(cause) or type(cause).__name__)

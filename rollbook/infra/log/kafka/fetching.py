@@ -20,7 +20,7 @@ from rollbook.infra.log.kafka.read_ahead import ReadAhead
 from rollbook.infra.log.kafka.topics import TopicFacts, partitions_of
 from rollbook.infra.log.kafka.writing import FORMAT_HEADER
 from rollbook.infra.tasks import task_group
-from rollbook.schemas.errors import NewerFormat, NoSuchRecord
+from rollbook.schemas.errors import LogError, NewerFormat, NoSuchRecord
 from rollbook.schemas.topics import Partition, Position, Topic
 
 logger = logging.getLogger(__name__)
@@ -32,6 +32,7 @@ _KNOWN_FORMATS = {None, b"", *(b"%d" % version for version in range(1, FORMAT_VE
 class _Search:
     positions: Sequence[Position]
     found: dict[Position, ConsumerRecord] | None = None
+    is_shared: bool = True  # until a search that it had a part in fails
 
 
 class Fetcher:
@@ -66,9 +67,7 @@ class Fetcher:
         return {self._cluster.ours(at): end for at, end in found.items()}
 
     async def fetch(self, positions: Sequence[Position]) -> list[Record]:
-        found = self._ahead.take(positions)
-        if missing := [position for position in positions if position not in found]:
-            found |= await self._find(missing)
+        found = await self._find(positions)
         for position in positions:
             if position not in found:
                 cause = ": it has been deleted" if await self._is_deleted(position) else ""
@@ -85,43 +84,54 @@ class Fetcher:
             raise NewerFormat(
                 f"{raw.topic} has records from a newer Rollbook, from offset {raw.offset}. Upgrade to read them"
             )
-        position, value = Position(self._cluster.our_topic(raw.topic), raw.partition, raw.offset), raw.value or b""
+        position = Position(self._cluster.our_topic(raw.topic), raw.partition, raw.offset)
+        value, _ = await self._joined(position, raw)
+        return Record(position, raw.key, value, raw.timestamp)
+
+    async def first_part(self, position: Position) -> int | None:
+        """The lowest offset in `overflow` that this record needs, if it is a stub."""
+        _, first = await self._joined(position, (await self._find([position]))[position])
+        return first
+
+    async def _joined(self, position: Position, raw: ConsumerRecord) -> tuple[bytes, int | None]:
+        """Its value, and the lowest offset among the parts that this was joined from."""
+        value, first = raw.value or b"", None
         for _ in range(overflow.depth_in(raw.headers)):
             parts = await self._find(places := overflow.parts_in(value))
             if not places or len(parts) < len(places):
                 if places and await self._is_deleted(places[0]):
                     logger.warning("The record at %s cannot be read: its parts in `overflow` are deleted", position)
                 break
-            value = b"".join(parts[place].value or b"" for place in places)
-        return Record(position, raw.key, value, raw.timestamp)
-
-    async def first_part(self, position: Position) -> int | None:
-        """The lowest offset in `overflow` that this record needs, if it is a stub."""
-        raw, first = (await self._find([position]))[position], None
-        value = raw.value or b""
-        for _ in range(overflow.depth_in(raw.headers)):
-            parts = await self._find(places := overflow.parts_in(value))
-            if not places or len(parts) < len(places):
-                break
             first, value = places[0].offset, b"".join(parts[place].value or b"" for place in places)
-        return first
+        return value, first
 
     async def _find(self, positions: Sequence[Position]) -> dict[Position, ConsumerRecord]:
         """Whoever has the turn finds for all that are waiting for it."""
         self._waiting.append(search := _Search(positions))
         try:
             async with self._turn:
-                if search.found is None:
-                    together = [each for each in self._waiting if each.found is None]
-                    found = await self._find_all([position for each in together for position in each.positions])
-                    for each in together:
-                        each.found = {position: found[position] for position in each.positions if position in found}
+                while search.found is None:
+                    sharing = [each for each in self._waiting if each.found is None and each.is_shared]
+                    await self._find_for(sharing if search.is_shared else [search])
         finally:
             self._waiting.remove(search)
-        return search.found or {}
+        return search.found
+
+    async def _find_for(self, searches: Sequence[_Search]) -> None:
+        """If it fails for several, each is left to try alone, which shows whose fault it was."""
+        try:
+            found = await self._find_all([position for each in searches for position in each.positions])
+        except LogError:
+            if len(searches) == 1:
+                raise
+            for each in searches:
+                each.is_shared = False
+        else:
+            for each in searches:
+                each.found = {position: found[position] for position in each.positions if position in found}
 
     async def _find_all(self, positions: Sequence[Position]) -> dict[Position, ConsumerRecord]:
-        kept = self._ahead.take(positions)  # by the search that these waited for
+        kept = await self._read_ahead(positions)
         by_place: dict[tuple[str, int], set[int]] = defaultdict(set)
         for topic, number, offset in {*positions} - kept.keys():
             by_place[topic, number].add(offset)
@@ -132,6 +142,13 @@ class Fetcher:
             known = wanted.keys() & self._partitions
             finding = {at: tasks.create_task(self._find_in(at, wanted[at])) for at in known}
         return kept | {Position(*at, raw.offset): raw for at, found in finding.items() for raw in found.result()}
+
+    async def _read_ahead(self, positions: Sequence[Position]) -> dict[Position, ConsumerRecord]:
+        """Only the broker knows which of them have been deleted since."""
+        if not (kept := self._ahead.take(positions)):
+            return {}
+        starts = await self.starts({Partition(topic, number) for topic, number, _ in kept})
+        return {at: raw for at, raw in kept.items() if at.offset >= starts[Partition(at.topic, at.partition)]}
 
     async def _take_in_new_partitions(self) -> None:
         if added := partitions_of(await self._admin.topics()) - self._partitions:

@@ -2,15 +2,46 @@
 
 import asyncio
 import math
-from typing import NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaConnectionError, KafkaError, NodeNotReadyError
+from aiokafka.protocol.metadata import MetadataRequest
 
 from rollbook.infra.tasks import mark_seen
 
 Client: TypeAlias = AIOKafkaAdminClient | AIOKafkaConsumer | AIOKafkaProducer
+
+
+class _Topics(set[str]):
+    def __bool__(self) -> bool:
+        return True  # aiokafka takes no topics to mean all of them
+
+
+def ask_only_about_topics_in_use(client: Client) -> None:
+    """A client that has used none would list the whole cluster's, and hold up the loop for seconds to decode that."""
+    (client.client if isinstance(client, AIOKafkaProducer) else client._client)._topics = _Topics()
+
+
+async def partitions_by_topic(admin: AIOKafkaAdminClient, names: list[str]) -> dict[str, list[dict[str, Any]]]:
+    """Of those that exist. `describe_topics` would have the broker make the rest, with its own defaults."""
+    reply = await admin._send_request(MetadataRequest(names, allow_auto_topic_creation=False))
+    found = {topic["topic"]: topic["partitions"] for topic in reply.to_object()["topics"]}
+    return {name: found[name] for name in names if found.get(name)}
+
+
+def retry_finding_coordinators(producer: AIOKafkaProducer) -> None:
+    """Here alone, a connection that closes would end the producer. A broker closes one whose SASL login has run out."""
+    look_up = producer.client.coordinator_lookup
+
+    async def with_a_retriable_error(kind: int, name: str) -> int:
+        try:
+            return int(await look_up(kind, name))
+        except KafkaConnectionError as error:
+            raise NodeNotReadyError(str(error)) from None
+
+    producer.client.coordinator_lookup = with_a_retriable_error
 
 
 def never_expire_batches(producer: AIOKafkaProducer) -> None:

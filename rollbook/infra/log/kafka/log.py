@@ -6,7 +6,6 @@ aiokafka cannot have the group fence a stale member's commit, so each claim has 
 import logging
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
-from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -95,11 +94,9 @@ class KafkaLog(Log):
 
     @asynccontextmanager
     async def claim(self, group: str, place: int = 0) -> AsyncIterator[Writer]:
-        make = partial(self._cluster.producer, f"{self._cluster.name(group)}.{place}")
-
         async def once() -> AIOKafkaProducer:
             await self._refuse_if_moved(group, place)
-            return await self._cluster.started(make)
+            return await self._cluster.started_writer(f"{self._cluster.name(group)}.{place}")
 
         producer = await self._cluster.retried(f"claim a place in {group}", once)
         writer = KafkaWriter(self._cluster, self._sender, producer, group)

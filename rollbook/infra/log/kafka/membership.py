@@ -4,9 +4,9 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
+from aiokafka.errors import InvalidSessionTimeoutError
 
 from rollbook.infra.log.kafka.admin import Admin
 from rollbook.infra.log.kafka.cluster import Cluster
@@ -18,7 +18,7 @@ from rollbook.schemas.errors import LogInterrupted
 
 CLIENT_PREFIX = "rollbook-"
 
-_SESSION_SECONDS = 8
+_SESSION_SECONDS, _LONGEST_SESSION_SECONDS = 8, 64
 _LOOK_SECONDS = 0.5
 
 
@@ -29,24 +29,30 @@ class KafkaMembership(ConsumerRebalanceListener):  # type: ignore[misc]
         self._admin = admin
         self._topic = topic
         self._partitions = partitions
-        self._patience = max(cluster.request_seconds, _SESSION_SECONDS + 4)  # joining waits for a dead member
-        make = partial(
-            cluster.consumer,
-            client_id=CLIENT_PREFIX + name,
-            group_id=cluster.name(group),
-            session_timeout_ms=_SESSION_SECONDS * 1000,
-            heartbeat_interval_ms=1000,
-            request_timeout_ms=int(self._patience * 1000),
-            max_poll_interval_ms=2**31 - 1,
-            auto_offset_reset="earliest",
-        )
-        self._kept = KeptClient(cluster, make, self._subscribe)
+        self._name = name
+        self._session_seconds = _SESSION_SECONDS
+        self._kept = KeptClient(cluster, self._new_consumer, self._subscribe)
         self._consumer: AIOKafkaConsumer
         self._is_settled = False  # no rebalance is under way
         self._assigned: frozenset[int] = frozenset()
         self._reported: frozenset[int] = frozenset()
         self._news = asyncio.Event()
         self._watching: asyncio.Task[None]
+
+    @property
+    def _patience(self) -> float:
+        return max(self._cluster.request_seconds, self._session_seconds + 4)  # joining waits for a dead member
+
+    def _new_consumer(self) -> AIOKafkaConsumer:
+        return self._cluster.consumer(
+            client_id=CLIENT_PREFIX + self._name,
+            group_id=self._cluster.name(self.group),
+            session_timeout_ms=self._session_seconds * 1000,
+            heartbeat_interval_ms=1000,
+            request_timeout_ms=int(self._patience * 1000),
+            max_poll_interval_ms=2**31 - 1,
+            auto_offset_reset="earliest",
+        )
 
     def _subscribe(self, consumer: AIOKafkaConsumer) -> None:
         self._consumer, self._is_settled = consumer, False
@@ -102,17 +108,17 @@ class KafkaMembership(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def _watch(self) -> None:
         """Joins anew after an error, or when it has been out of the group for long. Its share stands meanwhile."""
-        action, limit = f"stay in the group {self.group}", max(self._cluster.config.timeout, 2 * self._patience)
+        action = f"stay in the group {self.group}"
         adrift = since_joining = 0.0
         while True:
-            before = time.monotonic()
+            before, limit = time.monotonic(), max(self._cluster.config.timeout, 2 * self._patience)
             await asyncio.sleep(_LOOK_SECONDS)
             passed = min(time.monotonic() - before, 2 * _LOOK_SECONDS)  # a frozen process has not been trying
             is_in = self._is_settled and member_id(self._consumer)
             adrift, since_joining = (0.0, 0.0) if is_in else (adrift + passed, since_joining + passed)
             try:
                 async with self._cluster.attempt(action, None):
-                    raise_any_group_error(self._consumer)
+                    self._check_the_group(action)
                 if since_joining > self._patience or adrift > limit:
                     raise self._cluster.interrupted(action)
             except LogInterrupted:
@@ -121,3 +127,13 @@ class KafkaMembership(ConsumerRebalanceListener):  # type: ignore[misc]
                 self._is_settled, since_joining = False, 0.0
                 await self._kept.discard(self._consumer)
                 await self._kept.get(action)
+
+    def _check_the_group(self, action: str) -> None:
+        """The broker's `group.min.session.timeout.ms` is found by trying, since few users may read its settings."""
+        try:
+            raise_any_group_error(self._consumer)
+        except InvalidSessionTimeoutError as error:
+            if self._session_seconds >= _LONGEST_SESSION_SECONDS:
+                raise
+            self._session_seconds *= 2
+            raise self._cluster.interrupted(action, error) from None
