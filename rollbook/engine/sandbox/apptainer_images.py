@@ -128,7 +128,7 @@ async def run_to_its_end(argv: list[str], seconds: float, environment: Mapping[s
     """Raises SandboxError with its last words. It does not outlive the worker."""
     tied, variables = ["/bin/sh", "-c", _TIED, "sh", *argv], environment or environment_without_secrets()
     deadline = Deadline(seconds)
-    with open(os.memfd_create("said"), "rb") as said:
+    with tempfile.TemporaryFile() as said:
         with subprocess.Popen(
             tied, stdin=subprocess.PIPE, stdout=said, stderr=said, env=variables, start_new_session=True
         ) as process:

@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 import subprocess
+import tempfile
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -69,7 +70,7 @@ class Bubblewrap:
     @asynccontextmanager
     async def open(self, furnishing: Furnishing) -> AsyncIterator[Room]:
         limits = HardLimits.of(self._config, furnishing.files)
-        with open(os.memfd_create("bwrap-info"), "rb") as info:
+        with tempfile.TemporaryFile() as info:
             argv = [*self._argv, "--info-fd", str(info.fileno())]
             disks = {MOUNT_POINT: limits.workspace_bytes, "/tmp": limits.tmp_bytes, "/dev/shm": SHARED_MEMORY_BYTES}
             for path, size in disks.items():
