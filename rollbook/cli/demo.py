@@ -6,6 +6,7 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 import rollbook
@@ -25,6 +26,7 @@ from rollbook.schemas.config_file import DEFAULT_FILE, PINS_VARIABLES, load_conf
 SAMPLES = 4
 KAFKA_FILE = "rollbook.kafka.yaml"
 
+_NEEDED_LATER = ("torch", "transformers", "sentence_transformers")
 _QUERY = """SELECT case_id, timestep, prompt, answer ->> '$' AS answer, count(*) AS episodes,
     count(*) FILTER (tool_calls > 0) AS searched, count(*) FILTER (tool_calls > 0 AND reward = 1) AS then_right
 FROM episodes JOIN tasks USING (run, task_id, case_id, timestep)
@@ -32,6 +34,9 @@ WHERE run = '{run}' GROUP BY ALL ORDER BY ALL"""
 
 
 def demo(arguments: Namespace) -> None:
+    for package in _NEEDED_LATER:  # before a folder is written and a model fetched
+        if find_spec(package) is None:
+            raise ModuleNotFoundError(name=package)
     folder: Path = arguments.folder
     for variable in PINS_VARIABLES:  # they belong to another project
         os.environ.pop(variable, None)

@@ -16,6 +16,7 @@ section = Section("Start here")
     "Run a small project with a real model, and show what comes out",
     "rollbook demo",
     json=None,
+    extra="torch",
 )
 def _demo(command: ArgumentParser) -> None:
     summary = "where to write the project (default: rollbook-demo)"
