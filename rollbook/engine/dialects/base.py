@@ -24,6 +24,7 @@ class Exchange(ABC):
 
     messages_key: ClassVar[str] = "messages"
     keep_alive: ClassVar[bytes] = b": waiting for the model\n\n"
+    wants_a_turn = True  # else it only asks that the prompt be cached, and nothing is sampled
 
     def __init__(self, body: Json, episode: Episode) -> None:
         self.body = body

@@ -9,6 +9,9 @@ logger = logging.getLogger(__name__)
 
 _ANTHROPIC_TYPES = {401: "authentication_error", 404: "not_found_error", 413: "request_too_large"}
 
+# Anthropic's tool runner asks for a thread by default. On this code it sends the whole conversation instead.
+THREAD_UNSUPPORTED = "thread_unsupported_request"
+
 
 class ApiError(Exception):
     def __init__(self, reason: str, *place: str | int, status: int = 400, code: str | None = None) -> None:
@@ -49,4 +52,5 @@ def openai_error(error: ApiError) -> dict[str, Any]:
 
 def anthropic_error(error: ApiError) -> dict[str, Any]:
     kind = "api_error" if error.status >= 500 else _ANTHROPIC_TYPES.get(error.status, "invalid_request_error")
-    return {"type": "error", "error": {"type": kind, "message": str(error)}}
+    details = {"details": {"error_code": error.code}} if error.code == THREAD_UNSUPPORTED else {}
+    return {"type": "error", "error": {"type": kind, "message": str(error), **details}}

@@ -11,7 +11,7 @@ from rollbook.engine.dialects.base import Episode, Exchange
 from rollbook.engine.dialects.errors import ApiError, as_api_error, from_refusal
 from rollbook.engine.dialects.fields import refuse_prefill
 from rollbook.engine.dialects.wire import Json, encode, read_body
-from rollbook.engine.gateway.conversation import Answer, Chat, Question, Refusal
+from rollbook.engine.gateway.conversation import Answer, Chat, Message, Refusal
 from rollbook.infra.tasks import mark_seen
 
 KEEP_ALIVE_SECONDS = 3.0  # under httpx's default time-out, the shortest that agents are likely to have
@@ -25,7 +25,6 @@ def json_response(value: Json, status: int = 200) -> web.Response:
 class Guest:
     def __init__(self, chat: Chat) -> None:
         self.episode = Episode(chat)
-        self._chat = chat
         self._waiting: set[asyncio.Task[Any]] = set()
         self._left = False
 
@@ -41,23 +40,26 @@ class Guest:
             refuse_prefill(exchange.question, exchange.body, dialect.messages_key)
         except ApiError as error:
             if not self._left:
-                self._chat.note_refusal(str(error))
+                self.episode.chat.note_refusal(str(error))
             raise
         if exchange.streaming:
             return await self._stream(request, exchange)
-        return json_response(exchange.reply(await self._ask(exchange.question)))
+        return json_response(exchange.reply(await self._ask(exchange)))
 
     async def count_tokens(self, request: web.BaseRequest, dialect: type[Exchange]) -> int:
         with self._while_admitted():
-            return await self._chat.count_tokens(dialect(await read_body(request), self.episode).question)
+            return await self.episode.chat.count_tokens(dialect(await read_body(request), self.episode).question)
 
-    async def _ask(self, question: Question) -> Answer:
+    async def _ask(self, exchange: Exchange) -> Answer:
         with self._while_admitted():
-            return await self._chat.chat(question)
+            if exchange.wants_a_turn:
+                return await self.episode.chat.chat(exchange.question)
+            prompt_tokens = await self.episode.chat.count_tokens(exchange.question)
+            return Answer("empty", Message("assistant"), (), "length", None, prompt_tokens, sampled_tokens=0)
 
     async def _stream(self, request: web.BaseRequest, exchange: Exchange) -> web.StreamResponse:
         """The status is held back for a while, so that an early error is an HTTP error."""
-        asking = asyncio.create_task(self._ask(exchange.question))
+        asking = asyncio.create_task(self._ask(exchange))
         asking.add_done_callback(mark_seen)
         try:
             if await _done_soon(asking):
@@ -88,7 +90,7 @@ class Guest:
                 yield
                 return
             except Refusal as refusal:
-                raise from_refusal(refusal, self._chat.context_window) from None
+                raise from_refusal(refusal, self.episode.chat.context_window) from None
             except asyncio.CancelledError:
                 if not self._left or task.uncancel():
                     raise

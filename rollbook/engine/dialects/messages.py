@@ -4,7 +4,7 @@ from itertools import groupby
 
 from rollbook.engine.dialects import fields
 from rollbook.engine.dialects.base import Exchange
-from rollbook.engine.dialects.errors import ApiError, anthropic_error
+from rollbook.engine.dialects.errors import THREAD_UNSUPPORTED, ApiError, anthropic_error
 from rollbook.engine.dialects.fields import each, optional, required, unsupported
 from rollbook.engine.dialects.transcript import Transcript
 from rollbook.engine.dialects.wire import Json, encode, event
@@ -14,7 +14,6 @@ _SIGNATURE = "rollbook"  # proves nothing, but agents turn a thinking block that
 _REFUSED = {
     "mcp_servers": "the gateway runs no tools",
     "container": "the gateway runs no tools",
-    "thread": "send the whole conversation in `messages`",
     "compaction": "the gateway does not rewrite a conversation",
 }
 
@@ -25,6 +24,11 @@ class Messages(Exchange):
     def read(self) -> Question:
         body = self.body
         fields.refuse_fields(body, _REFUSED)
+        if body.get("thread") is not None:
+            raise ApiError(
+                "is not supported: send the whole conversation in `messages`", "thread", code=THREAD_UNSUPPORTED
+            )
+        self.wants_a_turn = body.get("max_tokens") != 0
         system = fields.text_of(body, "system")
         transcript = Transcript([Message("system", system)] if system else [])
         for said in each(body, "messages", _messages):
@@ -37,7 +41,7 @@ class Messages(Exchange):
         content: list[Json] = []
         if said.reasoning:
             content.append({"type": "thinking", "thinking": said.reasoning, "signature": _SIGNATURE})
-        if said.content or not said.calls:
+        if said.content or (self.wants_a_turn and not said.calls):
             content.append({"type": "text", "text": said.content})
         content += [{"type": "tool_use", "id": c.id, "name": c.name, "input": c.arguments} for c in said.calls]
         if answer.finish_reason == "length":
@@ -103,6 +107,8 @@ def _messages(entry: Json) -> list[Message]:
         raise ApiError("belongs to Chat Completions; use tool_use blocks", "tool_calls")
     if role == "assistant":
         return [_turn(entry)]
+    if role == "system" and not content and entry.get("output_config"):  # it holds settings, and nothing for the model
+        return []
     if role == "system" or not content or isinstance(content, str):
         return [Message(role, fields.content_of(entry))]
     messages: list[Message] = []
@@ -115,7 +121,8 @@ def _messages(entry: Json) -> list[Message]:
 def _user_block(block: Json) -> Message:
     if block.get("type") != "tool_result":
         return Message("user", fields.part_text(block))
-    call_id, failed = required(block, "tool_use_id", str), optional(block, "is_error", bool)
+    call_id = required(block, "tool_use_id", str)
+    failed = optional(block, "is_error", bool) or block.get("status") == "failed"
     return Message("tool", fields.text_of(block, "content"), call_id=call_id, failed=failed)
 
 

@@ -202,3 +202,13 @@ async def test_an_unknown_path_raises_not_found(drive, dialect):
     with pytest.raises(maker(dialect).NotFoundError, match="/v1/chat/completions") as raised:
         await drive(dialect).client.post("/embeddings", cast_to=object, body={})
     assert raised.value.type == ("not_found_error" if dialect == "messages" else "invalid_request_error")
+
+
+async def test_a_client_with_its_own_retries_gets_past_a_model_error_and_repeats_no_refusal(drive, chat, dialect):
+    driver = drive(dialect)
+    driver.client = driver.client.with_options(max_retries=1)
+    chat.script = [Refusal("model_error", "it died"), answer(), Refusal("max_turns", "no more")]
+    assert (await driver.ask()).text == "hello"
+    with pytest.raises(maker(dialect).BadRequestError, match="no more"):
+        await driver.retry()
+    assert len(chat.questions) == 3

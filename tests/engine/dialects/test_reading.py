@@ -112,6 +112,18 @@ async def test_tool_results_become_tool_messages(read):
     ]
 
 
+@pytest.mark.parametrize("status", ["failed", "completed"])
+async def test_a_tool_result_may_tell_its_failure_by_a_status(read, chat, status):
+    await read("messages", user({"type": "tool_result", "tool_use_id": "c", "status": status}))
+    assert chat.messages == [Message("tool", call_id="c", failed=status == "failed")]
+
+
+@pytest.mark.parametrize("content", [{}, {"content": []}])
+async def test_a_system_message_of_settings_alone_is_not_shown_to_the_model(read, chat, content):
+    await read("messages", HI, {"role": "system", "output_config": {"effort": "low"}, **content})
+    assert chat.messages == [Message("user", "hi")]
+
+
 async def test_a_turn_sent_block_by_block_is_one_turn_and_two_turns_stay_two(read):
     pieces = [assistant([{"type": "thinking", "thinking": "hm"}]), assistant("x"), calling("messages", {})]
     assert (await read("messages", HI, *pieces, assistant("y"), HI))[1:-1] == [
@@ -189,6 +201,7 @@ REFUSED = [
     ),
     ("messages", [HI], {"system": [part("image")]}, "system.0: image parts"),
     ("messages", [HI], {"tools": [{"type": "bash_20250124", "name": "bash"}]}, "tools.0: bash_20250124 tools"),
+    ("messages", [HI], {"thread": {"type": "create"}}, "thread: is not supported"),
     ("messages", [HI], {"mcp_servers": [{"name": "s"}]}, "mcp_servers: is not supported"),
     ("messages", [HI, assistant("{")], {"system": "s"}, "messages.1: a final assistant message (prefill)"),
     ("messages", [user(part("\x1b[2J" * 999))], {}, r"messages.0.content.0: '\x1b[2J"),

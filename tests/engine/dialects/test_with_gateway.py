@@ -64,3 +64,26 @@ async def test_too_long_a_prompt_is_the_apis_own_error_and_reaches_no_model(driv
     with pytest.raises((openai.BadRequestError, anthropic.BadRequestError), match="prompt is too long"):
         await driver.ask()
     assert model.exchanges == []
+
+
+async def test_anthropics_tool_runner_does_without_a_thread(drive, chat, stream):
+    @anthropic.beta_async_tool
+    async def read(path: str = "nothing") -> str:
+        """Reads."""
+        return f"text of {path}"
+
+    messages = [{"role": "user", "content": script(call("read", path="a"), call("read"), "done")}]
+    runner = drive("messages").client.beta.messages.tool_runner(
+        model="m", max_tokens=9, messages=messages, tools=[read], stream=stream
+    )
+    assert (await runner.until_done()).content[0].text == "done"
+    assert [said.content for said in chat.conversation if said.role == "tool"] == ["text of a", "text of nothing"]
+    assert len(chat.traces()) == 1 and chat.refusal is None
+
+
+async def test_a_request_that_only_warms_the_cache_is_no_turn(drive, chat, model, stream):
+    driver = drive("messages", stream=stream, max_tokens=0)
+    warming = await driver.ask()
+    assert (driver.response.content, warming.cut, warming.sampled_tokens) == ([], True, 0)
+    assert model.exchanges == chat.traces() == []
+    assert (await drive("messages").ask()).prompt_tokens == warming.prompt_tokens
