@@ -15,12 +15,12 @@ NO_ANSWER = (aiohttp.ClientError, OSError, ValueError)
 
 
 class TryAgain(Exception):
-    def __init__(self, cause: str, retry_after: str = "") -> None:
+    def __init__(self, cause: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(cause)
-        self.seconds = float(retry_after) if retry_after.isdecimal() else 0.0
+        self.seconds = _seconds_to_wait(headers or {})
 
 
-def seconds_to_wait(headers: Mapping[str, str]) -> float:
+def _seconds_to_wait(headers: Mapping[str, str]) -> float:
     """As a server asks for them, in any of the usual ways."""
     for name, unit in (("Retry-After-Ms", 0.001), ("Retry-After", 1.0)):
         if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", given := headers.get(name, "")):

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -11,16 +12,17 @@ from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 
-from rollbook.engine.outside_http import NO_ANSWER, json_headers, masked, no_answer, seconds_to_wait, start_of, token_in
+from rollbook.engine.outside_http import NO_ANSWER, TryAgain, json_headers, masked, no_answer, start_of, token_in
 from rollbook.infra.hosts import is_loopback
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, InputError
-from rollbook.schemas.text import object_in
 
 FIRST_DELAY = 0.5
 _LONGEST_DELAY = 30.0
 _TRIES_WHEN_BROKEN = 5
 _BUSY = (429, 503, 529)
+_BROKEN_OFF = ("abort", "error", "insufficient_system_resource")  # finish reasons of vLLM, OpenRouter and DeepSeek
+_WORDS_AT = [("error", "message"), (0, "error", "message"), ("error",), ("message",), ("detail",)]
 _MAX_ANSWER_BYTES = 4 * 2**20
 
 Chat = list[dict[str, str]]
@@ -30,11 +32,12 @@ class CallFailed(Exception):
     """Its words follow the model's name."""
 
 
-class _Passing(Exception):
-    def __init__(self, cause: str, *, is_busy: bool = False, seconds: float = 0.0) -> None:
-        super().__init__(cause)
-        self.is_busy = is_busy
-        self.seconds = seconds
+class _MentionsSeed(CallFailed):
+    pass
+
+
+class _Busy(TryAgain):
+    pass
 
 
 @dataclass(frozen=True)
@@ -67,10 +70,10 @@ class ChatClient:
                 faults = count(1)
                 for tries in count():
                     try:
-                        return await self._post(messages, seed)
-                    except _Passing as failure:
+                        return await self._ask(messages, seed)
+                    except TryAgain as failure:
                         last = f"{failure}, and gave no other answer"
-                        if not failure.is_busy and next(faults) == _TRIES_WHEN_BROKEN:
+                        if not isinstance(failure, _Busy) and next(faults) == _TRIES_WHEN_BROKEN:
                             raise CallFailed(f"{failure}, on the last of {tries + 1} tries") from None
                         if failure.seconds > (deadline.when() or 0) - asyncio.get_running_loop().time():
                             raise CallFailed(f"{failure}, and will give no other answer {too_late}") from None
@@ -79,9 +82,18 @@ class ChatClient:
             pass
         raise CallFailed(f"{last} {too_late}")
 
-    async def _post(self, messages: Chat, seed: int) -> Said:
-        adds_seed = self._takes_a_seed and "seed" not in self.settings.options
-        body = {"model": self.settings.name, "messages": messages, "seed": seed if adds_seed else None}
+    async def _ask(self, messages: Chat, seed: int) -> Said:
+        if not self._takes_a_seed or "seed" in self.settings.options:
+            return await self._post(messages, None)
+        try:
+            return await self._post(messages, seed)
+        except _MentionsSeed:  # some APIs refuse keys that they do not know, and others quote the whole request
+            said = await self._post(messages, None)
+            self._takes_a_seed = False
+            return said
+
+    async def _post(self, messages: Chat, seed: int | None) -> Said:
+        body = {"model": self.settings.name, "messages": messages, "seed": seed}
         data = json.dumps({key: value for key, value in (body | self.settings.options).items() if value is not None})
         try:
             async with (
@@ -92,26 +104,46 @@ class ChatClient:
             ):
                 content = await start_of(response, _MAX_ANSWER_BYTES)
         except NO_ANSWER as error:
-            raise _Passing(no_answer(error)) from None
+            raise TryAgain(no_answer(error)) from None
         if len(content) > _MAX_ANSWER_BYTES:
             raise CallFailed(f"answered with more than {_MAX_ANSWER_BYTES:,} bytes")
-        document = object_in(content)
-        if (status := _status(response.status, document)) == 200:
-            return _said(document)
-        if adds_seed and status in (400, 422) and b"seed" in content:  # some APIs refuse keys that they do not know
-            self._takes_a_seed = False
-            return await self._post(messages, seed)
+        document = _json_in(content)
+        status = _status(response.status, document)
+        if status == 200 and isinstance(_at(document, "choices", 0, "message"), dict):
+            return self._said(document)
+        if status == 200:
+            raise CallFailed(f"did not answer with a chat completion{self._complaint(status, document)}")
         cause = f"answered with status {status}{self._complaint(status, document)}"
-        if (status in (408, *_BUSY) or status >= 500) and b"insufficient_quota" not in content:
-            raise _Passing(cause, is_busy=status in _BUSY, seconds=seconds_to_wait(response.headers))
+        if status in (400, 422) and b"seed" in content:
+            raise _MentionsSeed(cause)
+        if _may_pass(status, response.headers) and b"insufficient_quota" not in content:
+            raise (_Busy if status in _BUSY else TryAgain)(cause, response.headers)
         raise CallFailed(cause)
+
+    def _said(self, document: Any) -> Said:
+        choice = document["choices"][0]
+        content, finish = choice["message"].get("content"), choice.get("finish_reason")
+        if finish in _BROKEN_OFF:
+            raise TryAgain(
+                f"broke off with the finish reason {finish!r}{self._quoted(_at(choice, 'error', 'message'))}"
+            )
+        if not content and (refusal := self._quoted(choice["message"].get("refusal"))):
+            raise CallFailed(f"refused to answer{refusal}")
+        pieces = [_at(part, "text") for part in content] if isinstance(content, list) else [content]
+        counts = (_at(document, "usage", name) for name in ("prompt_tokens", "completion_tokens"))
+        return Said(
+            _storable("".join(piece for piece in pieces if isinstance(piece, str))),
+            _storable(finish[:100]) if isinstance(finish, str) else "stop",
+            *(number if type(number) is int and 0 <= number < 2**31 else None for number in counts),
+        )
 
     def _complaint(self, status: int, document: Any) -> str:
         if status in (401, 403):  # its words may repeat a part of the key
             return " (see its `api_key_env`)"
-        found = (_at(document, *path) for path in [("error", "message"), ("error",), ("message",), ("detail",)])
-        words = next((each for each in found if isinstance(each, str)), "")
-        return f" ({masked(words, self._url, self._token)!r:.300})" if words else ""
+        return next(filter(None, (self._quoted(_at(document, *path)) for path in _WORDS_AT)), "")
+
+    def _quoted(self, words: object) -> str:
+        return f" ({masked(words, self._url, self._token)!r:.300})" if words and isinstance(words, str) else ""
 
 
 def _endpoint(url: str) -> str:
@@ -130,6 +162,14 @@ def _backoff(tries: int) -> float:
     return min(FIRST_DELAY * 2.0 ** min(tries, 20), _LONGEST_DELAY) * random.uniform(0.5, 1.0)
 
 
+def _json_in(content: bytes) -> Any:
+    """Of any kind, since Gemini puts an error in a list."""
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError):
+        return None
+
+
 def _at(value: Any, *path: str | int) -> Any:
     try:
         for key in path:
@@ -145,18 +185,11 @@ def _status(of_http: int, document: Any) -> int:
     return code if of_http == 200 and type(code) is int and 400 <= code < 600 else of_http
 
 
-def _said(document: Any) -> Said:
-    if not isinstance(message := _at(document, "choices", 0, "message"), dict):
-        raise CallFailed("did not answer with a chat completion")
-    content = message.get("content")
-    pieces = [_at(part, "text") for part in content] if isinstance(content, list) else [content]
-    finish = _at(document, "choices", 0, "finish_reason")
-    counts = (_at(document, "usage", name) for name in ("prompt_tokens", "completion_tokens"))
-    return Said(
-        _storable("".join(piece for piece in pieces if isinstance(piece, str))),
-        _storable(finish[:100]) if isinstance(finish, str) else "stop",
-        *(number if type(number) is int and 0 <= number < 2**31 else None for number in counts),
-    )
+def _may_pass(status: int, headers: Mapping[str, str]) -> bool:
+    """As OpenAI's own client decides it."""
+    if (told := headers.get("x-should-retry")) in ("true", "false"):
+        return told == "true"
+    return status in (408, 409, 429) or status >= 500
 
 
 def _storable(text: str) -> str:

@@ -40,7 +40,7 @@ class Verifier:
         try:
             async with session.post(self._url, data=body, headers=self._headers, allow_redirects=False) as response:
                 if response.status in (408, 429) or response.status >= 500:
-                    raise TryAgain(f"answered with status {response.status}", response.headers.get("Retry-After", ""))
+                    raise TryAgain(f"answered with status {response.status}", response.headers)
                 if not 200 <= response.status < 300:
                     raise GraderError(f"answered with status {response.status}")
                 if len(content := await start_of(response, _MAX_ANSWER_BYTES)) > _MAX_ANSWER_BYTES:

@@ -67,7 +67,7 @@ class Service:
                 ) as response,
             ):
                 if response.status in _NOT_TAKEN:
-                    raise TryAgain(f"answered with status {response.status}", response.headers.get("Retry-After", ""))
+                    raise TryAgain(f"answered with status {response.status}", response.headers)
                 return Reply(response.status, await start_of(response, limit))
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             raise TryAgain(no_answer(error)) from None

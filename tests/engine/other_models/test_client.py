@@ -1,10 +1,11 @@
 import time
+from contextlib import nullcontext
 from email.utils import formatdate
 
 import pytest
 
 from rollbook.engine.other_models.client import CallFailed, ChatClient
-from rollbook.engine.outside_http import seconds_to_wait
+from rollbook.engine.outside_http import TryAgain
 from rollbook.schemas.errors import ConfigurationError
 from tests.support.chat_server import ChatServer, completion
 
@@ -47,6 +48,22 @@ async def test_a_busy_server_is_waited_for_more_often_than_a_broken_one(ask, cha
         await ask()
 
 
+@pytest.mark.parametrize(
+    "first",
+    [
+        *(completion("SCORE: 1", finish) for finish in ("abort", "error", "insufficient_system_resource")),
+        (409, b""),
+        (400, b"", {"x-should-retry": "true"}),
+    ],
+)
+async def test_half_an_answer_or_a_passing_fault_is_asked_for_again(ask, chat, first):
+    chat.first = [first]
+    assert (await ask()).text == "hi"
+    chat.first = [first] * 5
+    with pytest.raises(CallFailed, match="on the last of 5 tries"):
+        await ask()
+
+
 async def test_a_request_is_not_sent_again_before_the_server_allows(ask, chat):
     chat.first, began = [(*LIMITED, {"Retry-After": "0.3"})], time.monotonic()
     await ask()
@@ -54,6 +71,9 @@ async def test_a_request_is_not_sent_again_before_the_server_allows(ask, chat):
 
 
 def test_every_spelling_of_a_wait_is_read():
+    def seconds_to_wait(headers):
+        return TryAgain("busy", headers).seconds
+
     assert seconds_to_wait({"Retry-After": "2"}) == seconds_to_wait({"Retry-After-Ms": "2000", "Retry-After": "9"}) == 2
     assert 900 < seconds_to_wait({"Retry-After": formatdate(time.time() + 1000, usegmt=True)}) <= 1000
     for nonsense in ("", "soon", "-1", "nan", "1e999", "Mon, 1 Jan 99999999999 00:00:00 GMT"):
@@ -77,6 +97,10 @@ async def test_the_deadline_ends_a_wait(ask, chat):
     [
         ((404, {"error": {"message": "No model big"}}), r"status 404 \('No model big'\)"),
         ((429, {"error": {"code": "insufficient_quota"}}), "status 429$"),
+        ((400, [{"error": {"message": "Unknown name"}}]), r"status 400 \('Unknown name'\)"),
+        ((500, b"", {"x-should-retry": "false"}), "status 500$"),
+        ((200, {"error": {"message": "No route"}}), r"a chat completion \('No route'\)"),
+        ((200, {"choices": [{"message": {"content": None, "refusal": "No."}}]}), r"refused to answer \('No.'\)"),
         ((307, b"", {"Location": "/elsewhere"}), "status 307"),
         ((200, b"<html>"), "did not answer with a chat completion"),
         ((200, {"choices": []}), "did not answer with a chat completion"),
@@ -116,6 +140,17 @@ async def test_the_seed_is_left_out_for_an_api_that_refuses_it(ask, chat):
     await ask(options={"seed": None})
     await ask(options={"seed": 1})
     assert [request.get("seed", "none") for _, _, request in chat.arrivals] == [7, "none", "none", 1]
+
+
+@pytest.mark.parametrize(("refusals", "seeds"), [(1, [7, None, None]), (2, [7, None, 7])])
+async def test_the_seed_stays_out_only_if_leaving_it_out_helped(project, configure, chat, refusals, seeds):
+    configure()
+    client = ChatClient(project.config, "other")
+    chat.first = [(400, {"error": {"message": "Too long: 'plant a seed'"}})] * refusals
+    with pytest.raises(CallFailed, match="Too long") if refusals == 2 else nullcontext():
+        await client.complete(HELLO, seed=7)
+    await client.complete(HELLO, seed=7)
+    assert [request.get("seed") for _, _, request in chat.arrivals] == seeds
 
 
 @pytest.mark.parametrize(
