@@ -17,14 +17,14 @@ from rollbook.retrieval.mcp.tokens import Claims, verify
 from rollbook.retrieval.mcp.tools import CASE_KEY, CaseTools, tool_server
 from rollbook.retrieval.search.library import Library
 
-__all__ = ["CaseTools", "SearchScope", "serving"]
-
 logger = logging.getLogger(__name__)
 
 SearchScope = Callable[[Claims], Awaitable[CaseTools | None]]
 
 PATH = "/mcp"
 MAX_BODY_BYTES = 1 << 20
+# Longer than clients keep an idle connection. They do not send a call again that crosses with the server's closing.
+_IDLE_SECONDS = 3600
 _LOOPBACK_NAMES = [f"{name}{port}" for name in ("127.0.0.1", "localhost", "[::1]") for port in ("", ":*")]
 
 
@@ -45,7 +45,12 @@ async def serving(
     )
     # No access log, since a path may hold a token.
     config = uvicorn.Config(
-        _Gate(app, secret, search_scope), lifespan="off", ws="none", log_config=None, access_log=False
+        _Gate(app, secret, search_scope),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        timeout_keep_alive=_IDLE_SECONDS,
     )
     server = uvicorn.Server(config)
     started, stopping = asyncio.Event(), asyncio.Event()

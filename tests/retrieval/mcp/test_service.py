@@ -152,6 +152,31 @@ async def test_foreign_hosts_and_large_or_broken_bodies_are_refused(tmp_path):
         assert await status(body=json.dumps(SEARCH).replace("captain", r"\ud800\u0000").encode()) in (200, 400)
 
 
+@pytest.mark.parametrize("version", ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"])
+async def test_each_protocol_version_with_a_handshake_is_spoken_without_a_session(tmp_path, version):
+    hello = {"protocolVersion": version, "capabilities": {}, "clientInfo": {"name": "agent", "version": "1"}}
+    async with service(tmp_path) as url:
+        greeting = await post(url, token_for(1), {**SEARCH, "method": "initialize", "params": hello})
+        found = await post(url, token_for(1), **{"MCP-Protocol-Version": version})
+    assert greeting.json()["result"]["protocolVersion"] == version and "mcp-session-id" not in greeting.headers
+    assert "Marta" in found.json()["result"]["content"][0]["text"]
+
+
+async def test_a_connection_outlasts_a_long_turn_of_the_model(tmp_path, monkeypatch):
+    loop = asyncio.get_running_loop()
+    async with service(tmp_path) as url, http_client(token_for(1)) as http:
+
+        async def connection():
+            response = await http.post(url, json=SEARCH)
+            assert response.status_code == 200
+            return response.extensions["network_stream"]
+
+        first, now = await connection(), loop.time
+        monkeypatch.setattr(loop, "time", lambda: now() + 300)  # the server's clock, not the client's
+        await asyncio.sleep(0.01)  # for timers that are now due
+        assert await connection() is first
+
+
 class Stuck:
     def __init__(self):
         self.searching = asyncio.Event()
