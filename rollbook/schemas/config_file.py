@@ -8,12 +8,13 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from rollbook.schemas.config import Config, Section
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, InputError, PinsConfigurationError
 from rollbook.schemas.frozen_agent import is_frozen_agent, read_frozen
 from rollbook.schemas.frozen_base import laid_over, own_model_folders
 from rollbook.schemas.paths import expanded, is_folder
-from rollbook.schemas.text import explain, object_in, read_text
+from rollbook.schemas.text import object_in, read_text
+from rollbook.schemas.unknown_keys import explain_in
 from rollbook.schemas.yaml_text import StrictLoader, yaml_errors
 
 DEFAULT_FILE = "rollbook.yaml"
@@ -38,9 +39,8 @@ def load_config(file: str | os.PathLike[str] = DEFAULT_FILE) -> Config:
         return with_pins(_validated(path, document))
     except ValidationError as error:
         root = yaml.compose(text, StrictLoader)
-        keys = {key for section in Section.__subclasses__() for key in section.model_fields}
         lines = [
-            f"{_place(path, root, document, problem['loc'])}: {explain(problem, keys - set(problem['loc'][-1:]))}"
+            f"{_place(path, root, document, problem['loc'])}: {explain_in(Config, problem)}"
             for problem in error.errors()
         ]
         if (frozen := _frozen_file(path, document)) and (left_out := read_frozen(frozen).left_out):

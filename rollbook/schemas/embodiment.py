@@ -13,10 +13,11 @@ import yaml
 from pydantic import ValidationError
 
 from rollbook.schemas.config_file import line_of
-from rollbook.schemas.embodiment_profile import MUJOCO, Arm, Part, Profile
+from rollbook.schemas.embodiment_profile import MUJOCO, Arm, Profile
 from rollbook.schemas.errors import ConfigurationError, InputError, did_you_mean
 from rollbook.schemas.paths import expanded, is_folder
-from rollbook.schemas.text import explain, read_bytes, read_text
+from rollbook.schemas.text import read_bytes, read_text
+from rollbook.schemas.unknown_keys import explain_in
 from rollbook.schemas.yaml_text import StrictLoader, yaml_errors
 
 __all__ = ["BUILT_IN", "MUJOCO", "Arm", "Embodiment", "load_embodiment"]
@@ -67,8 +68,7 @@ def load_embodiment(name_or_path: str, folder: Path) -> Embodiment:
     try:
         profile = Profile.model_validate({} if document is None else document)
     except ValidationError as error:
-        keys = {key for part in Part.__subclasses__() for key in part.model_fields}
-        lines = [f"{place(*each['loc'])}: {explain(each, keys - set(each['loc'][-1:]))}" for each in error.errors()]
+        lines = [f"{place(*each['loc'])}: {explain_in(Profile, each)}" for each in error.errors()]
         raise ConfigurationError("\n".join(lines)) from None
     kinematics = None if profile.kinematics == MUJOCO and profile.model is None else profile.kinematics
     for name, arm in profile.arms.items():

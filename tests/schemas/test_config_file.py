@@ -53,6 +53,27 @@ def test_an_error_names_the_file_the_line_and_the_cause(tmp_path, content, messa
     assert f"{tmp_path / 'rollbook.yaml'}, {message}" in str(raised.value)
 
 
+@pytest.mark.parametrize(
+    ("content", "hint"),
+    [
+        ("models: {judge: {name: m, url: 'http://h', model: m}}", ""),
+        ("kafka: {hosts: []}", " (did you mean 'sandbox.hosts'?)"),
+        ("sandbox: {pin: a}", ""),
+        ("sandbox: {agent: a}", ""),
+        ("sandbox: {memory: 1GB}", " (did you mean 'max_memory_bytes'?)"),
+        ("agents: {a: {reward: [{kind: exact, extrct: x}]}}", " (did you mean 'extract'?)"),
+        ("agents: {NAME: {env: {kind: 'a:B', sed: task}}}", " (did you mean 'seed'?)"),
+        ("agents: {a: {max_tokens: 9}}", " (did you mean 'max_turns' or 'sampling.max_tokens'?)"),
+        ("temperature: 0", " (did you mean 'sampling.temperature'?)"),
+        ("model: {name: m, concurrency: 2}", " (did you mean 'concurrency' at the top level?)"),
+    ],
+)
+def test_an_unknown_key_is_only_pointed_to_where_it_would_be_known(tmp_path, content, hint):
+    with pytest.raises(ConfigurationError) as raised:
+        load(tmp_path, content)
+    assert str(raised.value).endswith(f": unknown key{hint}")
+
+
 def test_what_a_run_records_holds_no_address(tmp_path):
     config = load(tmp_path, "model: {name: m, backend: vllm, urls: ['http://me:secret@127.0.0.1:1']}")
     assert json.loads(record_of(config))["model"]["name"] == "m"

@@ -10,7 +10,7 @@ from yaml.composer import Composer
 
 from rollbook.retrieval.corpus.layout import FaultyFile, Problem
 from rollbook.schemas.config_file import line_of
-from rollbook.schemas.text import explain
+from rollbook.schemas.unknown_keys import explain_in
 
 Model = TypeVar("Model", bound=BaseModel)
 Location = Sequence[str | int]
@@ -88,6 +88,5 @@ class Document:
             return model.model_validate(value)
         except ValidationError as error:
             for problem in error.errors():
-                known = set(model.model_fields) - set(problem["loc"][-1:])
-                self.object_to([*location, *problem["loc"]], explain(problem, known))
+                self.object_to([*location, *problem["loc"]], explain_in(model, problem))
             return None
