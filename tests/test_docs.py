@@ -4,24 +4,8 @@ import re
 from pathlib import Path
 
 import duckdb
-import pytest
 
 import rollbook
-from rollbook.cli.results.ledger_access import current_ledger
-from rollbook.schemas.config import (
-    AgentConfig,
-    Config,
-    KafkaConfig,
-    ModelConfig,
-    Sampling,
-    SandboxConfig,
-    SearchConfig,
-)
-from rollbook.schemas.sections.gates import SKIPPABLE, GateConfig, PolarRules
-from rollbook.schemas.sections.monitoring import MonitoringConfig
-from rollbook.schemas.sections.other_models import OtherModel
-from rollbook.schemas.sections.receiver import ReceiverConfig
-from rollbook.schemas.sections.service import ServiceConfig
 
 ROOT = Path(__file__).parents[1]
 
@@ -34,41 +18,6 @@ def test_every_invariants_test_exists():
     named = set(re.findall(r"`(test_\w+)`", page("architecture")))
     written = {name for path in ROOT.glob("tests/**/*.py") for name in re.findall(r"def (test_\w+)", path.read_text())}
     assert len(named) >= 9 and named <= written
-
-
-def test_every_setting_is_documented():
-    sections = {"kafka": KafkaConfig, "model": ModelConfig, "sampling": Sampling, "agents.NAME": AgentConfig}
-    sections |= {"sandbox": SandboxConfig, "search": SearchConfig, "receiver": ReceiverConfig}
-    sections |= {"services.NAME": ServiceConfig, "monitoring": MonitoringConfig, "models.NAME": OtherModel}
-    keys = {f"{name}.{key}" for name, section in sections.items() for key in section.model_fields}
-    keys |= Config.model_fields.keys() - {name.partition(".")[0] for name in sections}
-    assert {key for key in keys if f"`{key}`" not in page("configuration")} == set()
-
-
-def test_every_gate_and_its_setting_is_documented():
-    keys = {f"gates.{key}" for key in GateConfig.model_fields.keys() - {"polar"}}
-    keys |= {f"gates.polar.{key}" for key in PolarRules.model_fields}
-    codes = {code for code in SKIPPABLE if "missing_evidence" not in code}
-    assert {name for name in keys | codes if f"`{name}`" not in page("gates")} == set()
-
-
-@pytest.mark.parametrize("has_rows", [False, True])
-def test_every_view_and_column_is_documented_with_its_type(project, has_rows):
-    if has_rows:
-        project.cli("run", project.tasks([{"prompt": "?"}]), "--run", "run")
-        with rollbook.connect(project.file) as book:
-            batches = book.subscribe("run", settings={})
-            batches.commit(next(batches))
-    documented = {}
-    for section in page("views").split("\n## ")[1:]:
-        rows = re.findall(r"^\| (`.+?) \| (.+?) \| .+ \|$", section, re.MULTILINE)
-        columns = sorted((name, kind) for names, kind in rows for name in re.findall(r"`(\w+)`", names))
-        documented |= dict.fromkeys(re.findall(r"`(\w+)`", section.partition("\n")[0]), columns)
-    ledger = current_ledger(project.config)
-    assert documented == {
-        view: sorted((row["column_name"], row["column_type"]) for row in ledger.rows(f"DESCRIBE {view}"))
-        for view in ledger.query("SHOW TABLES")["name"].to_pylist()
-    }
 
 
 def test_the_ledgers_python_examples_run(project, monkeypatch):

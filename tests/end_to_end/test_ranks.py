@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 import rollbook
-from rollbook.infra.kafka_jars import KAFKA_VERSION, find_jars, find_java, java_environment
+from rollbook.infra.kafka_jars import java_environment
+from tests.support.kafka_tools import kafka_tool
 from tests.support.logs import kafka_only
-from tests.support.needs import unavailable
 from tests.support.project import finish, wait_until
 from tests.support.scripted import script
 
@@ -91,23 +91,9 @@ def test_four_ranks_share_seven_rows_from_three_partitions_and_are_restored(eith
     assert [row["batch"] for row in either.sql("FROM updates")] == [0, 1, 1, 1]
 
 
-@pytest.fixture
-def consumer_groups_tool(tmp_path):
-    """What `kafka-consumer-groups` runs. A binary release has its jar, but a broker that Maven fetched does not."""
-    try:
-        java, jars = find_java(), find_jars()
-        if not any(jars.glob("kafka-tools-[0-9]*.jar")):
-            copy = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy"
-            options = f"-Dartifact=org.apache.kafka:kafka-tools:{KAFKA_VERSION}", "-DoutputDirectory=tools"
-            subprocess.run(["mvn", "--batch-mode", "--quiet", copy, *options], cwd=tmp_path, check=True)
-    except (rollbook.ConfigurationError, OSError, subprocess.CalledProcessError) as error:
-        unavailable(f"Kafka's tools cannot be had: {error}")
-    main = "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand"
-    return [java, "-XX:TieredStopAtLevel=1", "-cp", f"{jars}/*:{tmp_path}/tools/*", main]
-
-
 @pytest.mark.kafka
-def test_kafkas_own_tool_shows_where_a_trainer_group_is(project, kafka_settings, consumer_groups_tool):
+def test_kafkas_own_tool_shows_where_a_trainer_group_is(project, kafka_settings, tmp_path):
+    consumer_groups_tool = kafka_tool("consumer.group.ConsumerGroupCommand", tmp_path)
     project.configure(**kafka_settings)
     bootstrap, prefix = kafka_settings["kafka"].values()
     project.cli("run", project.tasks([{"prompt": "?" * n} for n in range(1, 4)]), "--run", "run")

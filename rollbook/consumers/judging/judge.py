@@ -83,9 +83,9 @@ class Judge:
                     said = await gate(Episode.of(callback, [*so_far]))
                     findings += await UserCode(list)(_as_findings(said))  # a generator does its work only now
             except Exception as error:
-                cause = "timed_out" if deadline.expired() else "raised"
+                code = "UG1:gate_timed_out" if deadline.expired() else "UG1:gate_raised"
                 detail = "" if deadline.expired() else f":{type(error).__name__}: {spelt(error)}"
-                findings.append(f"UG1:gate_{cause}:{name}{detail}")
+                findings.append(f"{code}:{name}{detail}")
         return findings
 
 

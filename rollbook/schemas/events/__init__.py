@@ -5,6 +5,8 @@ trainer reads an episode with one fetch. Everything downstream points at the cal
 
 A released shape never changes. To change an event, give new fields defaults, raise its `format_version` and run
 `make schemas`. Fields named `*_json` hold JSON text, so that users' values come back exactly as they were given.
+
+The docstrings of events and their fields are the manual's, so run `make reference` after changing one.
 """
 
 from rollbook.schemas.events.attempts import AttemptSuspended, EffectBegun

@@ -22,8 +22,9 @@ class AttemptSuspended(RunEvent):
     format_version = 2
     episode_id: str
     attempt: int
-    # As in its `Attempt`. If that was never committed, the partition's next owner has used its number again.
     worker: str | None = None
+    """With `steps_from`, as in its `Attempt`. If that was never committed, the partition's next owner has used its
+    number again."""
     steps_from: int | None = None
 
     def is_of(self, attempt: Attempt) -> bool:

@@ -10,7 +10,8 @@ class TokenArray(Struct):
     """A further value, or block of values, for each of some tokens. Its name tells which."""
 
     name: str
-    dtype: str  # as numpy spells it
+    dtype: str
+    """As numpy spells it."""
     shape: list[int]
     data: UInt8s
 
@@ -36,23 +37,31 @@ class ModelCall(Struct):
     text: str
     finish_reason: str
     policy_version: int
-    last_policy_version: int | None = None  # set if the weights may have changed while it was sampled
+    last_policy_version: int | None = None
+    """Set if the weights may have changed while it was sampled."""
     trace: int = 0
     forked_from: int | None = None
     shared_tokens: int = 0
-    asked_json: str | None = None  # the sampling settings that the agent sent
-    number: int | None = None  # among its episode's calls, in the order in which they began. Its seed comes from this
-    overlapped: bool = False  # whether another of them was in flight beside it
-    shown: TraceEvidence | None = None  # None if it is the same as for the turn that it follows
+    asked_json: str | None = None
+    """The sampling settings that the agent sent."""
+    number: int | None = None
+    """Among its episode's calls, in the order in which they began. Its seed comes from this."""
+    overlapped: bool = False
+    """Whether another of them was in flight beside it."""
+    shown: TraceEvidence | None = None
+    """None if it is the same as for the turn that it follows."""
     extras: list[TokenArray] | None = None
 
 
 class ToolCall(Struct):
+    """One call of a tool, and what the model was told."""
+
     name: str
     arguments_json: str
     output: str
     failed: bool
-    call_id: str | None = None  # the same in every attempt
+    call_id: str | None = None
+    """The same in every attempt."""
 
 
 class EnvCall(Struct):
@@ -68,11 +77,15 @@ class OtherCall(Struct):
     """A call to one of the configuration's `models`. It has no token ids, so nothing of it can be trained on."""
 
     role: Literal["user", "judge"]
-    model: str  # its key in `models`
-    call_id: str  # the same in every attempt
+    model: str
+    """Its key in `models`."""
+    call_id: str
+    """The same in every attempt."""
     request_hash: str
-    messages_json: str  # those that no earlier call in its role was sent
+    messages_json: str
+    """Those that no earlier call in its role was sent."""
     text: str
     finish_reason: str
-    prompt_tokens: int | None = None  # as its server counts them
+    prompt_tokens: int | None = None
+    """As its server counts them."""
     completion_tokens: int | None = None

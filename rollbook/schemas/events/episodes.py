@@ -59,7 +59,7 @@ class Workspace(Struct):
 
 
 class Artifact(Struct):
-    """Something that an agent left in `out/`. It is kept at `file` under its worker's home, or else `left_out`."""
+    """Something that an agent left in `out/`. It is kept at `file` in the blob store, or else `left_out`."""
 
     path: str
     size: int
@@ -85,25 +85,36 @@ class Outcome(Struct):
     end_reason: str
     error: str | None
     reward: float | None
+    """None if it failed or is ungraded."""
     turns: int
     tool_calls: int
     seconds: float
-    search: str | None = None  # the method of its case search
+    search: str | None = None
+    """The method of its case search."""
     artifacts: list[Artifact] = []
-    reward_parts: dict[str, float | None] = {}  # before weighting
-    agent_settings_json: str | None = None  # what an outside agent really ran with
+    reward_parts: dict[str, float | None] = {}
+    """Before weighting."""
+    agent_settings_json: str | None = None
+    """What an outside agent really ran with."""
     policy: str | None = None
-    policy_version: int | None = None  # of its oldest token, from which staleness counts
+    policy_version: int | None = None
+    """Of its oldest token, from which staleness counts."""
     last_policy_version: int | None = None
-    grader_output: str | None = None  # the end of each reward command's
+    grader_output: str | None = None
+    """The end of each reward command's."""
     source: Source = "rollbook"
-    session_id: str | None = None  # Polar's
+    session_id: str | None = None
+    """Polar's."""
     epoch: int = 0
-    replayed_calls: int = 0  # to the model, taken from earlier attempts
+    replayed_calls: int = 0
+    """To the model, taken from earlier attempts."""
     changed_steps: int = 0
-    turn_rewards: list[float | None] | None = None  # one for each span, trace after trace
-    own_reward: float | None = None  # what it had before its group's reward was applied
-    regraded_json: str | None = None  # the reward's settings, if `regrade` wrote this
+    turn_rewards: list[float | None] | None = None
+    """One for each span, trace after trace."""
+    own_reward: float | None = None
+    """What it had before its group's reward was applied."""
+    regraded_json: str | None = None
+    """The reward's settings, if `regrade` wrote this."""
 
     @property
     def task_key(self) -> TaskKey:
@@ -114,15 +125,19 @@ class Evidence(Struct):
     """What an episode was sampled under, as the hashes that pins approve, and what its steps add up to."""
 
     traces: list[TraceEvidence]
-    prompt_source: str  # `free`, or `skill:NAME`
+    prompt_source: str
+    """`free`, or `skill:NAME`."""
     skill_card: str | None
     settings: list[str]
     tokenizer: str
     chat_template: str
-    tails: list[list[int]]  # the ids with which its template opens a turn; only for approving them
-    corpus: str | None  # None without a case
+    tails: list[list[int]]
+    """The ids with which its template opens a turn; only for approving them."""
+    corpus: str | None
+    """None without a case."""
     step_checksums: list[int]
-    step_offsets: list[int] = []  # of its model calls, in the partition of `steps` with its callback's number
+    step_offsets: list[int] = []
+    """Of its model calls, in the partition of `steps` with its callback's number."""
 
 
 class Callback(RunEvent):
@@ -137,8 +152,10 @@ class Callback(RunEvent):
     sampling_json: str
     logprob_mode: str
     evidence: Evidence | None = None
-    polar_json: str | None = None  # the result as Polar sent it, from which `outcome` and `traces` were read
-    reply: str | None = None  # the text that was graded
+    polar_json: str | None = None
+    """The result as Polar sent it, from which `outcome` and `traces` were read."""
+    reply: str | None = None
+    """The text that was graded."""
 
 
 class Verdict(RunEvent):
@@ -148,6 +165,7 @@ class Verdict(RunEvent):
     format_version = 7
     outcome: Outcome
     callback: Pointer
+    """Where its tokens lie."""
     findings: list[str]
     tokens: int
     sampled_tokens: int
@@ -155,9 +173,11 @@ class Verdict(RunEvent):
     traces: int | None = None
     logprob_mode: str | None = None
     sampling_json: str | None = None
-    pins_hash: str | None = None  # None if it was judged unpinned
+    pins_hash: str | None = None
+    """None if it was judged unpinned."""
     revision: int = 0
-    skipped: list[str] = []  # the gates that its judge's settings left out
+    skipped: list[str] = []
+    """The gates that its judge's settings left out."""
 
     @property
     def accepted(self) -> bool:

@@ -25,9 +25,12 @@ class TasksWanted(RunEvent):
 
     topic = Topic.UPDATES
     group: str
-    passed_over: int  # groups that it will never be served
-    tasks: int  # under a staleness bound, how many the run may have released in all
-    version: int  # in service when the trainer asked, so the oldest that those can be sampled from
+    passed_over: int
+    """Groups that it will never be served."""
+    tasks: int
+    """Under a staleness bound, how many the run may have released in all."""
+    version: int
+    """In service when the trainer asked, so the oldest that those can be sampled from."""
 
 
 class Halted(RunEvent):
@@ -47,8 +50,11 @@ class Collecting(RunEvent):
     """A call of `collect`. The first record of each `call` counts, and the nth of a run makes its epoch n."""
 
     topic = Topic.CONTROL
-    call: str  # its key, or else a random one
-    digest: str  # of its rows
+    call: str
+    """Its key, or else a random one."""
+    digest: str
+    """Of its rows."""
     episodes: int
-    task_starts: list[Pointer]  # none of its tasks lies before these
+    task_starts: list[Pointer]
+    """None of its tasks lies before these."""
     verdict_starts: list[Pointer]

@@ -27,9 +27,11 @@ class PolicyPublished(Event):
     policy: str
     version: Annotated[int, Field(ge=0)]
     label: Annotated[str, Field(pattern=r"^[A-Za-z0-9-]{1,64}$")]
-    parent: str | None  # the label of the version that it follows; None for the model as it started
+    parent: str | None
+    """The label of the version that it follows; None for the model as it started."""
     weights_hash: str | None
-    folder: str | None  # the publisher's own copy
+    folder: str | None
+    """The publisher's own copy."""
     is_adapter: bool
 
 
@@ -39,7 +41,8 @@ class PolicyWanted(Event):
     topic = Topic.CONTROL
     policy: str
     label: str
-    resynced: bool = False  # or a trainer has synced the current version again, before anything was sampled from it
+    resynced: bool = False
+    """Set if instead a trainer has synced the current version again, before anything was sampled from it."""
 
 
 class PolicySettled(Event):
@@ -55,7 +58,8 @@ class PolicyReleased(Event):
 
     topic = Topic.CONTROL
     policy: str
-    restarted: bool = False  # the user's word that no server still has the weights that its trainer synced
+    restarted: bool = False
+    """The user's word that no server still has the weights that its trainer synced."""
 
 
 class RunFinished(RunEvent):
@@ -65,12 +69,16 @@ class RunFinished(RunEvent):
 
 
 class SamplingPaused(Event):
+    """Workers are to begin no model call until sampling is resumed."""
+
     topic = Topic.CONTROL
     label: str
     by: str
 
 
 class SamplingResumed(Event):
+    """A pause is lifted."""
+
     topic = Topic.CONTROL
     by: str
 
@@ -81,7 +89,8 @@ class WorkerJoined(Event):
     topic = Topic.CONTROL
     worker: str
     partition: int
-    adapters_coexist: bool  # whether its back end serves adapters beside each other and the model as it started
+    adapters_coexist: bool
+    """Whether its back end serves adapters beside each other and the model as it started."""
 
 
 class WorkersGone(Event):

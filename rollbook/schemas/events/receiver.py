@@ -11,10 +11,15 @@ class Received(RunEvent):
     topic = Topic.ATTEMPTS
     format_version = 3
     polar_task_id: str
-    task_id: str  # another one, where Polar's names a full group already
+    task_id: str
+    """Another one, where Polar's names a full group already."""
     task_index: int
     sample: int
-    session_id: str | None  # None for the placeholder of a member that never came
-    digest: str  # of the result, to tell a repeat from another body
-    accepted: bool  # what the sender was told
-    task: Task | None  # with a group's first member, and its first that shows a prompt
+    session_id: str | None
+    """None for the placeholder of a member that never came."""
+    digest: str
+    """Of the result, to tell a repeat from another body."""
+    accepted: bool
+    """What the sender was told."""
+    task: Task | None
+    """With a group's first member, and its first that shows a prompt."""

@@ -20,16 +20,23 @@ class RunOpened(RunEvent):
     topic = Topic.CONTROL
     format_version = 5
     seed: int
+    """Of sampling."""
     samples: Samples
+    """Episodes for a task that names no number."""
     max_ahead: Positive | None
     config_json: str
-    policy: str | None = None  # None is the policy with the run's own name
+    """The settings that it is sampled under, without paths, addresses or secrets."""
+    policy: str | None = None
+    """None is the policy with the run's own name."""
     source: Source = "rollbook"
-    data_seed: int | None = None  # None keeps its tasks in the order given
+    data_seed: int | None = None
+    """None keeps its tasks in the order given."""
     max_staleness: Natural | None = None
     max_replacements: Annotated[int, Field(ge=0, le=MAX_REPLACEMENTS)] = 0
-    max_failure_rate: float = 1.0  # 1 never halts it
-    collects: bool = False  # its tasks come from calls of `collect`
+    max_failure_rate: float = 1.0
+    """1 never halts it."""
+    collects: bool = False
+    """Its tasks come from calls of `collect`."""
 
     @classmethod
     def of(cls, run: str, config: Config, corpus_hash: str | None = None, **settings: Any) -> Self:

@@ -12,11 +12,16 @@ class Attempt(RunEvent):
     format_version = 2
     episode_id: str
     attempt: int
-    worker: str | None = None  # its name in the engine's group
-    steps_from: int | None = None  # none of its steps lies before this offset. Without it, they are not resumed
-    resumes: bool = False  # whether the steps of the attempt before it stand
-    alone: bool = False  # nothing else runs in its worker, so that a death can be laid to it
-    rollbacks: int = 0  # how often its policy had gone back
+    worker: str | None = None
+    """Its name in the engine's group."""
+    steps_from: int | None = None
+    """None of its steps lies before this offset. Without it, they are not resumed."""
+    resumes: bool = False
+    """Whether the steps of the attempt before it stand."""
+    alone: bool = False
+    """Nothing else runs in its worker, so that a death can be laid to it."""
+    rollbacks: int = 0
+    """How often its policy had gone back."""
 
 
 class Step(RunEvent):
@@ -30,8 +35,10 @@ class Step(RunEvent):
     seconds: float
     model: ModelCall | None
     tool: ToolCall | None
-    replayed: bool = False  # it is an earlier attempt's
-    changed: bool = False  # the tool's output or the agent's question was another this time. The recorded one stands
+    replayed: bool = False
+    """It is an earlier attempt's."""
+    changed: bool = False
+    """The tool's output or the agent's question was another this time. The recorded one stands."""
     env: EnvCall | None = None
     other: OtherCall | None = None
 
@@ -40,6 +47,7 @@ class PinnedText(RunEvent):
     """The text behind a hash in an episode's evidence. A worker writes it once for a run, not with each episode."""
 
     topic = Topic.STEPS
-    pin: str  # a key of a pins file
+    pin: str
+    """A key of a pins file."""
     value: str
     text: str

@@ -8,12 +8,16 @@ class TasksSubmitted(RunEvent):
     """One file or list of rows, and how tasks were chosen from it. It is written before them."""
 
     topic = Topic.CONTROL
-    submission_id: str  # the same for the same tasks, chosen in the same way
-    source: str  # a file's name, without its folder
+    submission_id: str
+    """The same for the same tasks, chosen in the same way."""
+    source: str
+    """A file's name, without its folder."""
     format: str
-    rows: int  # all that it holds
+    rows: int
+    """All that it holds."""
     skipped: int
-    tasks: int  # those chosen, over all epochs
+    tasks: int
+    """Those chosen, over all epochs."""
     limit: int | None
     split: str | None
     epochs: int
@@ -22,7 +26,10 @@ class TasksSubmitted(RunEvent):
 
 
 class SkippedRow(Struct):
-    number: int  # its line in a text file, else its row
+    """A row that could not be made a task."""
+
+    number: int
+    """Its line in a text file, else its row."""
     cause: str
 
 

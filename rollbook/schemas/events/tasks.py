@@ -14,6 +14,7 @@ class Task(RunEvent):
     messages_json: str
     agent: str | None
     samples: Samples | None
+    """None takes its run's."""
     case_id: str | None
     timestep: int | None
     split: str | None
@@ -21,13 +22,17 @@ class Task(RunEvent):
     metadata_json: str
     routed: bool
     image: str | None = None
-    snapshot: str | None = None  # the fingerprint of its pages and instructions when it was routed
-    corpus_hash: str | None = None  # of the corpus that those belong to. None stands for its run's
+    snapshot: str | None = None
+    """The fingerprint of its pages and instructions when it was routed."""
+    corpus_hash: str | None = None
+    """Of the corpus that those belong to. None stands for its run's."""
     epoch: int = 0
-    tools_json: str | None = None  # names and function schemas, offered instead of its agent's tools
+    tools_json: str | None = None
+    """Names and function schemas, offered instead of its agent's tools."""
     asked_agent: str | None = None
     routed_by: Rule | None = None
-    workspace_json: str | None = None  # its files or commit, its set-up and its hidden tests
+    workspace_json: str | None = None
+    """Its files or commit, its set-up and its hidden tests."""
 
     @property
     def task_key(self) -> TaskKey:
@@ -41,10 +46,13 @@ class Release(RunEvent):
     format_version = 7
     task: Task
     task_index: int
+    """Its place in the run's data order, from 0."""
     seed: int
     config_json: str
-    policy: str | None = None  # None is the policy with the run's own name
-    replacement: Natural | None = None  # the only sample to run. It stands in for the one `samples` below it
+    policy: str | None = None
+    """None is the policy with the run's own name."""
+    replacement: Natural | None = None
+    """The only sample to run. It stands in for the one `samples` below it."""
 
     @property
     def samples(self) -> int:

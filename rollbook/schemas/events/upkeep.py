@@ -19,8 +19,10 @@ class RunPruned(RunEvent):
     """
 
     topic = Topic.CONTROL
-    archive: str  # where it was written
-    ends: dict[str, list[Pointer]]  # by topic: past the run's last record, in each partition that had one
+    archive: str
+    """Where it was written."""
+    ends: dict[str, list[Pointer]]
+    """By topic: past the run's last record, in each partition that had one."""
 
     def covers(self, position: Position) -> bool:
         """For one of the run's records. A later task is someone's use of the name, and its dead letter says so."""
@@ -37,4 +39,5 @@ class LogImported(Event):
     """The records before this one are a verified copy of an embedded log's."""
 
     topic = Topic.CONTROL
-    source: str  # that log's identity
+    source: str
+    """That log's identity."""

@@ -13,8 +13,8 @@ from scripts.reference.written_forms import NULL, Schema, forms_of
 _INTRODUCTION = """\
 # Configuration
 
-Commands read `rollbook.yaml` in the current folder, or the file that `--config` names. `rollbook init` writes a commented
-one, and a trainer that only subscribes needs just `home` or `kafka`. Unknown keys are errors.
+Commands read `rollbook.yaml` in the current folder, or the file that `--config` names. `rollbook init` writes a
+commented one, and a trainer that only subscribes needs just `home` or `kafka`. Unknown keys are errors.
 
 - Paths are relative to the file. `module:Class` and `module:function` are found beside it, or on the import path.
 - A size is a number of bytes, or has a unit: `8KB`, `2GiB`.
