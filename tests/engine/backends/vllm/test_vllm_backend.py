@@ -17,7 +17,7 @@ from tests.support.servers import serving
 
 
 def recording(name):
-    return json.loads((Path(__file__).with_name("vllm-0.32") / f"{name}.json").read_text())
+    return json.loads((Path(__file__).with_name("recorded-0.32") / f"{name}.json").read_text())
 
 
 @pytest.fixture

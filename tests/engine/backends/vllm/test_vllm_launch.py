@@ -24,7 +24,7 @@ from tests.support.servers import folder, request, until
 def launch(project, monkeypatch):
     monkeypatch.setattr(supervisor, "RESTART_DELAYS", (0, 0))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    code = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[3])!r})\n"
+    code = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[4])!r})\n"
     (project.folder / "vllm").write_text(f"#!{sys.executable}\n{code}from tests.support.stand_in_vllm import *\nmain()")
     (project.folder / "vllm").chmod(0o755)
 
