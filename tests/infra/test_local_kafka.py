@@ -16,7 +16,8 @@ import yaml
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 from rollbook.infra.kafka_jars import FORMER_KAFKA_VERSION, KAFKA_VERSION, find_jars
-from rollbook.infra.local_kafka import LocalKafka, free_port, missing_requirement, takes_transactions
+from rollbook.infra.local_kafka import LocalKafka, free_port, missing_requirement
+from rollbook.infra.local_kafka.readiness import takes_transactions
 from rollbook.schemas.errors import ConfigurationError
 from tests.support import broker as sources
 from tests.support.needs import unavailable
@@ -177,7 +178,7 @@ def test_a_broker_that_is_dying_when_asked_for_is_replaced(
             dying.kill()
             return takes_transactions(address)
 
-        monkeypatch.setattr("rollbook.infra.local_kafka.takes_transactions", probe_as_it_dies)
+        monkeypatch.setattr("rollbook.infra.local_kafka.broker.takes_transactions", probe_as_it_dies)
         new_port = free_port() if moves else None
         address = kafka.up(new_port)
     assert port_of(address) == (new_port or old_port)

@@ -7,7 +7,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from rollbook.infra.kafka_jars import KAFKA_VERSION
-from rollbook.infra.local_kafka import BROKER_DEFAULTS, LocalKafka, free_port, missing_requirement, takes_transactions
+from rollbook.infra.local_kafka import LocalKafka, free_port, missing_requirement
+from rollbook.infra.local_kafka.readiness import takes_transactions
+from rollbook.infra.local_kafka.settings import BROKER_DEFAULTS
 from tests.support.needs import unavailable
 
 IMAGE = f"apache/kafka:{KAFKA_VERSION}"

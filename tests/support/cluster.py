@@ -11,7 +11,8 @@ import uuid
 from contextlib import suppress
 
 from rollbook.infra.kafka_jars import find_jars, find_java, java_environment, missing_requirement
-from rollbook.infra.local_kafka import BROKER_DEFAULTS, LOG4J, free_port
+from rollbook.infra.local_kafka import free_port
+from rollbook.infra.local_kafka.settings import BROKER_DEFAULTS, LOG4J
 from tests.support.needs import unavailable
 
 _HOST = "127.0.0.1"
@@ -127,6 +128,13 @@ class KafkaCluster:
 
         self._wait("replicas to catch up", in_sync)
 
+    def limit_reading(self, user, bytes_a_second):
+        entity = struct.pack(">ii", 1, 1) + _text("user") + _text(user)
+        change = struct.pack(">i", 1) + _text("consumer_byte_rate") + struct.pack(">d?", bytes_a_second, False)
+        reply = self._ask(self.running()[0], 49, 0, entity + change + bytes(1))  # AlterClientQuotas
+        _, _, error = reply.number("i"), reply.number("i"), reply.number("h")
+        assert not error, reply.text()
+
     def _home(self, node):
         return self.folder / f"node-{node}"
 
@@ -204,7 +212,7 @@ class KafkaCluster:
             return _Reply(replies.read(size)[4:])
 
     def _coordinator(self, name, kind):
-        reply = self._ask(self.running()[0], 10, 1, struct.pack(">h", len(name)) + name.encode() + bytes([kind]))
+        reply = self._ask(self.running()[0], 10, 1, _text(name) + bytes([kind]))
         _, error, _, node = reply.number("i"), reply.number("h"), reply.text(), reply.number("i")
         return not error and node in self.running() and node
 
@@ -238,6 +246,10 @@ class _Reply:
 
     def nodes(self):
         return {self.number("i") for _ in range(self.number("i"))}
+
+
+def _text(text):
+    return struct.pack(">h", len(text)) + text.encode()
 
 
 def _new_id():

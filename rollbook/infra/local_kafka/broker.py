@@ -1,15 +1,11 @@
-"""A single-node Apache Kafka broker on loopback, which outlives the process that starts it."""
+"""Starts, finds and stops the broker of one folder."""
 
 import base64
 import fcntl
 import logging
-import os
 import re
-import socket
-import struct
 import subprocess
 import threading
-import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,64 +15,16 @@ from typing import Literal
 import psutil
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
-from rollbook.infra.kafka_jars import (
-    FORMER_KAFKA_VERSION,
-    find_jars,
-    find_java,
-    java_environment,
-    missing_requirement,
-    version_for_new_data,
-)
+from rollbook.infra.kafka_jars import FORMER_KAFKA_VERSION, find_jars, find_java, java_environment, version_for_new_data
+from rollbook.infra.local_kafka.ports import address_of, bind_error, free_port
+from rollbook.infra.local_kafka.processes import has_exited, outwait_killed, stop, wait_until
+from rollbook.infra.local_kafka.readiness import takes_transactions
+from rollbook.infra.local_kafka.settings import write_settings
 from rollbook.schemas.errors import ConfigurationError
-
-__all__ = ["BROKER_DEFAULTS", "LOG4J", "LocalKafka", "free_port", "missing_requirement", "takes_transactions"]
 
 logger = logging.getLogger(__name__)
 
-_HOST = "127.0.0.1"
 _START_TIMEOUT_S = 120
-_STOP_TIMEOUT_S = 30
-
-# compose.yaml repeats these, and a test keeps the two equal.
-BROKER_DEFAULTS = {
-    "node.id": "1",
-    "process.roles": "broker,controller",
-    "controller.listener.names": "CONTROLLER",
-    "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
-    "offsets.topic.replication.factor": "1",
-    "offsets.topic.num.partitions": "1",
-    "transaction.state.log.replication.factor": "1",
-    "transaction.state.log.min.isr": "1",
-    "transaction.state.log.num.partitions": "1",
-    "share.coordinator.state.topic.replication.factor": "1",
-    "share.coordinator.state.topic.min.isr": "1",
-    # The log is the record of a run, so nothing in it expires.
-    "log.retention.ms": "-1",
-    "offsets.retention.minutes": str(100 * 365 * 24 * 60),
-    "message.max.bytes": str(16 * 2**20),
-    "group.initial.rebalance.delay.ms": "0",
-    "group.min.session.timeout.ms": "1000",
-    # A dead writer's open transaction holds back every reader until this sweep finds it.
-    "transaction.abort.timed.out.transaction.cleanup.interval.ms": "1000",
-    # After kill -9, the new broker cannot register until the old one's lease has run out.
-    "broker.session.timeout.ms": "3000",
-    "broker.heartbeat.interval.ms": "500",
-    # One node has nobody to hand its partitions to. Left without a leader, they would meet KAFKA-20734.
-    "controlled.shutdown.enable": "false",
-    # The default takes 128 MiB of the heap at start.
-    "log.cleaner.dedupe.buffer.size": str(16 * 2**20),
-}
-
-LOG4J = """\
-appender.out.type=Console
-appender.out.name=out
-appender.out.layout.type=PatternLayout
-appender.out.layout.pattern=[%d] %p %m (%c)%n
-rootLogger.level=WARN
-rootLogger.appenderRef.out.ref=out
-logger.server.name=kafka.server.KafkaRaftServer
-logger.server.level=INFO
-"""
 
 
 class _State(BaseModel):
@@ -107,10 +55,10 @@ class LocalKafka:
             state = self._read_state()
             if state is None or (process := self._process(state)) is None:
                 return self._start(port, state)
-            address = _address(state.port)
+            address = address_of(state.port)
             # Whoever started it may have been killed before it was ready, and it may be on its way out itself:
             # a process still looks alive for a moment after kill -9, and for seconds after SIGTERM.
-            if not self._becomes_ready(lambda: takes_transactions(address), lambda: _has_exited(process)):
+            if not self._becomes_ready(lambda: takes_transactions(address), lambda: has_exited(process)):
                 return self._start(port, state)
             if port not in (None, state.port):
                 raise ConfigurationError(
@@ -127,14 +75,14 @@ class LocalKafka:
             state = self._read_state()
             if state is None or (process := self._process(state)) is None:
                 return False
-            logger.info("Stopping Kafka at %s", _address(state.port))
-            _stop(process)
+            logger.info("Stopping Kafka at %s", address_of(state.port))
+            stop(process)
             return True
 
     def address(self) -> str | None:
         """Where the broker listens, or None if it is not running."""
         state = self._read_state()
-        return _address(state.port) if state and self._process(state) else None
+        return address_of(state.port) if state and self._process(state) else None
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -177,14 +125,14 @@ class LocalKafka:
         version = version_for_new_data() if is_new else last.kafka_version if last else FORMER_KAFKA_VERSION
         java, jars = find_java(), find_jars(version)
         if last is not None:
-            _outwait_killed(last.pid)
+            outwait_killed(last.pid)
         if port is None:
-            port = last.port if last and _bind_error(last.port) is None else free_port()
-        elif problem := _bind_error(port):
-            raise ConfigurationError(f"Kafka cannot listen on {_address(port)}: {problem}. Choose another port.")
-        address = _address(port)
+            port = last.port if last and bind_error(last.port) is None else free_port()
+        elif problem := bind_error(port):
+            raise ConfigurationError(f"Kafka cannot listen on {address_of(port)}: {problem}. Choose another port.")
+        address = address_of(port)
         logger.info("Starting Kafka at %s, with its data in %s", address, self.folder)
-        self._write_settings(port)
+        write_settings(self.folder, port)
         if self.log_file.exists():
             self.log_file.replace(self.folder / "broker.previous.log")
         if is_new:
@@ -205,19 +153,6 @@ class LocalKafka:
         # A caller that lives on must not be left with a zombie.
         threading.Thread(target=child.wait, name="kafka-reaper", daemon=True).start()
         return address
-
-    def _write_settings(self, port: int) -> None:
-        while (controller_port := free_port()) == port:
-            pass
-        settings = BROKER_DEFAULTS | {
-            "listeners": f"PLAINTEXT://{_address(port)},CONTROLLER://{_address(controller_port)}",
-            "advertised.listeners": f"PLAINTEXT://{_address(port)}",
-            "controller.quorum.voters": f"1@{_address(controller_port)}",
-            # Relative, so the folder's name needs no escaping. No escape would save one with a comma.
-            "log.dirs": "data",
-        }
-        (self.folder / "server.properties").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-        (self.folder / "log4j2.properties").write_text(LOG4J)
 
     def _format(self, java: Path, jars: Path) -> None:
         cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
@@ -252,7 +187,7 @@ class LocalKafka:
 
     def _becomes_ready(self, ready: Callable[[], bool], exited: Callable[[], bool]) -> bool:
         """Wait for either, and return False if the broker exited."""
-        if not _wait_until(lambda: exited() or ready(), _START_TIMEOUT_S):
+        if not wait_until(lambda: exited() or ready(), _START_TIMEOUT_S):
             raise self._failure(f"did not answer within {_START_TIMEOUT_S} s")
         return not exited()
 
@@ -274,81 +209,3 @@ def _cause(log: str) -> str:
     if exceptions:
         return ", caused by ".join(dict.fromkeys([exceptions[0], exceptions[-1]]))
     return " ".join(entry.strip().splitlines()[-3:]) or "it wrote nothing"
-
-
-def _address(port: int) -> str:
-    return f"{_HOST}:{port}"
-
-
-def free_port() -> int:
-    with socket.create_server((_HOST, 0)) as listener:
-        return int(listener.getsockname()[1])
-
-
-def _bind_error(port: int) -> str | None:
-    try:
-        socket.create_server((_HOST, port)).close()
-    except OSError as error:
-        return os.strerror(error.errno) if error.errno else str(error)
-    return None
-
-
-def _wait_until(condition: Callable[[], bool], timeout_s: float) -> bool:
-    deadline = time.monotonic() + timeout_s
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.05)
-    return True
-
-
-def _has_exited(process: psutil.Process) -> bool:
-    """A zombie counts once its last thread has gone: until then it holds its ports and file locks."""
-    try:
-        return not process.is_running() or (process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1)
-    except psutil.NoSuchProcess:
-        return True
-
-
-def _outwait_killed(pid: int) -> None:
-    """Just after kill -9, a broker has lost its command line but not yet its port."""
-    with suppress(psutil.Error):
-        process = psutil.Process(pid)
-        if process.name() == "java" and (process.status() == psutil.STATUS_ZOMBIE or not process.cmdline()):
-            _wait_until(lambda: _has_exited(process), _STOP_TIMEOUT_S)
-
-
-def _stop(process: psutil.Process) -> None:
-    for send_signal in (process.terminate, process.kill):
-        with suppress(psutil.NoSuchProcess):
-            send_signal()
-        if _wait_until(lambda: _has_exited(process), _STOP_TIMEOUT_S):
-            return
-    raise ConfigurationError(f"The Kafka broker (pid {process.pid}) is still running after SIGKILL.")
-
-
-def takes_transactions(address: str) -> bool:
-    """Whether a one-node cluster has loaded its transaction and group coordinators, which asking sets off.
-
-    It speaks the protocol itself because a client library would log every refusal as an error.
-    """
-    host, _, port = address.rpartition(":")
-    name = struct.pack(">h", 14) + b"rollbook-ready"
-    # API key, version, body, and where the error code is in the reply.
-    requests = [
-        (10, 1, name + b"\x01", slice(8, 10)),  # FindCoordinator, for a transaction
-        (10, 1, name + b"\x00", slice(8, 10)),  # FindCoordinator, for a group
-        (22, 1, name + struct.pack(">i", 1000), slice(8, 10)),  # InitProducerId
-        (9, 3, name + struct.pack(">i", -1), slice(-2, None)),  # OffsetFetch, for all topics
-    ]
-    try:
-        with socket.create_connection((host, int(port)), timeout=5) as connection, connection.makefile("rb") as replies:
-            for key, version, body, error_code in requests:
-                request = struct.pack(">hhi", key, version, 0) + name + body
-                connection.sendall(struct.pack(">i", len(request)) + request)
-                (size,) = struct.unpack(">I", replies.read(4))
-                if size > 1024 or replies.read(size)[error_code] != b"\0\0":
-                    return False
-    except (OSError, struct.error):
-        return False
-    return True
