@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from rollbook.engine.dialects.errors import ApiError, openai_error
+from rollbook.engine.dialects.errors import ApiError
 from rollbook.engine.dialects.fields import optional
 from rollbook.engine.dialects.response_store import ResponseStore
 from rollbook.engine.dialects.wire import Json, event
@@ -45,7 +45,9 @@ class Exchange(ABC):
 
     @staticmethod
     def error(error: ApiError) -> Json:
-        return openai_error(error)
+        """In OpenAI's shape, unless a dialect has its own."""
+        kind = "server_error" if error.status >= 500 else "invalid_request_error"
+        return {"error": {"message": str(error), "type": kind, "param": error.param or None, "code": error.code}}
 
     def error_event(self, error: ApiError) -> bytes:
         return event(self.error(error))

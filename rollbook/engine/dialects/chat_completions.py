@@ -2,8 +2,7 @@
 
 from rollbook.engine.dialects import fields
 from rollbook.engine.dialects.base import Exchange
-from rollbook.engine.dialects.fields import each, inside, optional, required, unsupported
-from rollbook.engine.dialects.messages import thinking_of
+from rollbook.engine.dialects.fields import each, inside, optional, required, thinking_of, unsupported
 from rollbook.engine.dialects.wire import Json, encode, event
 from rollbook.engine.gateway.conversation import Answer, Call, Message, Question
 

@@ -1,16 +1,10 @@
-"""Why a request gets no answer, and how each API's maker would say so."""
+"""Why a request gets no answer. Each dialect puts that in its own shape."""
 
 import logging
-from typing import Any
 
 from rollbook.engine.gateway.conversation import Refusal
 
 logger = logging.getLogger(__name__)
-
-_ANTHROPIC_TYPES = {401: "authentication_error", 404: "not_found_error", 413: "request_too_large"}
-
-# Anthropic's tool runner asks for a thread by default. On this code it sends the whole conversation instead.
-THREAD_UNSUPPORTED = "thread_unsupported_request"
 
 
 class ApiError(Exception):
@@ -43,14 +37,3 @@ def as_api_error(error: Exception) -> ApiError:
         return error
     logger.error("The gateway failed on a request", exc_info=error)
     return ApiError("the gateway failed; the worker's log has the cause", status=500)  # which may name host paths
-
-
-def openai_error(error: ApiError) -> dict[str, Any]:
-    kind = "server_error" if error.status >= 500 else "invalid_request_error"
-    return {"error": {"message": str(error), "type": kind, "param": error.param or None, "code": error.code}}
-
-
-def anthropic_error(error: ApiError) -> dict[str, Any]:
-    kind = "api_error" if error.status >= 500 else _ANTHROPIC_TYPES.get(error.status, "invalid_request_error")
-    details = {"details": {"error_code": error.code}} if error.code == THREAD_UNSUPPORTED else {}
-    return {"type": "error", "error": {"type": kind, "message": str(error), **details}}

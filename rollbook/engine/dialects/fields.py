@@ -13,6 +13,7 @@ MAX_LIST = 20_000
 MAX_STOPS = 16
 MAX_STOP_CHARACTERS = 256
 MAX_SETTING_BYTES = 256
+SIGNATURE = "rollbook"  # proves nothing, but agents turn a thinking block that has none into plain text
 
 _KINDS = {str: "a string", list: "a list", dict: "an object", bool: "true or false"}
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
@@ -126,6 +127,16 @@ def content_of(entry: Json) -> str:
     if entry.get("content") is None:
         raise ApiError("is required", "content")
     return text_of(entry, "content")
+
+
+def thinking_of(block: Json) -> str:
+    kind = optional(block, "type", str) or "thinking"
+    if kind != "thinking":
+        raise unsupported(kind, "parts")
+    text = required(block, "thinking", str)
+    if not text and optional(block, "signature", str) not in ("", SIGNATURE):
+        raise unsupported("encrypted", "thinking parts")
+    return text
 
 
 def call_of(entry: Json, key: str, call_id: str) -> Call:

@@ -10,16 +10,12 @@ from aiohttp import web
 from rollbook.engine.dialects.base import Episode, Exchange
 from rollbook.engine.dialects.errors import ApiError, as_api_error, from_refusal
 from rollbook.engine.dialects.fields import refuse_prefill
-from rollbook.engine.dialects.wire import Json, encode, read_body
+from rollbook.engine.dialects.wire import json_response, read_body
 from rollbook.engine.gateway.conversation import Answer, Chat, Message, Refusal
 from rollbook.infra.tasks import mark_seen
 
 KEEP_ALIVE_SECONDS = 3.0  # under httpx's default time-out, the shortest that agents are likely to have
 _STREAM_HEADERS = {"Content-Type": "text/event-stream; charset=utf-8", "Cache-Control": "no-cache"}
-
-
-def json_response(value: Json, status: int = 200) -> web.Response:
-    return web.Response(body=encode(value), status=status, content_type="application/json")
 
 
 class Guest:

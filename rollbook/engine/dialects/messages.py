@@ -4,13 +4,15 @@ from itertools import groupby
 
 from rollbook.engine.dialects import fields
 from rollbook.engine.dialects.base import Exchange
-from rollbook.engine.dialects.errors import THREAD_UNSUPPORTED, ApiError, anthropic_error
+from rollbook.engine.dialects.errors import ApiError
 from rollbook.engine.dialects.fields import each, optional, required, unsupported
 from rollbook.engine.dialects.transcript import Transcript
 from rollbook.engine.dialects.wire import Json, encode, event
 from rollbook.engine.gateway.conversation import Answer, Call, Message, Question, ToolSchema
 
-_SIGNATURE = "rollbook"  # proves nothing, but agents turn a thinking block that has none into plain text
+_ERROR_TYPES = {401: "authentication_error", 404: "not_found_error", 413: "request_too_large"}
+# Anthropic's tool runner asks for a thread by default. On this code it sends the whole conversation instead.
+_THREAD_UNSUPPORTED = "thread_unsupported_request"
 _REFUSED = {
     "mcp_servers": "the gateway runs no tools",
     "container": "the gateway runs no tools",
@@ -26,7 +28,7 @@ class Messages(Exchange):
         fields.refuse_fields(body, _REFUSED)
         if body.get("thread") is not None:
             raise ApiError(
-                "is not supported: send the whole conversation in `messages`", "thread", code=THREAD_UNSUPPORTED
+                "is not supported: send the whole conversation in `messages`", "thread", code=_THREAD_UNSUPPORTED
             )
         self.wants_a_turn = body.get("max_tokens") != 0
         system = fields.text_of(body, "system")
@@ -40,7 +42,7 @@ class Messages(Exchange):
         said = answer.message
         content: list[Json] = []
         if said.reasoning:
-            content.append({"type": "thinking", "thinking": said.reasoning, "signature": _SIGNATURE})
+            content.append({"type": "thinking", "thinking": said.reasoning, "signature": fields.SIGNATURE})
         if said.content or (self.wants_a_turn and not said.calls):
             content.append({"type": "text", "text": said.content})
         content += [{"type": "tool_use", "id": c.id, "name": c.name, "input": c.arguments} for c in said.calls]
@@ -80,7 +82,9 @@ class Messages(Exchange):
 
     @staticmethod
     def error(error: ApiError) -> Json:
-        return anthropic_error(error)
+        kind = "api_error" if error.status >= 500 else _ERROR_TYPES.get(error.status, "invalid_request_error")
+        details = {"details": {"error_code": error.code}} if error.code == _THREAD_UNSUPPORTED else {}
+        return {"type": "error", "error": {"type": kind, "message": str(error), **details}}
 
 
 def _in_deltas(block: Json) -> tuple[Json, list[Json]]:
@@ -89,16 +93,6 @@ def _in_deltas(block: Json) -> tuple[Json, list[Json]]:
         return {"input": {}}, [{"type": "input_json_delta", "partial_json": encode(block["input"]).decode()}]
     keys = ["text"] if block["type"] == "text" else ["thinking", "signature"]
     return dict.fromkeys(keys, ""), [{"type": f"{key}_delta", key: block[key]} for key in keys]
-
-
-def thinking_of(block: Json) -> str:
-    kind = optional(block, "type", str) or "thinking"
-    if kind != "thinking":
-        raise unsupported(kind, "parts")
-    text = required(block, "thinking", str)
-    if not text and optional(block, "signature", str) not in ("", _SIGNATURE):
-        raise unsupported("encrypted", "thinking parts")
-    return text
 
 
 def _messages(entry: Json) -> list[Message]:
@@ -135,7 +129,7 @@ def _turn(entry: Json) -> Message:
         if block.get("type") == "tool_use":
             calls.append(fields.call_of(block, "input", required(block, "id", str)))
         elif block.get("type") == "thinking":
-            thoughts.append(thinking_of(block))
+            thoughts.append(fields.thinking_of(block))
         else:
             texts.append(fields.part_text(block))
 

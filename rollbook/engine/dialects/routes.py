@@ -8,10 +8,10 @@ from aiohttp import web
 from rollbook.engine.dialects.base import Episode, Exchange
 from rollbook.engine.dialects.chat_completions import ChatCompletions
 from rollbook.engine.dialects.errors import ApiError, as_api_error
-from rollbook.engine.dialects.guest import Guest, json_response
+from rollbook.engine.dialects.guest import Guest
 from rollbook.engine.dialects.messages import Messages
 from rollbook.engine.dialects.responses import Responses
-from rollbook.engine.dialects.wire import Json
+from rollbook.engine.dialects.wire import Json, json_response
 
 _COMPLETIONS: dict[str, type[Exchange]] = {
     "chat/completions": ChatCompletions,

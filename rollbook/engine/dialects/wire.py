@@ -21,6 +21,10 @@ _LONE_SURROGATE = re.compile(rb"\\u(?i:d[89ab][0-9a-f]{2}(?!\\ud[c-f])|(?<!\\ud[
 encode = msgspec.json.encode
 
 
+def json_response(value: Json, status: int = 200) -> web.Response:
+    return web.Response(body=encode(value), status=status, content_type="application/json")
+
+
 def event(data: Json) -> bytes:
     """A server-sent event, named after its type if it has one."""
     if "type" in data:

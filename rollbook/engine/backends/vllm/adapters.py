@@ -60,8 +60,8 @@ class Adapters:
         return label in self._loaded
 
     @contextmanager
-    def using(self, weights: Weights | None) -> Iterator[None]:
-        labels = [weights.label] if weights and weights.is_adapter else []
+    def using(self, adapter: Weights | None) -> Iterator[None]:
+        labels = [adapter.label] if adapter else []
         self._users.update(labels)
         self._loaded.update(labels)
         try:
