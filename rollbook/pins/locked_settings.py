@@ -97,6 +97,8 @@ def _options(key: str, options: Mapping[str, object], on_host: bool = True) -> d
 class NotTheFrozenAgent(ConfigurationError):
     def __init__(self, config: Config, changes: list[str]) -> None:
         self.changes = changes
+        weights = ("model.weights: ", *(f"services.{name}.weights: " for name in config.services))
+        self.has_other_weights = any(change.startswith(weights) for change in changes)
         listed = "".join(f"    {change}\n" for change in changes)
         super().__init__(
             f"{config.file}: this is not the agent that {config.frozen} froze, so nothing is run:\n{listed}"

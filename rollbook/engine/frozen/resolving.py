@@ -27,6 +27,10 @@ from rollbook.schemas.sections.base import names_code
 MODEL = "model"
 
 
+class WeightsNotFound(ConfigurationError):
+    pass
+
+
 class Resolved:
     """Raises ConfigurationError. The lock is whole only after `with_weights`, which may take long."""
 
@@ -50,6 +54,7 @@ class Resolved:
         is_same = self._frozen is None or self.lock.items() <= self._frozen.lock.items()  # or it is not worth it
         with self._named():
             self._add_search()
+        with self._named(WeightsNotFound):
             self._add_weights(fetches_model and is_same, fetches_services and is_same)
         self.lock = dict(sorted(self.lock.items()))
         return self
@@ -114,9 +119,9 @@ class Resolved:
         }
 
     @contextmanager
-    def _named(self) -> Iterator[None]:
+    def _named(self, kind: type[ConfigurationError] = ConfigurationError) -> Iterator[None]:
         try:
             yield
         except ConfigurationError as error:
             file = self._config.file
-            raise ConfigurationError(f"{file}: {str(error).removeprefix(f'{file}: ')}") from None
+            raise kind(f"{file}: {str(error).removeprefix(f'{file}: ')}") from None
