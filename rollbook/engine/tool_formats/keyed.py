@@ -15,11 +15,12 @@ from rollbook.engine.tool_formats.base import (
     whole_json,
 )
 
+# A value that runs into the next argument stops there. Looking on for its end is quadratic in a model that loops.
+_NEXT = r"(?P<next><parameter=[^<>\n]+>|</arg_key>\s*<arg_value>)"
 _GLM_NAME = re.compile(r"\s*([\w.:/-]+)")
-_GLM_ARGUMENT = re.compile(r"\s*<arg_key>([^<>]*)</arg_key>\s*<arg_value>(.*?)</arg_value>", re.DOTALL)
+_GLM_ARGUMENT = re.compile(rf"\s*<arg_key>([^<>]*)</arg_key>\s*<arg_value>(.*?)(?:</arg_value>|{_NEXT})", re.DOTALL)
 _QWEN_NAME = re.compile(r"\s*<function=([^<>\s]+)>")
-_QWEN_ARGUMENT = re.compile(r"\s*<parameter=([^<>\n]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
-_SWALLOWED = re.compile(r"<parameter=[^<>\n]+>|</arg_key>\s*<arg_value>")
+_QWEN_ARGUMENT = re.compile(rf"\s*<parameter=([^<>\n]+)>\n?(.*?)(?:\n?</parameter>|{_NEXT})", re.DOTALL)
 
 _AS_TEMPLATES_WRITE = {"True": "true", "False": "false", "None": "null"}
 _JSON_TYPES = {
@@ -49,7 +50,7 @@ def _call(text: str, name: re.Pattern[str], argument: re.Pattern[str], tools: Se
         raise Malformed("it does not start with the tool's name")
     parameters, pairs, end = parameters_of(tools, named[1]), [], named.end()
     while found := argument.match(text, end):
-        if _SWALLOWED.search(found[2]):
+        if found["next"]:
             raise Malformed(f"the value of {found[1]} is not closed")
         pairs.append((key := found[1].strip(), typed_argument(parameters, key, found[2])))
         end = found.end()
