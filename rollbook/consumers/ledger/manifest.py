@@ -19,6 +19,9 @@ _FILE = "manifest.json"
 
 def ledger_folder(config: Config) -> Path:
     """One for each log, so that a project can move between the embedded log and Kafka."""
+    home = os.fsencode(config.home.absolute())
+    if (shown := home.decode(errors="replace")).encode() != home:
+        raise ConfigurationError(f"{shown}: DuckDB reads only paths that are UTF-8. Set `home` to another folder")
     return config.home / "ledger" / (f"kafka-{config.kafka.prefix}" if config.kafka else "embedded")
 
 

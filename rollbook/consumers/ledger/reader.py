@@ -1,6 +1,5 @@
 """SQL over the ledger. Every reader has an in-memory DuckDB of its own, so any number can query a live run."""
 
-import glob
 import os
 import tempfile
 import uuid
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import duckdb
 
 from rollbook.consumers.ledger.column_types import COLUMN_TYPES
-from rollbook.consumers.ledger.definitions import literals, no_rows, with_segments
+from rollbook.consumers.ledger.definitions import literals, no_rows, pattern_of, with_segments
 from rollbook.consumers.ledger.manifest import Manifest
 from rollbook.consumers.ledger.needed_views import every_view, view_statements, views_for
 from rollbook.consumers.ledger.read_only import check_read_only
@@ -194,7 +193,7 @@ class Ledger:
         for table in (table for table in COLUMN_TYPES if f"stored.{table}" in names):
             files = [each.file for each in self._manifest.segments if each.table == table]
             if self._files.get(table) != files:
-                paths = literals(glob.escape(str(self._folder / file)) for file in files)
+                paths = literals(pattern_of(self._folder / file) for file in files)
                 query = with_segments(no_rows(table), paths) if files else no_rows(table)
                 db.execute(f"CREATE OR REPLACE VIEW stored.{table} AS {query}")
                 self._files[table] = files

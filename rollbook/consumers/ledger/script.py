@@ -23,7 +23,8 @@ _OPENING = """\
 ATTACH IF NOT EXISTS ':memory:' AS rollbook_ledger (READ_WRITE);
 CREATE SCHEMA IF NOT EXISTS rollbook_ledger.stored;
 CREATE OR REPLACE MACRO rollbook_ledger.stored.paths(folder, files) AS
-    [regexp_replace(folder, '[*?[]', '[\\0]', 'g') || '/' || file FOR file IN files];
+    [if(contains(folder, '\\'), folder, regexp_replace(folder, '[*?[]', '[\\0]', 'g'))
+        || '/' || file FOR file IN files];
 """
 
 _FINDING = """\

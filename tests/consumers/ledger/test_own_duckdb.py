@@ -1,11 +1,14 @@
 """The ledger's script, in a DuckDB that knows nothing of Rollbook."""
 
 import json
+import math
+import os
 import shutil
 import subprocess
 import sys
 
 import duckdb
+import pyarrow as pa
 import pytest
 
 import rollbook
@@ -13,7 +16,9 @@ from rollbook.consumers.ledger import manifest, retired
 from rollbook.consumers.ledger.manifest import Manifest, ledger_folder
 from rollbook.consumers.ledger.reader import Ledger
 from rollbook.consumers.ledger.segments import MERGE_FROM
-from tests.support.ledgers import NUMBERS, add_numbers, numbers_in, opened, writer_of
+from rollbook.schemas.config import Config
+from rollbook.schemas.errors import ConfigurationError
+from tests.support.ledgers import CONTROL, NUMBERS, add_numbers, numbers_in, opened, writer_of
 from tests.support.project import finish
 from tests.support.study import serve_hastily
 from tests.support.training import rows
@@ -77,11 +82,28 @@ def test_what_was_opened_outlasts_every_merge_and_running_it_again_refreshes_it(
     assert numbers(opened(tmp_path, db)) == list(range(6 + 2 * MERGE_FROM))
 
 
-@pytest.mark.parametrize("name", ['it\'s "a" [b]*?', "run=1; -- {é} $x %s\n.y", "back\\slash"])
+@pytest.mark.parametrize("name", ['it\'s "a" [b]*?', "run=1; -- {é} $x %s\n.y", "back\\slash", "back\\[slash]*"])
 def test_a_path_is_only_a_path(tmp_path, long_is_final, name):
     add_numbers(writer_of(tmp_path / name), 3, long_is_final)
     shutil.copytree(tmp_path / name, tmp_path / 'it\'s "a" bxx')  # as a pattern, the first name matches this
     assert numbers(opened(tmp_path / name)) == numbers_in(Ledger(tmp_path / name)) == [0, 1, 2]
+
+
+def test_a_path_that_duckdb_cannot_take_is_refused(tmp_path):
+    with pytest.raises(ConfigurationError, match=r"caf\ufffd: DuckDB reads only paths that are UTF-8"):
+        ledger_folder(Config(home=tmp_path / os.fsdecode(b"caf\xe9")))
+
+
+@pytest.mark.parametrize("is_final", [False, True])
+def test_a_filter_tells_nan_from_the_numbers_around_it(tmp_path, monkeypatch, is_final):
+    if is_final:
+        monkeypatch.setattr(manifest, "FINAL_FROM_BYTES", 0)
+    rewards = {"run": ["run"] * 3, "episode_id": [*"abc"], "reward": [1, math.nan, 1]}
+    writer_of(tmp_path).add({"verdicts": pa.table(rewards)}, {CONTROL: 1})
+    for condition, count in {"isnan(reward)": 1, "reward = 1": 2, "reward <> 1": 1}.items():
+        query = f"SELECT count(*) AS n FROM episodes WHERE {condition}"
+        assert Ledger(tmp_path).rows(query) == [{"n": count}]
+        assert opened(tmp_path).sql(query).fetchall() == [(count,)]
 
 
 def test_a_home_that_was_moved_is_found(tmp_path, long_is_final, monkeypatch):
