@@ -124,7 +124,10 @@ class Log(ABC):
 
     @abstractmethod
     async def progress(self, group: str, partitions: Sequence[Partition]) -> dict[Partition, Progress]:
-        """What the group has committed. Kafka forgets an idle group, so absence does not prove that it did nothing."""
+        """What the group has committed. Its latest commit is sure to show only once that place is claimed again.
+
+        Kafka forgets an idle group, so absence does not prove that it did nothing.
+        """
 
     @abstractmethod
     def join(self, group: str, topic: str, name: str = "") -> AbstractAsyncContextManager[Membership]:

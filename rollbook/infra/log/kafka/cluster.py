@@ -1,7 +1,6 @@
-"""How Rollbook addresses a cluster: its names, its clients' settings, its errors and its patience."""
+"""How Rollbook addresses a cluster: its names, its clients' settings and its patience."""
 
 import asyncio
-import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -14,59 +13,26 @@ from aiokafka.admin import AIOKafkaAdminClient
 
 from rollbook.infra.log.kafka import reaching
 from rollbook.infra.log.kafka.credentials import credentials
+from rollbook.infra.log.kafka.failures import FAILURES, cause_of, lasting_error
 from rollbook.infra.log.kafka.internals import (
     Client,
     abandon,
     ask_only_about_topics_in_use,
     never_expire_batches,
     retry_finding_coordinators,
+    watch_replies,
 )
 from rollbook.infra.log.kafka.open_transactions import OpenTransactions
 from rollbook.infra.log.kafka.reaching import Answer, Unreachable
+from rollbook.infra.log.kafka.throttling import Throttling
 from rollbook.schemas.config import KafkaConfig
-from rollbook.schemas.errors import Fenced, LogError, LogInterrupted
+from rollbook.schemas.errors import LogError, LogInterrupted
 from rollbook.schemas.topics import Partition
 
 T = TypeVar("T")
 
 MAX_MESSAGE_BYTES = 16 * 2**20
 _SHORTEST_TRANSACTION_MS = 1000
-
-# A newer claim causes these, and so does a transaction or an id that timed out. Claiming again cures all of them.
-_LOST_CLAIM = (
-    errors.ProducerFenced,
-    errors.InvalidProducerEpoch,
-    errors.InvalidProducerIdMapping,
-    errors.InvalidTxnState,
-)
-_FORBIDDEN = (
-    errors.TopicAuthorizationFailedError,
-    errors.GroupAuthorizationFailedError,
-    errors.ClusterAuthorizationFailedError,
-    errors.TransactionalIdAuthorizationFailed,
-)
-# Trying again cures none of these. aiokafka's own `retriable` is false for much that a restarting broker says.
-_REFUSED = (
-    errors.IncompatibleBrokerVersion,
-    errors.InconsistentGroupProtocolError,
-    errors.InvalidConfigurationError,
-    errors.InvalidGroupIdError,
-    errors.InvalidSessionTimeoutError,
-    errors.InvalidTopicError,
-    errors.InvalidTransactionTimeout,
-    errors.OffsetMetadataTooLargeError,
-    errors.PolicyViolationError,
-    errors.UnsupportedCodecError,
-    errors.UnsupportedVersionError,
-)
-# The last three are what a client raises once an error has ended its own tasks.
-_FAILURES = (errors.KafkaError, OSError, errors.ConsumerStoppedError, errors.IllegalOperation, AssertionError)
-
-# aiokafka logs every retry, and leaves errors on its futures that it has also raised to us.
-logging.getLogger("aiokafka").addHandler(logging.NullHandler())
-logging.getLogger("asyncio").addFilter(
-    lambda record: not (record.exc_info and isinstance(record.exc_info[1], errors.KafkaError))
-)
 
 
 class Cluster:
@@ -77,6 +43,7 @@ class Cluster:
         # How long one broker may be silent before another way is tried.
         self.request_seconds = max(config.timeout / 4, min(config.timeout, 5))
         self.open_transactions = OpenTransactions()
+        self._throttling = Throttling(config.bootstrap)
         self._folder = folder
         self._prefix = f"{config.prefix}."
         self._credentials = credentials(config, folder)
@@ -181,6 +148,7 @@ class Cluster:
             await self._reach(self.request_seconds * 0.8)
         client = make()
         ask_only_about_topics_in_use(client)
+        watch_replies(client, self._throttling.note)
         try:
             await client.start()
         except BaseException:
@@ -200,27 +168,14 @@ class Cluster:
                 yield
         except TimeoutError:
             raise self.interrupted(action) from None
-        except _FAILURES as error:
-            raise self._our_error(action, error) from None
+        except FAILURES as error:
+            cause = cause_of(error)
+            lasting = lasting_error(cause, action, self.bootstrap)
+            raise lasting or self.interrupted(action, str(cause) or type(cause).__name__) from None
 
     def interrupted(self, action: str, cause: object = "no answer in time") -> LogInterrupted:
-        return LogInterrupted(f"Kafka at {self.bootstrap}: cannot {action}: {cause}")
-
-    def _our_error(self, action: str, error: BaseException) -> LogError:
-        cause = error.__cause__ if type(error) is errors.KafkaError and error.__cause__ else error
-        failure = f"Kafka at {self.bootstrap}: cannot {action}"
-        if isinstance(cause, _LOST_CLAIM):
-            return Fenced(f"cannot {action}: another process has taken this writer's place")
-        if isinstance(cause, _FORBIDDEN):
-            return LogError(f"{failure}: this user is not allowed to ({cause}). docs/kafka.md lists the ACLs it needs")
-        if isinstance(cause, errors.InvalidTimestampError):
-            return LogError(
-                f"{failure}: a record's time is too far from the broker's. Check this machine's clock, or the topic's"
-                " message.timestamp.before.max.ms and message.timestamp.after.max.ms"
-            )
-        if isinstance(cause, _REFUSED):
-            return LogError(f"{failure}: {cause}")
-        return self.interrupted(action, str(cause) or type(cause).__name__)
+        quota = self._throttling.explanation(self.request_seconds)
+        return LogInterrupted(f"Kafka at {self.bootstrap}: cannot {action}: {cause}{quota}")
 
     async def retried(self, action: str, once: Callable[[], Awaitable[T]]) -> T:
         """For what is safe to repeat. It waits out a fault for `timeout`, and then raises LogInterrupted."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Callable
 from typing import Any, NoReturn, TypeAlias
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
@@ -14,6 +15,20 @@ from rollbook.infra.tasks import mark_seen
 Client: TypeAlias = AIOKafkaAdminClient | AIOKafkaConsumer | AIOKafkaProducer
 
 
+def _connections_of(client: Client) -> Any:
+    return client.client if isinstance(client, AIOKafkaProducer) else client._client
+
+
+def watch_replies(client: Client, note: Callable[[object], None]) -> None:
+    send = _connections_of(client).send
+
+    async def send_and_note(*arguments: object, **options: object) -> object:
+        note(reply := await send(*arguments, **options))
+        return reply
+
+    _connections_of(client).send = send_and_note
+
+
 class _Topics(set[str]):
     def __bool__(self) -> bool:
         return True  # aiokafka takes no topics to mean all of them
@@ -21,7 +36,7 @@ class _Topics(set[str]):
 
 def ask_only_about_topics_in_use(client: Client) -> None:
     """A client that has used none would list the whole cluster's, and hold up the loop for seconds to decode that."""
-    (client.client if isinstance(client, AIOKafkaProducer) else client._client)._topics = _Topics()
+    _connections_of(client)._topics = _Topics()
 
 
 async def partitions_by_topic(admin: AIOKafkaAdminClient, names: list[str]) -> dict[str, list[dict[str, Any]]]:
@@ -85,12 +100,13 @@ async def abandon(client: Client) -> None:
     def refuse(*_: object, **__: object) -> NoReturn:
         raise KafkaError("this connection has been closed")
 
+    connections = _connections_of(client)
     if isinstance(client, AIOKafkaProducer):
-        connections, tasks = client.client, [client._sender.sender_task]
+        tasks = [client._sender.sender_task]
     else:
         names = "_fetch_task", "_reset_committed_task", "_coordination_task", "_heartbeat_task", "_commit_refresh_task"
         parts = getattr(client, "_fetcher", None), getattr(client, "_coordinator", None)
-        connections, tasks = client._client, [getattr(part, name, None) for part in parts for name in names]
+        tasks = [getattr(part, name, None) for part in parts for name in names]
         tasks += getattr(parts[0], "_pending_tasks", ())
         for reply in getattr(parts[0], "_records", {}).values():
             _free(reply)

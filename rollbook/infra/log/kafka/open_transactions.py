@@ -27,7 +27,8 @@ class OpenTransactions:
                 self._oldest[at] = offset, math.inf
                 logger.warning(
                     "Partition %d of %s cannot be read past offset %d, where a transaction has been open for over %g"
-                    " seconds. If no writer is at work on it, see docs/kafka.md#a-transaction-that-stays-open",
+                    " seconds. If no writer is at work on it, see"
+                    " docs/how-to/cluster.md#a-transaction-that-stays-open",
                     at.partition,
                     at.topic,
                     offset,
