@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from rollbook.infra.kafka_jars import java_environment
+from rollbook.infra.local_kafka.jars import java_environment
 from rollbook.schemas.events import EVENTS, Event, RunEvent, Struct
 from rollbook.schemas.topics import Topic
 from scripts.reference.docstrings import attribute_docstrings, own_docstring

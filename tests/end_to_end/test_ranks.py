@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 import rollbook
-from rollbook.infra.kafka_jars import java_environment
+from rollbook.infra.local_kafka.jars import java_environment
 from tests.support.kafka_tools import kafka_tool
 from tests.support.logs import kafka_only
 from tests.support.project import finish, wait_until

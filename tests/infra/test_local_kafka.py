@@ -15,8 +15,8 @@ import pytest
 import yaml
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
-from rollbook.infra.kafka_jars import FORMER_KAFKA_VERSION, KAFKA_VERSION, find_jars
 from rollbook.infra.local_kafka import LocalKafka, free_port, missing_requirement
+from rollbook.infra.local_kafka.jars import FORMER_KAFKA_VERSION, KAFKA_VERSION, find_jars
 from rollbook.infra.local_kafka.readiness import takes_transactions
 from rollbook.schemas.errors import ConfigurationError
 from tests.support import broker as sources
@@ -129,7 +129,7 @@ def test_one_broker_from_first_start_to_kill_and_restart(kafka: LocalKafka) -> N
 def test_data_keeps_the_kafka_that_made_it(kafka: LocalKafka, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.delenv("KAFKA_HOME", raising=False)
     with monkeypatch.context() as formerly:
-        formerly.setattr("rollbook.infra.kafka_jars.KAFKA_VERSION", FORMER_KAFKA_VERSION)
+        formerly.setattr("rollbook.infra.local_kafka.jars.KAFKA_VERSION", FORMER_KAFKA_VERSION)
         address = kafka.up()
     asyncio.run(commit(address, b"kept"))
     assert asyncio.run(read(address, 1)) == [b"kept"]  # this version can lose a marker that a stop finds unwritten

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from rollbook.infra.kafka_jars import KAFKA_VERSION
 from rollbook.infra.local_kafka import LocalKafka, free_port, missing_requirement
+from rollbook.infra.local_kafka.jars import KAFKA_VERSION
 from rollbook.infra.local_kafka.readiness import takes_transactions
 from rollbook.infra.local_kafka.settings import BROKER_DEFAULTS
 from tests.support.needs import unavailable

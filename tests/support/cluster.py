@@ -10,8 +10,8 @@ import time
 import uuid
 from contextlib import suppress
 
-from rollbook.infra.kafka_jars import find_jars, find_java, java_environment, missing_requirement
 from rollbook.infra.local_kafka import free_port
+from rollbook.infra.local_kafka.jars import find_jars, find_java, java_environment, missing_requirement
 from rollbook.infra.local_kafka.settings import BROKER_DEFAULTS, LOG4J
 from tests.support.needs import unavailable
 

@@ -3,7 +3,7 @@
 import subprocess
 
 import rollbook
-from rollbook.infra.kafka_jars import KAFKA_VERSION, find_jars, find_java
+from rollbook.infra.local_kafka.jars import KAFKA_VERSION, find_jars, find_java
 from tests.support.needs import unavailable
 
 

@@ -15,7 +15,13 @@ from typing import Literal
 import psutil
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
-from rollbook.infra.kafka_jars import FORMER_KAFKA_VERSION, find_jars, find_java, java_environment, version_for_new_data
+from rollbook.infra.local_kafka.jars import (
+    FORMER_KAFKA_VERSION,
+    find_jars,
+    find_java,
+    java_environment,
+    version_for_new_data,
+)
 from rollbook.infra.local_kafka.ports import address_of, bind_error, free_port
 from rollbook.infra.local_kafka.processes import has_exited, outwait_killed, stop, wait_until
 from rollbook.infra.local_kafka.readiness import takes_transactions

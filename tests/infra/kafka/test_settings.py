@@ -5,7 +5,7 @@ import socket
 import pytest
 
 import rollbook
-from rollbook.infra.kafka_jars import java_environment
+from rollbook.infra.local_kafka.jars import java_environment
 from rollbook.infra.log.kafka.credentials import credentials
 from rollbook.retrieval.git import program
 from rollbook.schemas.config_file import load_config
