@@ -102,7 +102,7 @@ class Sources:
     def _add_rows(self, tasks: Iterable[Task]) -> None:
         for task in tasks:
             agent, origin = self.config.agents[task.agent or ""], f"task {task.task_id}"
-            if self.config.model is not None and not agent.is_program:
+            if self.config.model is not None and (task.tools_json is not None or not agent.is_program):
                 claims = system_claims(agent, messages_of(task))
                 if claims[0][:2] not in self.wanted:
                     claims += self._expected.opening_tail(task.agent or "", claims[0].text or "")

@@ -140,9 +140,7 @@ class AgentEpisode:
     def use(self, tool_call: Any) -> Any:
         """Runs one of a message's `tool_calls` with the episode's `tools`, and gives the message that answers it."""
         try:
-            entry = fields.required({"tool_call": _as_json(tool_call)}, "tool_call", dict)
-            call_id = fields.optional(entry, "id", str)
-            call = fields.inside(entry, "function", lambda function: fields.call_of(function, "arguments", call_id))
+            call = fields.chat_call_of(fields.required({"tool_call": _as_json(tool_call)}, "tool_call", dict))
         except ApiError as error:
             raise ValueError(f"episode.use takes one of a message's `tool_calls`: {error}") from None
         return self._bridge.call(lambda: self._use(call))

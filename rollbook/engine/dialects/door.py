@@ -11,7 +11,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from rollbook.engine.dialects.guest import Guest
+from rollbook.engine.dialects.guest import Guest, UseTool
 from rollbook.engine.dialects.routes import handle
 from rollbook.engine.gateway.conversation import Chat
 from rollbook.infra.scratch import socket_for_sandboxes
@@ -44,10 +44,10 @@ class Door:
         return self._url
 
     @contextmanager
-    def admitting(self, chat: Chat) -> Iterator[str]:
+    def admitting(self, chat: Chat, use_tool: UseTool | None = None) -> Iterator[str]:
         """Gives the key to `chat`. Leaving revokes it, and ends the requests that were made with it."""
         key = f"sk-{secrets.token_hex(24)}"
-        self._guests[key] = Guest(chat)
+        self._guests[key] = Guest(chat, use_tool)
         try:
             yield key
         finally:

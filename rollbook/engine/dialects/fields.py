@@ -153,6 +153,12 @@ def call_of(entry: Json, key: str, call_id: str) -> Call:
     return Call(name, arguments, call_id)
 
 
+def chat_call_of(entry: Json) -> Call:
+    """One of a message's `tool_calls`, which an agent wants to have run."""
+    call_id = optional(entry, "id", str)
+    return inside(entry, "function", lambda function: call_of(function, "arguments", call_id))
+
+
 def tool_of(entry: Json, schema_key: str = "parameters") -> ToolSchema:
     name = required(entry, "name", str)
     if not name:

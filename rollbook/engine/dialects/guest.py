@@ -1,7 +1,7 @@
 """The requests made with one episode's key."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -9,18 +9,21 @@ from aiohttp import web
 
 from rollbook.engine.dialects.base import Episode, Exchange
 from rollbook.engine.dialects.errors import ApiError, as_api_error, from_refusal
-from rollbook.engine.dialects.fields import refuse_prefill
+from rollbook.engine.dialects.fields import chat_call_of, refuse_prefill
 from rollbook.engine.dialects.wire import json_response, read_body
-from rollbook.engine.gateway.conversation import Answer, Chat, Message, Refusal
+from rollbook.engine.gateway.conversation import Answer, Call, Chat, Message, Refusal, as_chat
 from rollbook.infra.tasks import mark_seen
 
 KEEP_ALIVE_SECONDS = 3.0  # under httpx's default time-out, the shortest that agents are likely to have
 _STREAM_HEADERS = {"Content-Type": "text/event-stream; charset=utf-8", "Cache-Control": "no-cache"}
 
+UseTool = Callable[[Call], Awaitable[Message]]
+
 
 class Guest:
-    def __init__(self, chat: Chat) -> None:
+    def __init__(self, chat: Chat, use_tool: UseTool | None = None) -> None:
         self.episode = Episode(chat)
+        self._use_tool = use_tool
         self._waiting: set[asyncio.Task[Any]] = set()
         self._left = False
 
@@ -45,6 +48,12 @@ class Guest:
     async def count_tokens(self, request: web.BaseRequest, dialect: type[Exchange]) -> int:
         with self._while_admitted():
             return await self.episode.chat.count_tokens(dialect(await read_body(request), self.episode).question)
+
+    async def use_tool(self, request: web.BaseRequest) -> web.Response:
+        if self._use_tool is None:
+            raise ApiError("this path is for an agent of kind command", status=404, code="unknown_url")
+        with self._while_admitted():
+            return json_response(as_chat(await self._use_tool(chat_call_of(await read_body(request)))))
 
     async def _ask(self, exchange: Exchange) -> Answer:
         with self._while_admitted():

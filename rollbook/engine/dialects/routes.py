@@ -19,7 +19,8 @@ _COMPLETIONS: dict[str, type[Exchange]] = {
     "messages": Messages,
 }
 _COUNTS: dict[str, type[Exchange]] = {"messages/count_tokens": Messages, "responses/input_tokens": Responses}
-_POSTS = _COMPLETIONS | _COUNTS
+_TOOL_CALLS = "tool_calls"
+_POSTS = _COMPLETIONS | _COUNTS | {_TOOL_CALLS: ChatCompletions}
 
 
 async def handle(guests: Mapping[str, Guest], request: web.BaseRequest) -> web.StreamResponse:
@@ -35,6 +36,8 @@ async def handle(guests: Mapping[str, Guest], request: web.BaseRequest) -> web.S
         guest = _guest(guests, request)
         if path in _COMPLETIONS:
             return await guest.complete(request, dialect)
+        if path == _TOOL_CALLS:
+            return await guest.use_tool(request)
         if path in _COUNTS:
             count = {"input_tokens": await guest.count_tokens(request, dialect)}
             return json_response(count if dialect is Messages else {"object": "response.input_tokens", **count})

@@ -70,7 +70,7 @@ class Expected:
         return self._renderers[tool_format]
 
     def roster(self, name: str, tools_json: str | None = None) -> list[ToolSchema]:
-        """The tools that the agent is handed, for a row with these. A program is handed none, and brings its own."""
+        """The tools that the agent is handed, for a row with these. A program is handed only its row's."""
         if name not in self._schemas:
             self._schemas[name] = self._own_schemas(name)
         return roster_of(tools_json, self._schemas[name])

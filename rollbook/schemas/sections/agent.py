@@ -28,7 +28,7 @@ _CLASS = "module:Class"
 KINDS_WITH = {
     "tools": ("builtin", "pi", _CLASS),
     "search_hits": ("builtin", _CLASS),
-    "unsafe_to_repeat": ("builtin", _CLASS),
+    "unsafe_to_repeat": ("builtin", "command", _CLASS),
     "options": ("pi", "mini-swe-agent", _CLASS),
     "command": ("command",),
     "program": ("pi", "mini-swe-agent"),
@@ -180,7 +180,7 @@ class AgentConfig(Section):
             raise ValueError("an agent of kind command needs a `command`: a shell line, or a list of words")
         if self.service is None and needs_service(self.reward):
             raise ValueError("the reward `verify` asks the agent's `service`, and it has none")
-        if self.service is not None and self.is_program and not needs_service(self.reward):
+        if self.service is not None and self.kind in ("pi", "mini-swe-agent") and not needs_service(self.reward):
             raise ValueError(f"an agent of kind {self.kind} can use a `service` only for `reward: verify`")
         if sum(part.kind == "verify" for part in parts_of(self.reward)) > 1:
             raise ValueError("the reward may have `verify` only once, since a service may forget a verified episode")

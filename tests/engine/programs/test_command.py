@@ -127,6 +127,13 @@ async def test_a_program_that_fails_after_a_right_answer_has_no_reward(project, 
     assert "sk-" not in error and "secret" not in error and len(error) < 2200 and not processes_with(number)
 
 
+async def test_long_output_is_cut_at_the_start_of_a_line_and_its_error_comes_first(agent, play):
+    agent(command="seq -f 'line number %g' 999; echo 'KeyError: 7'; echo 'Node.js v22'; exit 1")
+    first, *rest = (await play("Marta"))[0].outcome.error.splitlines()
+    assert first == "the program exited with status 1: KeyError: 7" and rest[-2:] == ["KeyError: 7", "Node.js v22"]
+    assert rest[:-2] == [f"line number {number}" for number in range(1002 - len(rest), 1000)] and len(rest) > 100
+
+
 async def test_a_program_that_exits_0_without_asking_is_quoted_with_advice(agent, play):
     agent(command="python3 -c 'import helper' | cat")
     outcome = (await play("Marta"))[0].outcome

@@ -1,25 +1,34 @@
 """An agent that is a program: it gets its task and a key to the gateway, and is judged by what the gateway saw."""
 
 import json
+import logging
 import re
 import shlex
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
+from urllib.parse import urlsplit
 
 from rollbook.engine.agents.base import Ending, conclude
 from rollbook.engine.agents.programs.command import command_program
 from rollbook.engine.agents.programs.echo import masked
-from rollbook.engine.agents.programs.launch import Output, Program, folder_in, launch, or_fail
+from rollbook.engine.agents.programs.launch import Output, folder_in, launch, or_fail
 from rollbook.engine.agents.programs.mini_swe import mini_swe_program
 from rollbook.engine.agents.programs.pi import pi_program
+from rollbook.engine.agents.programs.tool_calls import ToolCalls
+from rollbook.engine.agents.toolbox import Toolbox
 from rollbook.engine.dialects.door import Door
-from rollbook.engine.gateway.conversation import Message, as_chat, with_system_prompt
+from rollbook.engine.gateway.conversation import Message, ToolSchema, as_chat, with_system_prompt
 from rollbook.engine.gateway.gateway import Gateway
 from rollbook.engine.sandbox.base import Furnishing, Room, Sandbox
 from rollbook.engine.scope import UNTIL_STOPPED, Scope
-from rollbook.schemas.config import AgentConfig, Config
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import AgentError, ConfigurationError, EpisodeFailure, InputError
+from rollbook.schemas.sections.hosts import AllowList, Host
+
+logger = logging.getLogger(__name__)
 
 _PROGRAMS = {"command": command_program, "pi": pi_program, "mini-swe-agent": mini_swe_program}
 _KEY_VARIABLES = ("ROLLBOOK_GATEWAY_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY")
@@ -30,11 +39,13 @@ _GO_ON = Message("user", "Continue.")  # the presets can start only from a user'
 
 
 class ProgramAgent:
-    def __init__(self, config: AgentConfig, program: Program, door: Door, max_tokens: int) -> None:
-        self.config = config
-        self._program = program
+    def __init__(self, config: Config, name: str, door: Door) -> None:
+        self.config = config.agents[name]
+        self._program = program = _PROGRAMS[self.config.kind](config, self.config)
+        self._toolbox = Toolbox(config, name) if self.config.kind == "command" else None  # presets run their own
         self._door = door
-        self._max_tokens = max_tokens
+        self._max_tokens = config.sampling.max_tokens
+        self._is_confined = config.sandbox.kind != "unsandboxed"
         self._furnishing = Furnishing(sockets={"ROLLBOOK_GATEWAY_SOCKET": door.socket}, mounts=program.mounts)
 
     async def run(self, task: list[Message], gateway: Gateway, scope: Scope) -> Ending:
@@ -55,9 +66,9 @@ class ProgramAgent:
 
         async def work(key: str) -> str | None:
             variables = self._variables(key, gateway.model_name, gateway.context_window)
-            output = Output(hear, [key, *self.config.environment.values()])
+            output = Output(hear, [key, *self.config.environment.values()], is_confined=self._is_confined)
             scope.with_last_words = output.explain
-            await self._launch(room, self._program.line, task, variables, UNTIL_STOPPED, output)
+            await self._launch(room, self._program.line, task, scope.roster, variables, UNTIL_STOPPED, output)
             if error := reported.get("error"):
                 raise AgentError(output.explain(f"{self.config.kind} gave up: {error!r:.500}"))
             if gateway.last_answer is None:
@@ -65,8 +76,10 @@ class ProgramAgent:
             submission = reported.get("submission")
             return (submission.strip() or _last_words(gateway)) if isinstance(submission, str) else None
 
-        with self._door.admitting(gateway) as key:
-            ending = await conclude(gateway, work(key))
+        calls = self._toolbox and ToolCalls(self._toolbox, gateway, scope)
+        async with calls.served() if calls else nullcontext():
+            with self._door.admitting(gateway, calls.use if calls else None) as key:
+                ending = await conclude(gateway, work(key))
         return replace(ending, reason="max_turns") if reported.get("ran_out") else ending
 
     async def try_out(self, sandbox: Sandbox) -> None:
@@ -81,7 +94,7 @@ class ProgramAgent:
         task, output = [Message("user", "Hello.")], Output(reported.update, [*self.config.environment.values()])
         async with sandbox.open(self._furnishing) as room:
             try:
-                await self._launch(room, trial + self._program.trial, task, variables, _TRIAL_SECONDS, output)
+                await self._launch(room, trial + self._program.trial, task, (), variables, _TRIAL_SECONDS, output)
             except AgentError as error:
                 raise AgentError(
                     re.sub(r"^the program exited with status \d+", "it cannot start", str(error))
@@ -94,7 +107,14 @@ class ProgramAgent:
         return dict.fromkeys(_KEY_VARIABLES, key) | dict.fromkeys(_MODEL_VARIABLES, model) | sizes
 
     async def _launch(
-        self, room: Room, line: str, task: list[Message], variables: dict[str, str], seconds: float, output: Output
+        self,
+        room: Room,
+        line: str,
+        task: list[Message],
+        tools: Sequence[ToolSchema],
+        variables: dict[str, str],
+        seconds: float,
+        output: Output,
     ) -> None:
         messages = with_system_prompt(self.config.system_prompt, task)
         opening = list(takewhile(lambda message: message.role == "system", messages))
@@ -103,9 +123,11 @@ class ProgramAgent:
             rest.append(_GO_ON)
         prompt = rest[0].content if len(rest) == 1 else "\n\n".join(map(_as_text, rest))
         chat = list(map(as_chat, ([Message("system", system)] if system else []) + rest))
-        files = {"messages.json": json.dumps(chat), "prompt.txt": prompt, "system.txt": system, **self._program.files}
+        files = {"messages.json": json.dumps(chat), "tools.json": json.dumps(tools), "prompt.txt": prompt}
+        files |= {"system.txt": system, **self._program.files}
         variables = variables | {
             "ROLLBOOK_MESSAGES_FILE": f"{folder_in(room)}/messages.json",
+            "ROLLBOOK_TOOLS_FILE": f"{folder_in(room)}/tools.json",
             "ROLLBOOK_PROMPT_FILE": f"{folder_in(room)}/prompt.txt",
         }
         for name, text in {"ROLLBOOK_PROMPT": prompt, "ROLLBOOK_SYSTEM_PROMPT": system}.items():
@@ -130,11 +152,26 @@ def _last_words(gateway: Gateway) -> str:
 
 async def program_agent(config: Config, name: str, sandbox: Sandbox, door: Door) -> ProgramAgent:
     """Raises ConfigurationError unless the program starts in the sandbox."""
-    settings = config.agents[name]
     try:
-        agent = ProgramAgent(settings, _PROGRAMS[settings.kind](config, settings), door, config.sampling.max_tokens)
+        agent = ProgramAgent(config, name, door)
         if config.sandbox.image or not config.sandbox.is_container:  # else only the tasks name images
             await agent.try_out(sandbox)
     except (ConfigurationError, EpisodeFailure, InputError) as error:
         raise ConfigurationError(f"{config.file}: agents.{name}: {error}") from None
+    if _can_go_round_the_worker(config, name):
+        logger.warning(
+            "agents.%s: `sandbox.hosts` lets its program reach its service directly. Calls made so are outside the"
+            " session that /verify grades, and can ask /verify itself. Take the host out: a program of kind command"
+            " calls the tools at $OPENAI_BASE_URL/tool_calls",
+            name,
+        )
     return agent
+
+
+def _can_go_round_the_worker(config: Config, name: str) -> bool:
+    if service := config.agents[name].service:
+        url = urlsplit(config.services[service].url)
+        with suppress(ValueError):  # an address that no entry could spell
+            port = url.port or (443 if url.scheme == "https" else 80)
+            return AllowList(config.sandbox.hosts).allows(Host.read(url.netloc)._replace(port=port))
+    return False

@@ -31,6 +31,15 @@ _UNSEEN = (
     "The sandbox has only the system's programs and the agent's `mounts`. "
     "For a virtual environment's packages, name its Python by path."
 )
+_NOT_CONNECTED = re.compile(
+    "Connection refused|Network is unreachable|failure in name resolution|Name or service not known"
+    "|Could not resolve host|Failed to connect to|ECONNREFUSED|ENETUNREACH|ENOTFOUND|EAI_AGAIN"
+)
+_NO_NETWORK = (
+    "The sandbox reaches only the gateway and `sandbox.hosts`, even on this machine. "
+    "The tools of the agent's `service` are called at $OPENAI_BASE_URL/tool_calls."
+)
+_ERROR_LINE = re.compile(r"^[\w.]*(?:Error|Exception)\b.{0,200}", re.MULTILINE)  # as Python, Node and Java print one
 
 Report = Callable[[dict[str, Any]], object]
 
@@ -63,14 +72,16 @@ def folder_in(room: Room) -> str:
 class Output:
     """Parts the reports from the rest, of which it keeps the end."""
 
-    def __init__(self, report: Report, hidden: list[str]) -> None:
+    def __init__(self, report: Report, hidden: list[str], *, is_confined: bool = True) -> None:
         self.mark = f"report-{secrets.token_hex(8)}:"
         self.forwarder_ended = asyncio.Event()
         self._report = report
+        self._advice = {_NOT_FOUND: _UNSEEN, _NOT_CONNECTED: _NO_NETWORK} if is_confined else {}
         self._hidden = [text for text in hidden if len(text) >= _SHORTEST_SECRET]
         self._kept_bytes = _TAIL_BYTES + max((len(text.encode()) for text in self._hidden), default=0)
         self._unread = bytearray()
         self._tail = b""
+        self._is_cut = False
 
     def take(self, chunk: bytes) -> None:
         mark, unread = self.mark.encode(), self._unread
@@ -94,17 +105,20 @@ class Output:
         return False
 
     def _pass_over(self, count: int) -> None:
+        self._is_cut |= len(self._tail) + count > self._kept_bytes
         self._tail = (self._tail + self._unread[:count])[-self._kept_bytes :]
         del self._unread[:count]
 
     def explain(self, what: str) -> str:
-        """`what` with the last words, for the log."""
+        """`what` with the last words, for the log. The error in a traceback comes first, since lists show one line."""
         text = (self._tail + self._unread[: self._kept_bytes]).decode(errors="replace")
         for secret in self._hidden:
             text = text.replace(secret, "*" * len(secret))
-        text = without_controls(text[-_TAIL_BYTES:], keep="\n\t").strip()
-        advice = f"\n{_UNSEEN}" if _NOT_FOUND.search(text) else ""
-        return f"{what}: {text}{advice}" if text else what
+        is_cut, text = self._is_cut or len(text) > _TAIL_BYTES, text[-_TAIL_BYTES:].strip()
+        text = without_controls(text.split("\n", 1)[-1] if is_cut else text, keep="\n\t").strip()
+        error = [line for line in _ERROR_LINE.findall(text)[-1:] if not text.startswith(line)]
+        advice = [words for sign, words in self._advice.items() if sign.search(text)]
+        return f"{what}: " + "\n".join([*error, text, *advice]) if text else what
 
 
 async def launch(
