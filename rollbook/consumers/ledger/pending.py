@@ -75,12 +75,12 @@ def one_by_one(records: Iterable[Record]) -> Tabulated:
     unreadable = []
     for record in records:
         try:
-            event = event_in(record)
+            given = list(rows_of(event_in(record)))
         except UnreadableRecord as error:
             unreadable.append((record, UnreadableRecord(str(error))))  # without the frames that it holds
             continue
         _, partition, offset = record.position
-        for table, row in rows_of(event):
+        for table, row in given:
             row.update(at=record.timestamp_ms, log_partition=partition, log_offset=offset)
             rows[table].append(row)
     return Tabulated({name: pa.Table.from_pylist(each, TABLES[name]) for name, each in rows.items()}, unreadable)

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from rollbook.consumers.ledger import column_types
 from rollbook.schemas import events
+from rollbook.schemas.errors import UnreadableRecord
 from rollbook.schemas.rows.native import task_fingerprint
 from rollbook.schemas.text import object_in
 
@@ -100,8 +101,12 @@ def rows_of(event: events.Event) -> Iterator[tuple[str, Row]]:
 
 def _prompt(task: events.Task) -> Row:
     """The last message's text, and the whole list only where there is more to it."""
-    messages = json.loads(task.messages_json)
-    return {"prompt": messages[-1]["content"], "messages_json": task.messages_json if len(messages) > 1 else None}
+    try:
+        messages = json.loads(task.messages_json)
+        prompt = str.encode(messages[-1]["content"])
+    except (ValueError, LookupError, TypeError, RecursionError):  # a task inside a `Received` has met no checks
+        raise UnreadableRecord("its task's messages_json is not a list of messages with text") from None
+    return {"prompt": prompt, "messages_json": task.messages_json if len(messages) > 1 else None}
 
 
 def _workspace(task: events.Task) -> Row:
