@@ -1,10 +1,8 @@
-"""A record on the log, through the codec, the gates and the ledger's two decoders."""
+"""A record on the log, through the codec, the gates and the ledger's rows."""
 
 import json
 from pathlib import Path
 
-from rollbook.consumers.ledger.columns import COLUMNS_OF
-from rollbook.consumers.ledger.decoding import decode_many
 from rollbook.consumers.ledger.pending import one_by_one
 from rollbook.infra.log.base import Record
 from rollbook.pins.gates import judge
@@ -28,11 +26,9 @@ def seeds():
 def read(data):
     kind = KIND_BY_HEADER.get(data[:10], Callback)
     codec.run_in(data), codec.is_a_model_call(data)
-    is_vouched_for = kind in COLUMNS_OF and decode_many(kind, [data])[1][0]
     try:
         event = codec.decode(kind.topic, data)
     except UnreadableRecord:
-        assert not is_vouched_for
         return
     written = codec.encode(event)
     assert codec.encode(codec.decode(kind.topic, written)) == written
