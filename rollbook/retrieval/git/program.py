@@ -1,5 +1,6 @@
 """Running git so that neither the user's configuration nor GIT_* variables change what it does."""
 
+import atexit
 import io
 import os
 import re
@@ -47,15 +48,22 @@ def git(
         raise ConfigurationError(
             "a git host or a task's `repo` needs the program git, which is not on the PATH"
         ) from None
+
+    def kill() -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)  # its transport is a process of its own
+
+    atexit.register(kill)  # Ctrl-C reaches neither its session nor, mostly, this thread
     with process:
         try:
             printed, complaint = process.communicate(feed, timeout)
         except BaseException as error:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)  # its transport is a process of its own
+            kill()
             if isinstance(error, subprocess.TimeoutExpired):
                 raise GitFailed(f"git {arguments[0]} timed out after {timeout:g} seconds") from None
             raise
+        finally:
+            atexit.unregister(kill)
     if process.returncode:
         raise GitFailed(f"git {arguments[0]}: {one_line(complaint) or f'exit status {process.returncode}'}")
     return printed
