@@ -82,7 +82,7 @@ async def run_demo(config: Config, samples: int, seed: int) -> Measured:
     with patch.object(PolicyBackend, "sample", recording), cache_hits.tallied() as hits, redirect_stdout(StringIO()):
         async with open_log(config) as log:
             plan = await plan_submission(log, config, tasks, samples=samples, settings=RunSettings(seed=seed))
-            await run_to_end(log, config, plan)
+            print(await run_to_end(log, config, plan))
             await (progress := RunProgress(log, tasks.run)).catch_up()
     if progress.quarantined:
         raise SystemExit(f"error: {progress.quarantined.total()} episodes failed, so nothing is measured")

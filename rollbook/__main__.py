@@ -1,3 +1,5 @@
+"""The process around the command line: how it starts, and that it ends."""
+
 import atexit
 import gc
 import os
@@ -5,7 +7,7 @@ import sys
 import threading
 from contextlib import suppress
 
-from rollbook.cli.main import main
+from rollbook.cli.interruption import exiting_at_once, stop_catching
 
 _EXIT_SECONDS = 3.0
 
@@ -14,12 +16,15 @@ def program() -> int:
     # Small collections are frequent, so that none holds up a model call for long. Rarer full ones would let a
     # worker grow, since ended episodes leave cycles.
     gc.set_threshold(10_000, 1, 10)
+    with exiting_at_once():
+        from rollbook.cli.main import main
     status = main()
     # Python waits at exit for the threads of a user's environment or tool, even those that hang.
     timer = threading.Timer(_EXIT_SECONDS, _exit_now, [status])
     timer.daemon = True
     timer.start()
     atexit.register(timer.cancel)  # the first to run, once that wait is over
+    stop_catching()
     return status
 
 

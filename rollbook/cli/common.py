@@ -1,6 +1,7 @@
 """What the commands share: their configuration and their event loop."""
 
 import asyncio
+import signal
 from argparse import Namespace
 from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
@@ -42,10 +43,13 @@ def run_async(work: Coroutine[Any, Any, T]) -> T:
         stop_on_signals()
         return await work
 
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         return asyncio.run(interruptible())
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
+    finally:
+        signal.signal(signal.SIGTERM, on_sigterm)  # a loop that closes leaves the system's default
 
 
 def on_the_log(config: Config, work: Callable[["Log"], Awaitable[T]]) -> T:

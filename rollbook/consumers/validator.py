@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import aclosing, suppress
 
 import numpy as np
 
@@ -10,11 +11,11 @@ from rollbook.consumers.judging.step_evidence import with_logged_steps
 from rollbook.consumers.ownership import share
 from rollbook.infra import metrics
 from rollbook.infra.log.base import Entry, Log, Progress, Record, Writer
-from rollbook.infra.log.events import callback_in, dead_letter, dead_lettered, scan_events
+from rollbook.infra.log.events import callback_in, dead_letter, dead_lettered, event_or_none, scan_events
 from rollbook.infra.structured_logs import about, logs_are_json
 from rollbook.pins.findings import code_of
 from rollbook.pins.fingerprints import episode_fingerprint
-from rollbook.schemas.errors import PinsConfigurationError, UnreadableRecord
+from rollbook.schemas.errors import Fenced, PinsConfigurationError, UnreadableRecord
 from rollbook.schemas.events import Callback, Pointer, Verdict
 from rollbook.schemas.topics import Partition, Topic
 
@@ -26,6 +27,27 @@ _RECHECK_PINS_SECONDS = 0.25
 
 async def validate(log: Log, judge: Judge) -> None:
     await share(log, GROUP, Topic.CALLBACKS, _Validator(log, judge).follow)
+
+
+async def pass_over_regraded(log: Log) -> None:
+    """Does for a validator that is not up what it would do with `regrade`'s callbacks, which would stand as lag."""
+    if await log.has_members(GROUP):
+        return
+    for callbacks, progress in (await log.progress(GROUP, log.partitions(Topic.CALLBACKS))).items():
+        if (offset := await _first_to_judge(log, callbacks, progress.offset)) > progress.offset:
+            with suppress(Fenced):  # a validator has come up
+                async with log.claim(GROUP, callbacks.number) as writer:
+                    if await log.progress(GROUP, [callbacks]) == {callbacks: progress}:
+                        await writer.commit([], {callbacks: Progress(offset)})
+
+
+async def _first_to_judge(log: Log, callbacks: Partition, start: int) -> int:
+    ends = await log.ends([callbacks])
+    async with aclosing(log.scan({callbacks: start}, ends)) as records:
+        async for record in records:
+            if not isinstance(event := event_or_none(record), Callback) or event.outcome.regraded_json is None:
+                return record.position.offset
+    return ends[callbacks]
 
 
 class _Validator:

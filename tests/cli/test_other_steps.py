@@ -11,6 +11,8 @@ from rollbook.audit.page.transcripts import Material
 from rollbook.audit.runs import Audit, Run
 from rollbook.cli.results.show import transcript
 from rollbook.cli.results.step_blocks import closing_blocks, step_blocks
+from rollbook.engine.other_models.calls import spoken
+from rollbook.engine.rewards import judge
 from rollbook.schemas.events import Batch, EnvCall, Group, Member, ModelCall, OtherCall, Pointer, Step, Update
 from tests.support import events
 from tests.support.examples import use_example
@@ -77,6 +79,18 @@ def test_only_the_agents_tokens_are_summed_and_each_observation_is_shown_once(tm
     shown = transcript(ledger, EPISODE)
     assert shown.endswith("\n\n" + "\n".join(f"{title}\n    {text}" for title, text in GAME_BLOCKS))
     assert "rewards by turn: -0.5, none\nbefore its group's reward: 0.25" in shown
+
+
+@pytest.mark.parametrize("answer", ["Quick.\nSCORE: 9", "Slow (a+b). " * 200 + "SCORE: 9"], ids=["short", "long"])
+@pytest.mark.parametrize("others", [[], ["tests: exit status 0\nran"]])
+def test_a_judges_answer_is_shown_once_and_other_graders_output_stays(tmp_path, answer, others):
+    call = other("judge", f"<think>Hm</think> {answer}")
+    kept = "\n".join([f"judge: {spoken(call['other'])[-judge._KEPT :]}", *others])
+    shown = transcript(
+        ledger_with(tmp_path, *steps(said("5", "Guess"), call), events.verdict(grader_output=kept)), EPISODE
+    )
+    assert shown.count("SCORE: 9") == 1 and "reward judge" not in shown
+    assert ("\nreward tests: exit status 0\n    ran\n" in shown) == bool(others)
 
 
 @pytest.mark.parametrize(

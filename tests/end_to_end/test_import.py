@@ -1,5 +1,6 @@
 """`kafka import`, against the real broker."""
 
+import json
 import os
 
 import pytest
@@ -48,6 +49,7 @@ def test_a_project_goes_on_in_kafka_from_where_it_was_also_after_a_stopped_impor
     assert "its import has not finished" in project.cli("submit", project.tasks(rows(1)), "--run", "r", status=2).err
     assert f"Copied and verified {len(records)} records" in project.cli("kafka", "import").out
     assert "already" in project.cli("kafka", "import").out
+    assert json.loads(project.cli("kafka", "import", "--json").out) == {**project.settings["kafka"], "copied": 0}
     assert (views(project.config), project.exported("done")) == (before, exported)
 
     requests = len(model.exchanges)

@@ -1,6 +1,7 @@
 """`regrade`, on runs that real workers wrote."""
 
 import asyncio
+import json
 import shutil
 import tarfile
 from pathlib import Path
@@ -149,7 +150,8 @@ def test_messages_that_the_steps_do_not_tell_fail_only_a_reward_that_reads_them(
     assert "its agent rewrote its history" in project.cli("regrade", "run", status=1).out
 
 
-def test_it_supersedes_in_the_open_and_earlier_batches_replay_as_they_were(either):
+def test_it_supersedes_in_the_open_and_earlier_batches_replay_as_they_were(either, monkeypatch):
+    monkeypatch.setattr(validator, "pass_over_regraded", lambda log: asyncio.sleep(0))  # as if killed before that
     run(either, script("yes"), script("yes!"), samples=2, reward="exact")
     with rollbook.connect(either.file) as book:
         early = book.subscribe("run", group="early", order="task", groups_per_batch=2)
@@ -172,6 +174,19 @@ def test_it_supersedes_in_the_open_and_earlier_batches_replay_as_they_were(eithe
     assert either.value(history) == [[0, 0], [0, 0], [1, 1], [1, 1]]
     either.cli("run", either.folder / "tasks.jsonl", "--run", "next")  # its validator meets the new callbacks
     assert sum(each.run == "run" for each in events_on(either, "verdicts")) == 6
+
+
+def test_with_no_validator_up_it_leaves_no_lag_but_what_was_there(either):
+    def lag():
+        return {role["role"]: role["lag"] for role in json.loads(either.cli("status", "--json").out)["roles"]}
+
+    either.configure(partitions=1)
+    run(either, script("yes!"), samples=2, reward="exact")
+    correct(either, reward="contains")
+    assert (regraded(either)["changed"], lag()["validator"]) == (2, 0)
+    append(either, Entry.of(events_on(either, "callbacks")[0]))
+    correct(either, reward="exact")
+    assert regraded(either)["changed"] == 2 and lag()["validator"] >= 3
 
 
 def test_a_failed_grade_is_rescued_with_its_end_and_reaches_a_trainer_whose_data_has_ended(project, model):

@@ -67,10 +67,10 @@ def test_an_open_run_grows_by_what_is_missing_and_keeps_its_data_seed(project):
 @pytest.mark.parametrize(
     ("flag", "cause"),
     [
-        ("--limit=0", "the limit must be"),
-        ("--epochs=0", "the number of epochs must be"),
+        ("--limit=0", "--limit must be"),
+        ("--epochs=0", "--epochs must be"),
         ("--epochs=1000000000", "from 1 to 10000"),
-        ("--data-seed=-1", "the data seed must be"),
+        ("--data-seed=-1", "--data-seed must be"),
         ("--split=hard", "must be 'train' or 'eval'"),
         ("--split=eval", "none of its 2 tasks is in the eval split"),
     ],
@@ -82,3 +82,9 @@ def test_a_choice_that_cannot_be_met_is_refused(project, flag, cause):
 def test_a_fault_past_the_limit_is_still_found(project):
     file = project.tasks([*ROWS, {"prompt": ""}])
     assert "line 9: prompt: is empty" in project.cli("submit", file, "--run", "run", "--limit=1", status=2).err
+
+
+@pytest.mark.parametrize("choice", [{"limit": 0}, {"epochs": 0}, {"epochs": 10**9}, {"data_seed": -1}])
+def test_python_is_refused_the_same_numbers(project, choice):
+    with rollbook.connect(project.file) as book, pytest.raises(rollbook.InputError, match="must be a whole number"):
+        book.submit(project.tasks(ROWS), run="run", **choice)

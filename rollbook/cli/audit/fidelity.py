@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import math
 from argparse import Namespace
 from collections import Counter, defaultdict
 from typing import NamedTuple
@@ -16,12 +15,13 @@ from rollbook.cli.audit.fidelity_printing import as_text
 from rollbook.cli.audit.fidelity_sample import Drawn, Sample, Span, draw_sample
 from rollbook.cli.audit.fidelity_weights import RunWeights, Source
 from rollbook.cli.common import config_of, run_async
-from rollbook.cli.output.terminal import as_json, printable
+from rollbook.cli.output.result import print_result
+from rollbook.cli.output.terminal import printable
 from rollbook.engine.backends.torch.teacher import Teacher, stated_dtype
 from rollbook.schemas.config import Sampling
-from rollbook.schemas.errors import CheckFailed, ConfigurationError, InputError
+from rollbook.schemas.errors import CheckFailed, ConfigurationError
 from rollbook.schemas.events import Callback
-from rollbook.schemas.identity import checked_name, checked_number
+from rollbook.schemas.identity import checked_name
 
 logger = logging.getLogger(__name__)
 
@@ -38,12 +38,8 @@ _Plan = dict[Source, list[_Stretch]]
 
 
 def fidelity(arguments: Namespace) -> None:
-    run, size = checked_name("run", arguments.run), checked_number("--episodes", arguments.episodes, 1, 2**31)
-    seed, version = checked_number("--seed", arguments.seed, 0), arguments.policy_version
-    if version is not None:
-        checked_number("--policy-version", version, 0)
-    if arguments.tolerance is not None and not 0 <= arguments.tolerance < math.inf:
-        raise InputError(f"--tolerance must be a number, 0 or more, not {arguments.tolerance}")
+    run, size = checked_name("run", arguments.run), arguments.episodes
+    seed, version = arguments.seed, arguments.policy_version
     config = config_of(arguments)
     sample = run_async(draw_sample(config, run, size, seed, version, arguments.weights is not None))
     report = Fidelity(run, sample.accepted, len(sample.episodes))
@@ -62,7 +58,7 @@ def fidelity(arguments: Namespace) -> None:
         except ConfigurationError as error:
             advice = "--weights names other weights, and `model.device` another device"
             raise ConfigurationError(printable(f"{error}. {advice}")) from None
-    print(as_json(report.as_document()) if arguments.json else as_text(report))
+    print_result(arguments, report.as_document(), as_text(report))
     if report.failures:
         raise CheckFailed(printable("; ".join(report.failures)))
 

@@ -4,18 +4,29 @@ import os
 import sys
 from argparse import Namespace
 
-from rollbook.audit.findings import LEVELS, Report
+from rollbook.audit.findings import CHECKS, LEVELS, Report
+from rollbook.cli.output.result import print_lines
 from rollbook.schemas.errors import CheckFailed
 
 
 def conclude(report: Report, arguments: Namespace) -> None:
     """For a command with `--json` and `--quiet`."""
     if arguments.json:
-        print(report.to_json())
+        print_lines(report.to_json())
     else:
         color = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-        print(report.format(LEVELS[:2] if arguments.quiet else LEVELS, color))
-        print(summary(report))
+        levels = LEVELS[:2] if arguments.quiet else LEVELS
+        print_lines(report.format(levels, color), *_key(report, levels), summary(report))
+    raise_if_failed(report)
+
+
+def _key(report: Report, levels: tuple[str, ...]) -> list[str]:
+    """What the numbers of several checks stand for."""
+    shown = {each.check for each in report.findings if each.level in levels} | dict(report.no_evidence).keys()
+    return [f"Checks: {'; '.join(f'{check} {CHECKS[check]}' for check in sorted(shown))}."] * (len(shown) > 1)
+
+
+def raise_if_failed(report: Report) -> None:
     if not report.ok:
         raise CheckFailed("the audit failed" + (f": {', '.join(report.tags)}" if report.tags else ""))
 

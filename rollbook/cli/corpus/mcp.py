@@ -6,6 +6,7 @@ from argparse import Namespace
 from contextlib import closing
 
 from rollbook.cli.common import config_of, run_async
+from rollbook.cli.output.result import print_result
 from rollbook.cli.serving.listening import listen, url_of
 from rollbook.retrieval.corpus.folder import Corpus
 from rollbook.retrieval.mcp.corpus_scope import CorpusScope
@@ -14,8 +15,6 @@ from rollbook.retrieval.mcp.tokens import Claims, mint
 from rollbook.retrieval.search.library import Library
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, InputError
-
-_LONGEST_LIFE = 366 * 24 * 3600
 
 
 def serve(arguments: Namespace) -> None:
@@ -37,14 +36,13 @@ def serve(arguments: Namespace) -> None:
 
 
 def token(arguments: Namespace) -> None:
-    if not 1 <= arguments.expires_in <= _LONGEST_LIFE:
-        raise InputError(f"--expires-in: should be from 1 to {_LONGEST_LIFE} seconds, not {arguments.expires_in}")
     if not arguments.episode:
         raise InputError("--episode: is empty")
     config = config_of(arguments)
     _corpus(config).snapshot(arguments.case, arguments.timestep)
     claims = Claims(arguments.case, arguments.timestep, arguments.episode)
-    print(mint(signing_secret(config.home), claims, arguments.expires_in))
+    minted = mint(signing_secret(config.home), claims, arguments.expires_in)
+    print_result(arguments, {"token": minted}, minted)
 
 
 def _corpus(config: Config) -> Corpus:

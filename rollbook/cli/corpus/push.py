@@ -2,10 +2,12 @@
 
 import sys
 from argparse import Namespace
+from dataclasses import asdict
 from pathlib import Path
 
 from rollbook.cli.common import config_of, is_configured
 from rollbook.cli.corpus.folder import corpus_of
+from rollbook.cli.output.result import print_lines, print_result
 from rollbook.cli.output.terminal import printable
 from rollbook.retrieval.corpus.survey import Survey
 from rollbook.retrieval.git.address import Address, parse_address
@@ -24,8 +26,12 @@ def push(arguments: Namespace) -> None:
     if isinstance(address, Path) and address.resolve().is_relative_to(survey.root.resolve()):
         raise ConfigurationError(printable(f"{address}: lies inside the corpus, where it would be a stray folder"))
     print(printable(f"Pushing {survey.root} to {address}"), file=sys.stderr)
+    cases = []
     for published in publish(survey, address):
-        print(printable(_summary(published)), flush=True)
+        cases.append(asdict(published))
+        if not arguments.json:
+            print_lines(printable(_summary(published)))
+    print_result(arguments, {"to": str(address), "cases": cases})
 
 
 def _destination(arguments: Namespace, survey: Survey) -> Address:

@@ -6,20 +6,20 @@ from argparse import Namespace
 from contextlib import closing
 from dataclasses import asdict
 
-from rollbook.cli.common import config_of, config_path, is_configured
+from rollbook.cli.common import config_or_default
 from rollbook.cli.corpus.folder import corpus_of
 from rollbook.cli.output.terminal import as_json, printable
+from rollbook.retrieval.corpus.folder import Corpus
+from rollbook.retrieval.corpus.timeline import lone_date, spelling
 from rollbook.retrieval.search.library import Library
-from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError
 
 
 def search(arguments: Namespace) -> None:
-    if arguments.k < 1:
-        raise InputError(f"-k: should be 1 or more, not {arguments.k}")
     corpus = corpus_of(Namespace(**vars(arguments), folder=arguments.corpus))
-    snapshot = corpus.snapshot(arguments.case, arguments.timestep)
-    with closing(Library(_config(arguments))) as library:
+    case_id = corpus.names().find(arguments.case) or arguments.case
+    snapshot = corpus.snapshot(case_id, _timestep(corpus, case_id, arguments.timestep))
+    with closing(Library(config_or_default(arguments))) as library:
         hits = library.index(snapshot, arguments.mode).search(arguments.query, arguments.k)
     if arguments.json:
         print(as_json([asdict(hit) for hit in hits]))
@@ -30,5 +30,13 @@ def search(arguments: Namespace) -> None:
         print("Nothing found.", file=sys.stderr)
 
 
-def _config(arguments: Namespace) -> Config:
-    return config_of(arguments) if is_configured(arguments) else Config().anchored_at(config_path(arguments))
+def _timestep(corpus: Corpus, case_id: str, given: int | str) -> int:
+    if isinstance(given, int):
+        return given
+    try:
+        date = lone_date(given)
+    except InputError as error:
+        raise InputError(f"TIMESTEP must be a whole number or a date: {error}") from None
+    timestep = corpus.timeline(case_id).timestep_at(date)
+    print(f"As of {spelling(date)}, that is timestep {timestep}.", file=sys.stderr)
+    return timestep

@@ -1,11 +1,10 @@
 """`doctor`: whether a run could start here, and what to do if not."""
 
 import signal
-import sys
 import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ from rollbook.cli.doctor.checks import Checks, Examinations
 from rollbook.cli.doctor.frozen import examine_frozen
 from rollbook.cli.doctor.models import examine_model
 from rollbook.cli.output.checks import as_document, as_lines, require_no_failure
+from rollbook.cli.output.result import print_lines, users_printing_aside
 from rollbook.engine.backends.checks import Check
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, RollbookError
@@ -29,15 +29,15 @@ def doctor(arguments: Namespace) -> None:
     except ConfigurationError as error:
         if arguments.json:
             broken = Check("configuration", False, str(error), "Correct the file; `rollbook init` writes one")
-            print(as_document([broken], with_fixes=True))
+            print_lines(as_document([broken], with_fixes=True))
         raise
     with tempfile.TemporaryDirectory(prefix="rollbook-doctor-") as scratch:
         for check in _checks(config, Path(scratch)):
             checks.append(check)
             if not arguments.json:
-                print(as_lines(check), flush=True)
+                print_lines(as_lines(check))
     if arguments.json:
-        print(as_document(checks, with_fixes=True))
+        print_lines(as_document(checks, with_fixes=True))
     require_no_failure(checks)
 
 
@@ -76,7 +76,7 @@ def _checks(config: Config, scratch: Path) -> Checks:
 
 def _examine(config: Config, name: str, examination: Callable[[], Checks], fix: str) -> list[Check]:
     try:
-        with _time_limit(), redirect_stdout(sys.stderr):  # users' modules may print
+        with _time_limit(), users_printing_aside():
             return [replace(check, name=check.name or name) for check in examination()]
     except _OutOfTime:
         cause = f"the check did not end in {SECONDS:g} seconds"

@@ -1,12 +1,11 @@
 """`freeze`: writes an agent's `agent.json`, or compares the project with one."""
 
 import os
-import sys
 from argparse import Namespace
-from contextlib import redirect_stdout
 from pathlib import Path
 
 from rollbook.cli.common import config_of
+from rollbook.cli.output.result import print_result, users_printing_aside
 from rollbook.engine.frozen import freezing
 from rollbook.engine.frozen.resolving import Resolved
 from rollbook.pins.lock import differences
@@ -21,9 +20,9 @@ from rollbook.schemas.text import object_in, read_text
 def freeze(arguments: Namespace) -> None:
     config = config_of(arguments)
     file = arguments.output or config.frozen or config.file.with_name(DEFAULT_NAME)
-    with redirect_stdout(sys.stderr):  # users' modules may print
+    with users_printing_aside():
         identity = (_check if arguments.check else _write)(config, arguments.agent, file)
-    print(identity)
+    print_result(arguments, {"identity": identity, "output": file}, identity)
 
 
 def _agent(config: Config, name: str | None) -> str:

@@ -1,13 +1,13 @@
 """`policy export` and `policy check`."""
 
-import sys
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import redirect_stdout
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from pathlib import Path
 
 from rollbook.cli.common import config_of
 from rollbook.cli.output.checks import as_document, as_lines, require_no_failure
+from rollbook.cli.output.result import print_lines, print_result, users_printing_aside
 from rollbook.cli.output.terminal import printable
 from rollbook.engine.backends.checks import Check
 from rollbook.schemas.errors import InputError
@@ -28,9 +28,10 @@ def export(arguments: Namespace) -> None:
         allow_dirty=arguments.allow_dirty,
         contributor=arguments.contributor,
     )
-    with redirect_stdout(sys.stderr):  # users' modules may print
+    with users_printing_aside():
         identity = asked.write(config_of(arguments))
-    print(f"Wrote {printable(str(arguments.output))}, with the identity {identity}")
+    wrote = f"Wrote {printable(str(arguments.output))}, with the identity {identity}"
+    print_result(arguments, {"identity": identity, "output": arguments.output}, wrote)
 
 
 def check(arguments: Namespace) -> None:
@@ -41,18 +42,23 @@ def check(arguments: Namespace) -> None:
         raise InputError(f"--xpolicylab: {checkout} has no setup_policy_server.py, so it is no checkout of XPolicyLab")
     if checkout is None and is_checkout(folder.parent.parent):
         checkout = folder.parent.parent
-    checks, out = [], sys.stdout
-    with redirect_stdout(sys.stderr):
-        for each in _checks(folder, checkout, None if arguments.program is None else read_text(arguments.program)):
+    checks, coming = [], _checks(folder, checkout, None if arguments.program is None else read_text(arguments.program))
+    with closing(coming):
+        while (each := _next_check(coming)) is not None:
             checks.append(each)
             if not arguments.json:
-                print(as_lines(each), file=out, flush=True)
+                print_lines(as_lines(each))
     if arguments.json:
-        print(as_document(checks, with_fixes=False))
+        print_lines(as_document(checks, with_fixes=False))
     require_no_failure(checks)
 
 
-def _checks(folder: Path, checkout: Path | None, program: str | None) -> Iterator[Check]:
+def _next_check(checks: Iterator[Check]) -> Check | None:
+    with users_printing_aside():
+        return next(checks, None)
+
+
+def _checks(folder: Path, checkout: Path | None, program: str | None) -> Generator[Check, None, None]:
     has_failed = False
     for each in review(folder):
         has_failed |= each.ok is False

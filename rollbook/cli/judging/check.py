@@ -2,13 +2,13 @@
 
 import sys
 from argparse import Namespace
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
 
 from rollbook.cli.common import config_or_default, run_async
 from rollbook.cli.judging.result_files import read_results
-from rollbook.cli.output.terminal import as_json, printable
+from rollbook.cli.output.result import print_result, users_printing_aside
+from rollbook.cli.output.terminal import printable
 from rollbook.consumers.judging.judge import Judge
 from rollbook.pins.polar_reading import spelt
 from rollbook.schemas.errors import CheckFailed, InputError
@@ -19,26 +19,25 @@ class _Checked(NamedTuple):
     session_id: str | None
     findings: list[str]
 
+    def lines(self) -> list[str]:
+        verdict = f"{self.place}: {self.session_id or 'a result'} is {'quarantined' if self.findings else 'accepted'}"
+        return [verdict, *(f"    {finding}" for finding in self.findings)]
+
 
 def check(arguments: Namespace) -> None:
     if not arguments.files and sys.stdin.isatty():
         raise InputError("name a file of results, or pipe them in")
     config = config_or_default(arguments)
-    with redirect_stdout(sys.stderr):  # users' gates may print
+    with users_printing_aside():
         judge = Judge(config)
         checked = run_async(_check(judge, arguments.files or [Path("-")]))
-    if arguments.json:
-        print(as_json([{"session_id": each.session_id, "findings": each.findings} for each in checked]))
-    else:
-        for place, session_id, findings in checked:
-            print(printable(f"{place}: {session_id or 'a result'} is {'quarantined' if findings else 'accepted'}"))
-            print(*(f"    {printable(finding)}\n" for finding in findings), sep="", end="")
+    document = [{"session_id": each.session_id, "findings": each.findings} for each in checked]
+    print_result(arguments, document, *(printable(line) for each in checked for line in each.lines()))
     if pins := judge.pins():
         print(f"Judged with the pins in {config.pins}, whose hash is {pins.hash}", file=sys.stderr)
     else:
         print("Judged unpinned: no prompt, tool or setting was checked for approval. See --pins", file=sys.stderr)
     if failed := sum(bool(each.findings) for each in checked):
-        sys.stdout.flush()
         raise CheckFailed(f"there are findings in {failed} of {len(checked)} results")
 
 

@@ -5,12 +5,12 @@ import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from pathlib import Path
 
 from rollbook.cli.common import config_of, config_or_default
 from rollbook.cli.judging.pins_differences import explain
 from rollbook.cli.judging.pins_sources import Sources
+from rollbook.cli.output.result import print_result, users_printing_aside
 from rollbook.cli.output.terminal import printable
 from rollbook.cli.tasks.checking import reading_options
 from rollbook.pins.approved import TAIL_IDS, Claim, Pins
@@ -37,19 +37,21 @@ def approve(arguments: Namespace) -> None:
             raise InputError(printable(f"{origin}: its {claim.key} cannot be approved, since it {cause}"))
     is_new = not path.exists()
     approval = approve_in(path, [each.claim for each in wanted.values()], replace=arguments.replace)
+    lines = []
     for verb, claims in (("approved", approval.added), ("withdrawn", approval.removed)):
         shown, more = _first_of_each_key(claims)
         for key, value, _ in shown:
             origin = f" ({wanted[key, value].origin}{_NOTHING.get(value, '')})" if verb == "approved" else ""
-            print(printable(f"{verb} {key} {value}{origin}"))
-        print(*(f"{verb} {count:,} more under {key}\n" for key, count in more.items()), sep="", end="")
+            lines.append(f"{verb} {key} {value}{origin}")
+        lines += [f"{verb} {count:,} more under {key}" for key, count in more.items()]
     counts = f"{len(approval.added):,} added, {len(wanted) - len(approval.added):,} approved already"
     counts += f", {len(approval.removed):,} withdrawn" if arguments.replace else ""
-    print(
-        printable(
-            f"{path}{', a new file' * is_new}: {counts}. The pins' hash is {Pins(approval.document['pins']).hash}"
-        )
-    )
+    pins_hash = Pins(approval.document["pins"]).hash
+    lines.append(f"{path}{', a new file' * is_new}: {counts}. The pins' hash is {pins_hash}")
+    added = [{"key": key, "value": value, "origin": wanted[key, value].origin} for key, value, _ in approval.added]
+    withdrawn = [{"key": key, "value": value} for key, value, _ in approval.removed]
+    document = {"pins": path, "pins_hash": pins_hash, "added": added, "withdrawn": withdrawn}
+    print_result(arguments, document, *map(printable, lines))
     _say_if_unnamed(config)
 
 
@@ -62,15 +64,23 @@ def diff(arguments: Namespace) -> None:
     findings = {claim: finding for claim in certain if (finding := finding_for(claim, pins, config.gates))}
     shown, more = _first_of_each_key([*findings])
     approved = {key: approved_claims(document, key) for key in {claim.key for claim in shown}}
+    lines = []
     for claim in shown:
-        print(printable(f"{findings[claim]} ({wanted[claim[:2]].origin})"))
-        print(*(f"    {line}\n" for line in explain(claim, approved[claim.key])), sep="")
-    print(*(f"and {count:,} more under {key}\n" for key, count in more.items()), sep="", end="")
+        lines.append(printable(f"{findings[claim]} ({wanted[claim[:2]].origin})"))
+        lines += [*(f"    {line}" for line in explain(claim, approved[claim.key])), ""]
+    lines += [f"and {count:,} more under {key}" for key, count in more.items()]
+    differences = [
+        {"key": claim.key, "value": claim.value, "origin": wanted[claim[:2]].origin, "finding": finding}
+        for claim, finding in findings.items()
+    ]
+    print_result(
+        arguments,
+        {"ok": not findings, "pins": path, "pins_hash": pins.hash, "differences": differences},
+        *lines or [printable(f"No differences: {path} approves all that the gates ask of this")],
+    )
     _say_if_unnamed(config)
     if findings:
-        sys.stdout.flush()
         raise CheckFailed(printable(f"{path} does not approve {len(findings):,} of {len(certain):,} values"))
-    print(printable(f"No differences: {path} approves all that the gates ask of this"))
 
 
 def _config_and_path(arguments: Namespace) -> tuple[Config, Path]:
@@ -85,7 +95,7 @@ def _say_if_unnamed(config: Config) -> None:
 
 def _gathered(config: Config, pins: Pins, arguments: Namespace) -> Sources:
     sources = Sources(config, pins)
-    with redirect_stdout(sys.stderr):  # users' modules may print
+    with users_printing_aside():
         if arguments.file:
             sources.add_file(arguments.file, reading_options(arguments))
         elif arguments.agent is not None or not arguments.episode:

@@ -17,9 +17,8 @@ def _add_folder(command: ArgumentParser) -> None:
     )
 
 
-def _add_scope(command: ArgumentParser) -> None:
-    command.add_argument("case", metavar="CASE", help="a case's id")
-    command.add_argument("timestep", type=whole(0), metavar="TIMESTEP", help="one of its timesteps")
+def _timestep_or_date(text: str) -> int | str:
+    return whole(0)(text) if text.strip().lstrip("+-").isdecimal() else text
 
 
 @section.command(
@@ -27,16 +26,17 @@ def _add_scope(command: ArgumentParser) -> None:
     "corpus.folder:import_",
     "Make cases from dated or numbered text files, or from a table",
     "rollbook corpus import letters --case harbour --dates dmy",
-    json=None,
 )
 def _import(command: ArgumentParser) -> None:
     add = command.add_argument
-    add("source", type=path, metavar="SOURCE", help="a folder of .txt or .md files, or a table as CSV or JSON lines")
+    summary = "a folder of .txt or .md files, or a table as .xlsx, CSV or JSON lines"
+    add("source", type=path, metavar="SOURCE", help=summary)
     summary = "the corpus to add to (default: the configured one, else corpus)"
     add("-o", "--output", type=path, metavar="FOLDER", help=summary)
-    summary = "ask it at every timestep, so that `corpus build` gives tasks; repeatable"
+    summary = "ask it at every timestep, so that `corpus build` gives tasks; not needed with a task file; repeatable"
     add("--prompt", action="append", default=[], metavar="TEXT", help=summary)
-    add("--eval", action="extend", nargs="+", default=[], metavar="CASE", help="put these cases in the eval split")
+    summary = "put these cases in the eval split, or move them there if the same source was imported before"
+    add("--eval", action="extend", nargs="+", default=[], metavar="CASE", help=summary)
     add("--dates", choices=("dmy", "mdy", "ymd"), help="how to read a date such as 01/02/03")
     add("--order-by", choices=("date", "number"), help="use this one, where the source has both or is unclear")
     add("--encoding", metavar="NAME", help="of files that are not Unicode, such as cp1252 from Excel")
@@ -63,20 +63,21 @@ def _validate(command: ArgumentParser) -> None:
     "corpus.search:search",
     "Search a case as an agent would at a timestep",
     "rollbook corpus search ferry 3 'fog at the harbour'",
+    "rollbook corpus search 'Reactor project' 2024-03-31 catalyst",
     json="print a list of hits",
 )
 def _search(command: ArgumentParser) -> None:
-    _add_scope(command)
     add = command.add_argument
+    add("case", metavar="CASE", help="a case's id, or the name that it was imported under")
+    summary = "one of its timesteps, or a date, which means the last timestep with no later page"
+    add("timestep", type=_timestep_or_date, metavar="TIMESTEP", help=summary)
     add("query", metavar="QUERY", help="what to search for")
     add("-k", type=whole(1), default=5, metavar="N", help="how many pages (default: 5)")
     add("--mode", choices=("hybrid", "lexical", "dense"), help="how to rank them (default: the configured way)")
     add("--corpus", type=path, metavar="FOLDER", help="a corpus (default: the configured one)")
 
 
-@section.command(
-    "corpus build", "corpus.folder:build", "Write a corpus's task bank and lock", "rollbook corpus build", json=None
-)
+@section.command("corpus build", "corpus.folder:build", "Write a corpus's task bank and lock", "rollbook corpus build")
 def _build(command: ArgumentParser) -> None:
     _add_folder(command)
     summary = "where to write them (default: the corpus's folder)"
@@ -132,8 +133,9 @@ def _mcp_serve(command: ArgumentParser) -> None:
     "mcp token", "corpus.mcp:token", "Print a token that sees one case at one timestep", "rollbook mcp token ferry 3"
 )
 def _mcp_token(command: ArgumentParser) -> None:
-    _add_scope(command)
     add = command.add_argument
+    add("case", metavar="CASE", help="a case's id")
+    add("timestep", type=whole(0), metavar="TIMESTEP", help="one of its timesteps")
     add("--episode", default="manual", metavar="ID", help="the episode that it names (default: manual)")
     summary = "how long it is valid (default: 3600)"
     add("--expires-in", type=whole(1, _LONGEST_TOKEN_SECONDS), default=3600, metavar="SECONDS", help=summary)

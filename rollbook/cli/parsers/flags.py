@@ -2,7 +2,18 @@
 
 from argparse import SUPPRESS, ArgumentParser, _ActionsContainer
 
-from rollbook.cli.parsers.values import host, not_negative, number, path, port, whole
+from rollbook.cli.parsers.values import (
+    MAX_EPOCHS,
+    MAX_REPLACEMENTS,
+    MAX_STALENESS,
+    host,
+    not_negative,
+    number,
+    path,
+    port,
+    samples,
+    whole,
+)
 
 
 def add_run(command: ArgumentParser) -> None:
@@ -19,7 +30,7 @@ def add_runs(command: ArgumentParser) -> None:
 
 def add_pins(command: ArgumentParser) -> None:
     summary = "the approved sets (default: $ROLLBOOK_PINS_PATH, $GSJ_PINS_PATH, else `pins` in the configuration)"
-    command.add_argument("--pins", metavar="FILE", help=summary)
+    command.add_argument("--pins", type=path, metavar="FILE", help=summary)
 
 
 def add_quiet(command: ArgumentParser) -> None:
@@ -42,7 +53,7 @@ def add_submission(command: ArgumentParser) -> None:
     add_pins(command)
 
     add = command.add_argument_group("sampling").add_argument
-    add("-n", "--samples", type=whole(1), metavar="N", help="episodes for each row that does not say (default: 1)")
+    add("-n", "--samples", type=samples, metavar="N", help="episodes for each row that does not say (default: 1)")
     add("--seed", type=whole(0), metavar="S", help="decides the sampling, and not the tasks' order (default: 0)")
     add("--policy", metavar="NAME", help="the policy to sample from (default: the run's name)")
 
@@ -54,13 +65,18 @@ def add_submission(command: ArgumentParser) -> None:
     add("--data-seed", type=whole(0), metavar="S", help="decides the order, and implies --shuffle (default: 0)")
     add("--limit", type=whole(1), metavar="N", help="only the first N")
     summary = "those tasks N times over, sampled afresh, and shuffled anew if at all (default: 1)"
-    add("--epochs", type=whole(1), default=1, metavar="N", help=summary)
+    add("--epochs", type=whole(1, MAX_EPOCHS), default=1, metavar="N", help=summary)
 
     add = command.add_argument_group("pace and failures").add_argument
-    add("--max-staleness", type=whole(0), metavar="N", help="stay at most N policy versions ahead of the trainer")
+    add(
+        "--max-staleness",
+        type=whole(0, MAX_STALENESS),
+        metavar="N",
+        help="stay at most N policy versions ahead of the trainer",
+    )
     add("--max-ahead", type=whole(1), metavar="N", help="stay at most N tasks ahead of the trainer's commits")
     summary = "sample a failed episode again up to N times (default: 0)"
-    add("--max-replacements", type=whole(0), metavar="N", help=summary)
+    add("--max-replacements", type=whole(0, MAX_REPLACEMENTS), metavar="N", help=summary)
     summary = "halt the run once more than this share of episodes fail; 1 never does (default: 0.5)"
     share = number("above 0 and at most 1", lambda value: 0 < value <= 1)
     add("--max-failure-rate", type=share, metavar="X", help=summary)

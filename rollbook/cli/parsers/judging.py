@@ -40,7 +40,7 @@ def _add_source(command: ArgumentParser) -> None:
     "Approve what the configuration, a file or an episode yields",
     "rollbook pins approve",
     "rollbook pins approve --episode 3f2a9c",
-    details="It adds to the pins file, by default a new pins.json, and keeps the texts for `pins diff`.",
+    details="It adds to the pins file, or writes a new pins.json, and keeps the texts for `pins diff`.",
 )
 def _approve(command: ArgumentParser) -> None:
     _add_source(command)

@@ -80,7 +80,7 @@ class Parser(argparse.ArgumentParser):
             return
         if not self.listing:
             self.error(f"argument {_name(action)}: must be one of {', '.join(action.choices)}, not {value!r:.60}")
-        deeper = [f"{name} {value}" for name, each in _under(self).items() if value in _under(each)]
+        deeper = [f"{name} {value}" for name, each in commands_under(self).items() if value in commands_under(each)]
         meant = f" (did you mean {' or '.join(map(repr, deeper))}?)" if deeper else did_you_mean(value, action.choices)
         self.error(f"there is no command {value!r:.60}{meant}")
 
@@ -100,7 +100,7 @@ _REWORDED = {
 }
 
 
-def _under(parser: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParser]:
+def commands_under(parser: Parser) -> dict[str, Parser]:
     return next((each.choices for each in parser._actions if isinstance(each, argparse._SubParsersAction)), {})
 
 

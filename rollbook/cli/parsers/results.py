@@ -70,7 +70,7 @@ def _export(command: ArgumentParser) -> None:
 )
 def _report(command: ArgumentParser) -> None:
     summary = "the file to write; - for standard output (default: report.html)"
-    command.add_argument("-o", "--output", type=path, metavar="FILE", help=summary)
+    command.add_argument("-o", "--output", type=path, default="report.html", metavar="FILE", help=summary)
     summary = "the least reward with which an episode passes (default: 1)"
     command.add_argument("--pass-reward", type=number(), default=1.0, metavar="X", help=summary)
     summary = "a k to show pass@k and pass^k at, beside 1; repeatable (default: the size of the groups)"

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from rollbook.cli.parsers.declaring import Section
 from rollbook.cli.parsers.flags import add_monitoring, add_pins, add_run, add_submission
-from rollbook.cli.parsers.values import host, port, refusal, whole
+from rollbook.cli.parsers.values import host, port, refusal, samples
 from rollbook.cli.serving.role_names import RECEIVER, ROLES
 
 section = Section("Run tasks")
@@ -74,7 +74,7 @@ def _serve(command: ArgumentParser) -> None:
     add("--host", type=host, metavar="HOST", help=summary)
     add("--port", type=port, metavar="PORT", help="0 picks a free one (default: 8300)")
     add("--run", metavar="NAME", help="the run of deliveries whose URL names none")
-    add("-n", "--samples", type=whole(1), metavar="N", help="the group's size, where the URL gives none")
+    add("-n", "--samples", type=samples, metavar="N", help="the group's size, where the URL gives none")
     add_monitoring(command)
 
 

@@ -5,7 +5,7 @@ from argparse import SUPPRESS, _SubParsersAction
 from rollbook import __version__
 from rollbook.cli.parsers import audit, corpus, handover, judging, results, running, start, upkeep
 from rollbook.cli.parsers.declaring import Command
-from rollbook.cli.parsers.parser import Parser
+from rollbook.cli.parsers.parser import Parser, commands_under
 from rollbook.cli.parsers.values import path
 
 SECTIONS = [module.section for module in (start, running, results, audit, judging, corpus, handover, upkeep)]
@@ -21,25 +21,33 @@ def build_parser() -> Parser:
     )
     root.examples = ["rollbook demo"]
     root.add_argument("--version", action="version", version=f"rollbook {__version__}", help="print the version")
-    under = {"": _commands_under(root)}
+    under = {"": _add_commands(root)}
     for section in SECTIONS:
         listed = root.listing.setdefault(section.title, {})
         for command in section.commands:
             family, _, name = command.name.rpartition(" ")
             if family not in under:
                 summary = listed[family] = section.families[family]
-                under[family] = _commands_under(under[""].add_parser(family, help=summary, description=f"{summary}."))
+                under[family] = _add_commands(under[""].add_parser(family, help=summary, description=f"{summary}."))
             if family:
                 parent = under[""].choices[family]
                 parent.listing.setdefault("commands", {})[name] = command.summary
                 parent.examples.append(command.examples[0])
             else:
                 listed[name] = command.summary
-            fill(under[family].add_parser(name, help=command.summary), command)
+            _fill(under[family].add_parser(name, help=command.summary), command)
     return root
 
 
-def fill(parser: Parser, command: Command) -> Parser:
+def command_parsers(root: Parser) -> dict[str, Parser]:
+    """By name, such as "corpus build"."""
+    found = {}
+    for each in commands_under(root).values():
+        found |= command_parsers(each) or {each.prog.partition(" ")[2]: each}
+    return found
+
+
+def _fill(parser: Parser, command: Command) -> None:
     parser.description = f"{command.summary}. {command.details}".rstrip()
     parser.examples = [*command.examples]
     parser.set_defaults(command=parser.prog, handler=command.handler, extra=command.extra)
@@ -48,10 +56,9 @@ def fill(parser: Parser, command: Command) -> Parser:
     if command.json is not None:
         parser.add_argument("--json", action="store_true", help=command.json)
     _add_common(parser)
-    return parser
 
 
-def _commands_under(parser: Parser) -> "_SubParsersAction[Parser]":
+def _add_commands(parser: Parser) -> "_SubParsersAction[Parser]":
     _add_common(parser)
     return parser.add_subparsers(required=True, metavar="COMMAND", prog=parser.prog)
 

@@ -48,3 +48,27 @@ def _prune(command: ArgumentParser) -> None:
     command.add_argument("-o", "--output", "--to", type=path, metavar="FOLDER", help=summary)
     summary = "even if a trainer group has not finished with it; that trainer then gets an error"
     command.add_argument("--force", action="store_true", help=summary)
+
+
+@section.command(
+    "completion",
+    "tooling:completion",
+    "Print a script that completes these commands in a shell",
+    "rollbook completion bash > ~/.local/share/bash-completion/completions/rollbook",
+    "rollbook completion zsh > ~/.zfunc/_rollbook",
+    "rollbook completion fish > ~/.config/fish/completions/rollbook.fish",
+    details="Make the folder if it is not there. For zsh, it must be in `fpath` before `compinit` runs.",
+    json=None,
+)
+def _completion(command: ArgumentParser) -> None:
+    command.add_argument("shell", choices=("bash", "zsh", "fish"), metavar="SHELL", help="bash, zsh or fish")
+
+
+@section.command(
+    "schema",
+    "tooling:schema",
+    "Print the JSON Schema of rollbook.yaml, for an editor",
+    "rollbook schema > rollbook.schema.json",
+    json="changes nothing, since the schema is JSON",
+)
+def _schema(command: ArgumentParser) -> None: ...

@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 _LARGEST = 2**63 - 1
+# The library's own limits, whose modules take too long to import. A test holds them equal.
+MAX_SAMPLES, MAX_EPOCHS, MAX_REPLACEMENTS, MAX_STALENESS = 4096, 10_000, 16, 10**6
 
 
 def refusal(wanted: str, text: str) -> ArgumentTypeError:
@@ -35,6 +37,7 @@ def number(bounds: str = "", is_within: Callable[[float], bool] = lambda value: 
 
 
 port = whole(0, 65535)
+samples = whole(1, MAX_SAMPLES)
 not_negative = number("0 or more", lambda value: value >= 0)
 
 
@@ -45,6 +48,6 @@ def host(text: str) -> str:
 
 
 def path(text: str) -> Path:
-    if "\0" in text:
+    if not text:  # as from a variable that is not set; it would mean the current folder
         raise refusal("a path", text)
     return Path(text)

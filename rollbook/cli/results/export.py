@@ -1,7 +1,6 @@
 """`export`. The ledger says which episodes there are, and the log has their tokens."""
 
 import json
-import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -15,6 +14,8 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from rollbook.cli.common import config_of, run_async
+from rollbook.cli.output.destination import destination, output_of
+from rollbook.cli.output.result import print_result
 from rollbook.cli.results.export_polar import polar_lines
 from rollbook.cli.results.ledger_access import callback_place
 from rollbook.consumers.episodes import Episode
@@ -91,10 +92,12 @@ WriteRows = Callable[[list[dict[str, Any]]], None]
 
 
 def export(arguments: Namespace) -> None:
-    form = arguments.format or ("parquet" if arguments.output.suffix.lower() == ".parquet" else "jsonl")
-    count = run_async(_export(config_of(arguments), arguments.run, arguments.all, arguments.output, form))
+    run, output = arguments.run, output_of(arguments)
+    form = arguments.format or ("parquet" if output.suffix.lower() == ".parquet" else "jsonl")
+    count = run_async(_export(config_of(arguments), run, arguments.all, output, form))
     hint = "" if count or arguments.all else "; --all adds the quarantined"
     print(f"Exported {count} episodes as {_NAMES[form]}{hint}", file=sys.stderr)
+    print_result(arguments, {"run": run, "output": output, "format": form, "episodes": count})
 
 
 async def _export(config: Config, run: str, quarantined_too: bool, output: Path, form: str) -> int:
@@ -129,29 +132,6 @@ def _row(callback: Callback, listed: dict[str, Any], has_extras: bool) -> dict[s
     fields = {**listed, **vars(episode), "traces": traces, "format": FORMAT_VERSION}
     # Not the policy, which is mostly the run's name: users compare the exports of two runs without their names.
     return {name: fields[name] for name in _SCHEMA.names}
-
-
-@contextmanager
-def destination(path: Path) -> Iterator[BinaryIO]:
-    """An earlier file stays as it was unless the export is complete."""
-    if str(path) == "-":
-        yield sys.stdout.buffer
-        return
-    direct = path.exists() and not path.is_file()  # a pipe or a device, which must not be replaced
-    target = path if direct else path.resolve()
-    draft = target if direct else target.with_name(f".{target.name}.{os.getpid()}.draft")
-    try:
-        with draft.open("wb") as file:
-            yield file
-        if not direct:
-            draft.replace(target)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror or error}") from None
-    finally:
-        if not direct and draft.exists():
-            draft.unlink()
 
 
 @contextmanager

@@ -4,13 +4,12 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from rollbook.cli.common import run_async
+from rollbook.cli.common import on_the_log
 from rollbook.consumers.ledger.manifest import Manifest, ledger_folder
 from rollbook.consumers.ledger.reader import MEMORY_LIMIT, Ledger
 from rollbook.consumers.ledger.writer import catch_up
 from rollbook.infra.log.base import Log, Offsets
 from rollbook.infra.log.events import callback_in
-from rollbook.infra.log.opening import open_log
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import LogError
 from rollbook.schemas.events import Callback
@@ -18,31 +17,26 @@ from rollbook.schemas.topics import Position, Topic
 
 logger = logging.getLogger(__name__)
 
-_BEHIND = "The ledger may be behind: %s"
+BEHIND = "The ledger may be behind: %s"
 
 
 async def catch_up_or_warn(log: Log, config: Config) -> Offsets:
     try:
         return await catch_up(log, ledger_folder(config))
     except LogError as error:
-        logger.warning(_BEHIND, error)
+        logger.warning(BEHIND, error)
         return {}
 
 
 def current_ledger(config: Config, memory_limit: str = MEMORY_LIMIT) -> Ledger:
     """Without the log, the ledger still answers for what it has, with a warning."""
     folder = ledger_folder(config)
-
-    async def refresh() -> Offsets:
-        async with open_log(config) as log:
-            return await catch_up_or_warn(log, config)
-
     try:
-        return Ledger(folder, memory_limit, run_async(refresh()))
+        return Ledger(folder, memory_limit, on_the_log(config, lambda log: catch_up_or_warn(log, config)))
     except LogError as error:
         if not Manifest.read(folder).segments:
             raise
-        logger.warning(_BEHIND, error)
+        logger.warning(BEHIND, error)
     return Ledger(folder, memory_limit)
 
 
@@ -52,9 +46,5 @@ def callback_place(episode: Mapping[str, Any]) -> Position:
 
 
 def callback_of(config: Config, episode: Mapping[str, Any]) -> Callback:
-    async def fetch() -> Callback:
-        async with open_log(config) as log:
-            [record] = await log.fetch([callback_place(episode)])
-        return callback_in(record)
-
-    return run_async(fetch())
+    [record] = on_the_log(config, lambda log: log.fetch([callback_place(episode)]))
+    return callback_in(record)

@@ -1,11 +1,13 @@
 """`show`."""
 
+import re
 import textwrap
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rollbook.cli.common import config_of
+from rollbook.cli.output.result import print_result
 from rollbook.cli.output.terminal import printable
 from rollbook.cli.results.ledger_access import callback_of, current_ledger
 from rollbook.cli.results.polar_transcript import polar_blocks
@@ -16,6 +18,7 @@ from rollbook.infra.blobs import blob_store
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.text import object_in
 
+_KEPT_OF_AN_ANSWER = 1000  # characters, at its end, in `grader_output`
 _ROUTES = {"map": "the agent map", "default": "the default agent"}
 
 
@@ -23,10 +26,14 @@ def show(arguments: Namespace) -> None:
     config = config_of(arguments)
     ledger = current_ledger(config)
     episode_id = episode_named(ledger, arguments.episode)
-    print(transcript(ledger, episode_id, str(blob_store(config)) if config.blobs else "home"))
-    for row in ledger.rows("FROM stored.judged WHERE episode_id = ? AND session_id IS NOT NULL", [episode_id]):
-        result = object_in(callback_of(config, row).polar_json) or {}  # Polar's episodes have no steps
-        print(f"\n{_rendered(polar_blocks(result))}")
+    from_polar = ledger.rows("FROM stored.judged WHERE episode_id = ? AND session_id IS NOT NULL", [episode_id])
+    results = [object_in(callback_of(config, row).polar_json) or {} for row in from_polar]  # these have no steps
+    print_result(
+        arguments,
+        {"episode_id": episode_id, **_rows_of(ledger, episode_id), "polar": results[0] if results else None},
+        transcript(ledger, episode_id, str(blob_store(config)) if config.blobs else "home"),
+        *(f"\n{_rendered(polar_blocks(result))}" for result in results),
+    )
 
 
 def episode_named(ledger: Ledger, id_start: str) -> str:
@@ -48,13 +55,25 @@ def episode_named(ledger: Ledger, id_start: str) -> str:
     return str(matches[0]["episode_id"])
 
 
+def _rows_of(ledger: Ledger, episode_id: str) -> dict[str, Any]:
+    def rows(view: str, order: str) -> list[dict[str, Any]]:
+        return ledger.rows(f"FROM {view} WHERE episode_id = ? ORDER BY {order}", [episode_id])
+
+    return {
+        "episode": next(iter(rows("episodes", "episode_id")), None),
+        "verdicts": rows("verdicts", "superseded, revision"),
+        "artifacts": rows("artifacts", "path"),
+        "steps": rows("steps", "step"),
+    }
+
+
 def transcript(ledger: Ledger, episode_id: str, blobs: str = "home") -> str:
     """What the ledger has of it."""
-    judged = ledger.rows("SELECT * FROM episodes WHERE episode_id = ?", [episode_id])
-    steps = ledger.rows("SELECT * FROM steps WHERE episode_id = ? ORDER BY step", [episode_id])
-    header = [*_header(judged[0])] if judged else [f"episode {episode_id}: no verdict yet"]
-    header += _revisions(ledger.rows("FROM verdicts WHERE episode_id = ? ORDER BY superseded, revision", [episode_id]))
-    for artifact in ledger.rows("SELECT * FROM artifacts WHERE episode_id = ? ORDER BY path", [episode_id]):
+    rows = _rows_of(ledger, episode_id)
+    episode, steps = rows["episode"], rows["steps"]
+    header = [*_header(episode), *_graders(episode, steps)] if episode else [f"episode {episode_id}: no verdict yet"]
+    header += _revisions(rows["verdicts"])
+    for artifact in rows["artifacts"]:
         place = f"at {artifact['file']} under {blobs}" if artifact["file"] else f"left out: {artifact['left_out']}"
         header.append(f"artifact: {artifact['path']}, {artifact['size']} bytes, {place}")
     blocks = _rendered(step_blocks(steps))
@@ -114,8 +133,16 @@ def _header(episode: dict[str, Any]) -> Iterator[str]:
     yield from (f"finding: {finding}" for finding in episode["findings"])
     if episode["error"]:
         yield from f"error: {episode['error']}".replace("\n", "\n    ").split("\n")
-    if episode["grader_output"]:
-        yield from f"reward {episode['grader_output']}".replace("\n", "\n    ").split("\n")
+
+
+def _graders(episode: dict[str, Any], steps: list[dict[str, Any]]) -> list[str]:
+    """What the graders printed, without the judges' answers, which the steps have whole."""
+    output = episode["grader_output"] or ""
+    for step in steps:
+        if step["kind"] == "judge":
+            answer = re.escape(step["text"].rpartition("</think>")[2].strip()[-_KEPT_OF_AN_ANSWER:])
+            output = re.sub(rf"^[^\n:]+: {answer}(\n|\Z)", "", output, count=1, flags=re.MULTILINE)
+    return f"reward {output.rstrip()}".replace("\n", "\n    ").split("\n") if output else []
 
 
 def _score(score: float | None) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from rollbook.cli.common import config_of, run_async
 from rollbook.cli.output.screen import redraw
 from rollbook.cli.output.terminal import as_json, as_table, printable
-from rollbook.cli.results.ledger_access import catch_up_or_warn
+from rollbook.cli.results.ledger_access import BEHIND, catch_up_or_warn
 from rollbook.consumers.lag.roles import RoleStandings
 from rollbook.consumers.ledger.manifest import Manifest, ledger_folder
 from rollbook.consumers.ledger.reader import Ledger
@@ -76,7 +76,6 @@ _SOURCES = {
     "skipped_rows": {"skipped_rows"},
 }
 _LINES_PER_SECTION = 50
-_BEHIND = "The ledger may be behind: %s"
 _WATCH_PATIENCE_SECONDS = 10.0
 
 
@@ -100,7 +99,7 @@ async def _once(config: Config) -> dict[str, Rows]:
     except LogError as error:
         if not Manifest.read(folder).segments:
             raise
-        logger.warning(_BEHIND, error)
+        logger.warning(BEHIND, error)
     with closing(Ledger(folder, ends=ends)) as ledger:
         return await _sections(ledger, roles)
 
@@ -117,7 +116,7 @@ async def _watch(config: Config, seconds: float, as_lines: bool) -> None:
         if as_lines:
             print(as_json({"at": now, "log_error": problem, **sections}), flush=True)
         else:
-            note = "" if problem is None else f"\n{textwrap.fill(_BEHIND % printable(problem), 80)}"
+            note = "" if problem is None else f"\n{textwrap.fill(BEHIND % printable(problem), 80)}"
             newest_first = sections | {"runs": sections["runs"][::-1]}  # a screen cuts off the end
             redraw(f"{now.astimezone():%Y-%m-%d %H:%M:%S}{note}\n\n{_as_text(newest_first)}")
         await asyncio.sleep(seconds)

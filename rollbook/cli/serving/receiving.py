@@ -10,8 +10,8 @@ from rollbook.consumers.judging.judge import Judge
 from rollbook.infra.log.base import Log
 from rollbook.producers.receiver.access import token_for
 from rollbook.schemas.config import Config
-from rollbook.schemas.events import MAX_SAMPLES, Callback
-from rollbook.schemas.identity import checked_name, checked_number
+from rollbook.schemas.events import Callback
+from rollbook.schemas.identity import checked_name
 from rollbook.schemas.sections.receiver import ReceiverConfig
 
 logger = logging.getLogger(__name__)
@@ -21,8 +21,6 @@ def receiver_flags(arguments: Namespace) -> dict[str, object]:
     given = {name: getattr(arguments, name) for name in ("host", "port", "run", "samples")}
     if arguments.run is not None:
         checked_name("run", arguments.run)
-    if arguments.samples is not None:
-        checked_number("--samples", arguments.samples, 1, MAX_SAMPLES)
     return {name: value for name, value in given.items() if value is not None}
 
 

@@ -2,12 +2,14 @@
 
 import logging
 from argparse import Namespace
+from dataclasses import asdict, dataclass
 from statistics import fmean
 
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from rollbook.cli.common import config_of, run_async
+from rollbook.cli.output.result import print_result, users_printing_aside
 from rollbook.cli.output.terminal import printable
 from rollbook.cli.results.ledger_access import catch_up_or_warn
 from rollbook.cli.serving.monitoring import Monitor, monitoring
@@ -30,22 +32,40 @@ logger = logging.getLogger(__name__)
 _FIRST_FAILURE = "The first episode to be quarantined"
 
 
+@dataclass(frozen=True)
+class Summary:
+    run: str
+    episodes: int  # that have a verdict
+    accepted: int
+    quarantined: int
+    graded: int
+    mean_reward: float | None
+
+    def __str__(self) -> str:
+        graded = f"mean reward {self.mean_reward:.3f} over {self.graded} graded" if self.graded else "none graded"
+        return (
+            f"{self.run}: {self.episodes} episodes, {self.accepted} accepted, {self.quarantined} quarantined, {graded}"
+        )
+
+
 def run(arguments: Namespace) -> None:
     config = config_of(arguments)
-    tasks, choice = tasks_of(config, arguments)
 
-    async def submit_and_serve() -> None:
+    async def submit_and_serve() -> Summary:
         async with monitoring(config, arguments, ROLES) as monitor, open_log(config) as log, monitor.watching(log):
-            await run_to_end(log, config, await plan_of(log, config, tasks, choice, arguments), monitor)
+            return await run_to_end(log, config, await plan_of(log, config, tasks, choice, arguments), monitor)
 
-    try:
-        run_async(submit_and_serve())
-    except KeyboardInterrupt:
-        logger.info("Stopped. The same command goes on from here.")
-        raise
+    with users_printing_aside():
+        tasks, choice = tasks_of(config, arguments)
+        try:
+            summary = run_async(submit_and_serve())
+        except KeyboardInterrupt:
+            logger.info("Stopped. The same command goes on from here.")
+            raise
+    print_result(arguments, asdict(summary), str(summary))
 
 
-async def run_to_end(log: Log, config: Config, plan: Plan, monitor: Monitor | None = None) -> None:
+async def run_to_end(log: Log, config: Config, plan: Plan, monitor: Monitor | None = None) -> Summary:
     name, episodes = plan.summary.run, plan.summary.episodes
     progress = RunProgress(log, name)
     await progress.catch_up()
@@ -81,8 +101,7 @@ async def run_to_end(log: Log, config: Config, plan: Plan, monitor: Monitor | No
         logger.warning("A process without pins judged some. `rollbook revalidate --all` judges them under these.")
     if judged < episodes:
         logger.warning("The scheduler refused some tasks; `rollbook status` says why.")
-    graded = f"mean reward {fmean(rewards):.3f} over {len(rewards)} graded" if rewards else "none graded"
-    print(f"{name}: {judged} episodes, {judged - quarantined} accepted, {quarantined} quarantined, {graded}")
+    return Summary(name, judged, judged - quarantined, quarantined, len(rewards), fmean(rewards) if rewards else None)
 
 
 async def _lift_any_halt(log: Log, progress: RunProgress, name: str) -> None:

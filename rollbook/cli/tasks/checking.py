@@ -10,6 +10,7 @@ from dataclasses import fields
 from typing import Any
 
 from rollbook.cli.common import config_of
+from rollbook.cli.output.result import users_printing_aside
 from rollbook.producers.checking import read_tasks
 from rollbook.producers.selection import Choice, Selection
 from rollbook.producers.task_set import TaskSet
@@ -59,10 +60,19 @@ def tasks_of(config: Config, arguments: Namespace) -> tuple[TaskSet, Choice]:
 def dry_run(arguments: Namespace) -> None:
     atexit.register(gc.freeze)  # a last collection would take as long as 10,000 rows, and has nothing to save
     config = config_of(arguments)
-    tasks, choice = tasks_of(config, arguments)
-    selection = Selection(tasks, choice, choice.seed_in(None))
-    if config.pins is not None:
-        from rollbook.engine.pinning.vetting import vet_submission
+    with users_printing_aside():
+        tasks, choice = tasks_of(config, arguments)
+        selection = Selection(tasks, choice, choice.seed_in(None))
+        if config.pins is not None:
+            from rollbook.engine.pinning.vetting import vet_submission
 
-        vet_submission(config, selection, None)
-    sys.stdout.buffer.writelines(selection.lines())
+            vet_submission(config, selection, None)
+    sys.stdout.buffer.writelines(_as_a_list(selection.lines()) if arguments.json else selection.lines())
+
+
+def _as_a_list(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Each piece holds whole JSON lines."""
+    yield b"["
+    for number, piece in enumerate(filter(None, pieces)):
+        yield (b", " if number else b"") + piece.removesuffix(b"\n").replace(b"\n", b", ")
+    yield b"]\n"

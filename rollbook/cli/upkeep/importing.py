@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 from tqdm import tqdm
 
 from rollbook.cli.common import config_of, run_async
+from rollbook.cli.output.result import print_result
 from rollbook.cli.upkeep.lock import alone_in
 from rollbook.consumers.policies.remote_store import weight_store
 from rollbook.consumers.policies.state import PolicyState
@@ -18,7 +19,7 @@ from rollbook.infra.log.events import event_or_none
 from rollbook.infra.log.kafka.importing import Import
 from rollbook.infra.log.kafka.log import KafkaLog
 from rollbook.infra.tasks import in_thread
-from rollbook.schemas.config import Config
+from rollbook.schemas.config import Config, KafkaConfig
 from rollbook.schemas.errors import ConfigurationError, InputError, ModelError
 from rollbook.schemas.events import PolicyPublished
 from rollbook.schemas.topics import Topic
@@ -27,25 +28,31 @@ logger = logging.getLogger(__name__)
 
 
 def import_(arguments: Namespace) -> None:
-    print(run_async(_import(config_of(arguments))))
-
-
-async def _import(config: Config) -> str:
-    if config.kafka is None:
+    config = config_of(arguments)
+    if (kafka := config.kafka) is None:
         raise ConfigurationError(f"{config.file}: has no `kafka` section, which names the topics to import into")
     if not (config.home / "log" / "log.sqlite").is_file():
         raise InputError(f"{config.home}: has no embedded log to import")
-    where = f"Kafka at {config.kafka.bootstrap}, under the prefix {config.kafka.prefix}"
+    where = f"Kafka at {kafka.bootstrap}, under the prefix {kafka.prefix}"
+    if (count := run_async(_import(config, kafka))) is None:
+        outcome = f"The embedded log is in {where} already"
+    else:
+        outcome = f"Copied and verified {count} records in {where}. The embedded log stays as it was"
+    print_result(arguments, {"bootstrap": kafka.bootstrap, "prefix": kafka.prefix, "copied": count or 0}, outcome)
+
+
+async def _import(config: Config, kafka: KafkaConfig) -> int | None:
+    """How many records it copied, or None if that was done earlier."""
     async with AsyncExitStack() as stack:
         stack.enter_context(alone_in(config.home))
         source = await EmbeddedLog.open(config.home / "log", config.partitions)
         stack.push_async_callback(source.close)
         await _refuse_servers(source, "the embedded log")
-        target = await KafkaLog.open(config.kafka, source.partition_counts[Topic.RELEASES], config.file.parent)
+        target = await KafkaLog.open(kafka, source.partition_counts[Topic.RELEASES], config.file.parent)
         stack.push_async_callback(target.close)
         work = Import(source, target)
         if await work.is_done():
-            return f"The embedded log is in {where} already"
+            return None
         await _refuse_servers(target, "Kafka")
         await work.begin()
         with tqdm(desc="Copying", total=sum(work.ends.values()), unit="record", disable=None, leave=False) as bar:
@@ -59,7 +66,7 @@ async def _import(config: Config) -> str:
         await work.finish()
     if versions:
         logger.warning("Restart any model server that holds published weights: to it, Kafka is another deployment")
-    return f"Copied and verified {count} records in {where}. The embedded log stays as it was"
+    return count
 
 
 async def _refuse_servers(log: Log, name: str) -> None:

@@ -5,7 +5,8 @@ import re
 from argparse import Namespace
 from pathlib import Path
 
-from rollbook.cli.common import config_of, run_async
+from rollbook.cli.common import config_of, on_the_log
+from rollbook.cli.output.result import print_lines, print_result
 from rollbook.cli.output.terminal import printable
 from rollbook.cli.results.ledger_access import catch_up_or_warn
 from rollbook.cli.upkeep.archive import Archive
@@ -16,7 +17,6 @@ from rollbook.consumers.pruning import prunings, refuse_if_needed, run_of
 from rollbook.infra.blobs import blob_store
 from rollbook.infra.log.base import Entry, Log
 from rollbook.infra.log.events import scan_events
-from rollbook.infra.log.opening import open_log
 from rollbook.infra.tasks import in_thread
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError
@@ -29,22 +29,26 @@ def prune(arguments: Namespace) -> None:
     config, run = config_of(arguments), checked_name("run", arguments.run)
     folder = Path(os.path.realpath(arguments.output or config.home / "archives" / _folder_name(run)))  # never raises
 
-    async def on_the_log() -> None:
-        async with open_log(config) as log:
-            if earlier := (await prunings(log)).get(run):
-                print(f"{run}: archived earlier, in {printable(earlier.archive)}")
-            else:
-                await _archive(log, config, run, folder, arguments.force)
-            attempts = scan_events(log, Attempt, log.beginning(Topic.ATTEMPTS), run=run)
-            episodes = {each.episode_id async for each in attempts}
-            if earlier:  # any that it missed may have come back since, or be on this host alone
-                episodes &= episodes_with_artifacts(Path(earlier.archive))
-            await in_thread(remove_artifacts, episodes, blob_store(config))
-            print("\n".join(await remove_records(log, await prunings(log), run)))
-            await catch_up_or_warn(log, config)
+    async def archive_and_remove(log: Log) -> tuple[str, list[str]]:
+        if earlier := (await prunings(log)).get(run):
+            outcome = f"archived earlier, in {printable(earlier.archive)}"
+        else:
+            outcome = await _archive(log, config, run, folder, arguments.force)
+        if not arguments.json:  # at once, since the removal can take long, or fail
+            print_lines(f"{run}: {outcome}")
+        attempts = scan_events(log, Attempt, log.beginning(Topic.ATTEMPTS), run=run)
+        episodes = {each.episode_id async for each in attempts}
+        if earlier:  # any that it missed may have come back since, or be on this host alone
+            episodes &= episodes_with_artifacts(Path(earlier.archive))
+        await in_thread(remove_artifacts, episodes, blob_store(config))
+        pruned = await prunings(log)
+        notes = await remove_records(log, pruned, run)
+        await catch_up_or_warn(log, config)
+        return pruned[run].archive, notes
 
     with alone_in(config.home):
-        run_async(on_the_log())
+        archive, notes = on_the_log(config, archive_and_remove)
+    print_result(arguments, {"run": run, "archive": archive, "notes": notes}, *notes)
 
 
 def _folder_name(run: str) -> str:
@@ -52,7 +56,7 @@ def _folder_name(run: str) -> str:
     return plain if plain == run else f"{plain}_{short_hash(run)}"
 
 
-async def _archive(log: Log, config: Config, run: str, folder: Path, despite_trainers: bool) -> None:
+async def _archive(log: Log, config: Config, run: str, folder: Path, despite_trainers: bool) -> str:
     if not folder.name:
         raise InputError(f"{folder}: exists already. Name a new folder with --to")
     ends = await log.ends(log.partitions(*Topic))  # first, so that whatever changes after the check is noticed below
@@ -66,4 +70,4 @@ async def _archive(log: Log, config: Config, run: str, folder: Path, despite_tra
     place = str(folder).encode(errors="backslashreplace").decode()
     pruned = RunPruned(run=run, archive=place, ends={topic: pointers(each) for topic, each in by_topic.items()})
     await log.append([Entry.of(pruned)])
-    print(f"{run}: {archived.episodes} episodes and {archived.artifacts} artifacts archived in {printable(place)}")
+    return f"{archived.episodes} episodes and {archived.artifacts} artifacts archived in {printable(place)}"

@@ -113,7 +113,7 @@ def test_bad_usage_is_refused(project):
             (["kinematics"], "no agent has an `embodiment`"),
             (["far"], "services.far: has no `code`"),
             (["lost"], "has no class 'Lost'"),
-            (["eyes", "--host", "0.0.0.0", "--port", -1], "set services.eyes.token_env"),
+            (["eyes", "--host", "0.0.0.0", "--port", taken.getsockname()[1]], "set services.eyes.token_env"),
             (["eyes", "--port", taken.getsockname()[1]], "cannot listen"),
         ]:
             assert message in project.cli("service", *arguments, status=2).err

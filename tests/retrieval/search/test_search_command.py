@@ -28,7 +28,7 @@ def test_a_corpus_folder_needs_no_configuration_and_pages_cannot_act_on_the_term
     [
         (["fery", 1, "x"], "has no case 'fery'"),
         (["ferry", 9, "x"], "has no timestep 9"),
-        (["ferry", 1, "x", "-k", 0], "-k: should be 1 or more"),
+        (["ferry", 1, "x", "-k", 0], "-k must be a whole number, 1 or more"),
         (["ferry", 1, "x", "--corpus", "nowhere"], "no such folder"),
     ],
 )
