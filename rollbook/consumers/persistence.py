@@ -10,7 +10,15 @@ from rollbook.infra import metrics
 from rollbook.infra.log.base import Log
 from rollbook.infra.structured_logs import about
 from rollbook.infra.tasks import cancellable
-from rollbook.schemas.errors import ConfigurationError, KeepsDying, LogError, LogInterrupted, NewerFormat, RollbookError
+from rollbook.schemas.errors import (
+    ConfigurationError,
+    KeepsDying,
+    LogError,
+    LogInterrupted,
+    NewerFormat,
+    NotAllowed,
+    RollbookError,
+)
 from rollbook.schemas.topics import Topic
 
 logger = logging.getLogger(__name__)
@@ -22,14 +30,14 @@ _RETRY_SECONDS = 1.0
 
 
 async def persist(name: str, log: Log, role: Callable[[], Coroutine[Any, Any, None]]) -> None:
-    """Raises KeepsDying, or the log's own error once it has been away for too long."""
+    """Raises KeepsDying, or the log's own error once it has been away for too long or has refused a right."""
     deaths, troubled_since = 0, time.monotonic()
     with about(role=name):
         while True:
             began = time.monotonic()
             try:
                 return await cancellable(role())
-            except (ConfigurationError, NewerFormat):
+            except (ConfigurationError, NewerFormat, NotAllowed):
                 raise
             except Exception as error:
                 if time.monotonic() > began + SETTLED_SECONDS or not deaths:

@@ -31,6 +31,10 @@ class LogInterrupted(LogError):
     """The broker failed a request, as it does while it restarts. Starting the work again may succeed."""
 
 
+class NotAllowed(LogError):
+    """The broker refuses this user a right. Only an administrator can cure that."""
+
+
 class NewerFormat(LogError):
     """A later release wrote it."""
 

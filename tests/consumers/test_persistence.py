@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from rollbook.consumers import persistence
-from rollbook.schemas.errors import ConfigurationError, KeepsDying, LogInterrupted, NewerFormat
+from rollbook.schemas.errors import ConfigurationError, KeepsDying, LogInterrupted, NewerFormat, NotAllowed
 
 
 class Log:
@@ -61,7 +61,7 @@ async def test_a_log_that_stays_away_stops_it(starts_with):
         await starts_with([LogInterrupted("away")], log=log)
 
 
-@pytest.mark.parametrize("error", [ConfigurationError("wrong"), NewerFormat("upgrade")])
+@pytest.mark.parametrize("error", [ConfigurationError("wrong"), NewerFormat("upgrade"), NotAllowed("no right")])
 async def test_what_cannot_mend_itself_stops_it_at_once(starts_with, error):
     with pytest.raises(type(error)):
         await starts_with([error])

@@ -1,6 +1,6 @@
 """What `rollbook doctor` looks at in Kafka. It does not open the log, since that would make its topics."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing
 
 from rollbook.engine.backends.checks import Check
@@ -8,8 +8,10 @@ from rollbook.infra.log.kafka.admin import Admin
 from rollbook.infra.log.kafka.cluster import Cluster
 from rollbook.infra.log.kafka.fetching import Fetcher
 from rollbook.infra.log.kafka.losses import loss
-from rollbook.infra.log.kafka.topics import TOPICS, faults, uneven_partitions
+from rollbook.infra.log.kafka.rights import how_to_grant, missing_rights
+from rollbook.infra.log.kafka.topics import TOPICS, TopicFacts, TopicsMissing, faults, uneven_partitions
 from rollbook.schemas.config import Config, KafkaConfig
+from rollbook.schemas.errors import LogError
 from rollbook.schemas.topics import EPISODE_TOPICS
 
 
@@ -27,17 +29,14 @@ async def _checks(cluster: Cluster, admin: Admin, partitions: int) -> AsyncItera
         yield Check("", False, detail, "Its `advertised.listeners` must be addresses that this machine reaches")
         return
     topics = await admin.topics()
-    if uneven := uneven_partitions(cluster, topics):
-        yield Check("", False, uneven.detail, uneven.fix)
-    else:
-        facts = [f"Kafka at {kafka.bootstrap}{_security(kafka)}", f"brokers: {brokers}"]
-        facts += {f"partitions: {topics[topic].partitions}" for topic in EPISODE_TOPICS if topic in topics}
-        if len(topics) < len(TOPICS):
-            replicas = await admin.create_missing(topics, partitions, brokers, only_ask=True)
-            facts.append(f"its {'other ' if topics else ''}topics will be made on first use, with replicas: {replicas}")
-        else:
-            facts.append(f"replicas: {min(each.replicas for each in topics.values())}")
-        yield Check("", True, "; ".join(facts))
+    try:
+        yield await _broker(cluster, admin, topics, partitions, brokers)
+        cannot_create = False
+    except TopicsMissing as error:
+        yield Check("", False, error.fault.detail, error.fault.fix)
+        cannot_create = True
+    if rights := await _rights(cluster, topics, cannot_create):
+        yield rights
     if kafka.sasl and kafka.sasl.mechanism == "PLAIN" and not kafka.tls:
         yield Check("login", None, "PLAIN without TLS sends the password in the clear", "Set `kafka.tls`")
     for fault in faults(cluster, topics, brokers):
@@ -46,9 +45,46 @@ async def _checks(cluster: Cluster, admin: Admin, partitions: int) -> AsyncItera
         detail = f"{', '.join(stalled)}: a partition has no leader, or too few replicas in sync to be written to"
         yield Check("topics", False, detail, "Start the brokers that are down")
         return
+    if rights and rights.ok is False:  # what follows reads records
+        return
     async with aclosing(Fetcher(cluster, admin, topics)) as fetcher:
         if topics and (deleted := await loss(cluster, fetcher, topics)):
             yield Check("deleted records", None, deleted, "Keep the ledger, which has what it read. New runs are whole")
+
+
+async def _broker(
+    cluster: Cluster, admin: Admin, topics: Mapping[str, TopicFacts], partitions: int, brokers: int
+) -> Check:
+    if uneven := uneven_partitions(cluster, topics):
+        return Check("", False, uneven.detail, uneven.fix)
+    facts = [f"Kafka at {cluster.bootstrap}{_security(cluster.config)}", f"brokers: {brokers}"]
+    facts += {f"partitions: {topics[topic].partitions}" for topic in EPISODE_TOPICS if topic in topics}
+    if len(topics) < len(TOPICS):
+        replicas = await admin.create_missing(topics, partitions, brokers, only_ask=True)
+        facts.append(f"its {'other ' if topics else ''}topics will be made on first use, with replicas: {replicas}")
+    else:
+        facts.append(f"replicas: {min(each.replicas for each in topics.values())}")
+    return Check("", True, "; ".join(facts))
+
+
+async def _rights(cluster: Cluster, topics: Mapping[str, TopicFacts], cannot_create: bool) -> Check | None:
+    """With the optional ones that the other checks would ask for, so that an administrator is asked once."""
+    try:
+        missing = await missing_rights(cluster)
+    except LogError as error:
+        return Check("rights", None, str(error), "Have an administrator compare the ACLs with docs/how-to/cluster.md")
+    if not missing:
+        return None
+    lacks = ", ".join(f"{' and '.join(names)} on {kind.replace('-', ' ')}s" for kind, names in missing.items())
+    detail = f"on names that start with {cluster.name('')!r}, this user lacks {lacks}"
+    fix = ["An administrator grants what is lacking with:"]
+    if cannot_create or not all(each.settings for each in topics.values()):
+        missing.setdefault("topic", []).append("DescribeConfigs")
+    if cannot_create:
+        missing["topic"].append("Create")
+    fix += how_to_grant(cluster, missing)
+    fix += ["Leave out Create if the administrator makes the topics"] * cannot_create
+    return Check("rights", False, detail, "\n".join(fix))
 
 
 def _security(kafka: KafkaConfig) -> str:

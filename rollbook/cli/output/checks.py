@@ -10,7 +10,7 @@ _STATUS = {True: "ok", None: "warning", False: "failed"}
 
 
 def as_lines(check: Check) -> str:
-    lines = [*f"{check.name}: {check.detail}".splitlines(), *([f"fix: {check.fix}"] if check.fix else [])]
+    lines = [*f"{check.name}: {check.detail}".splitlines(), *(f"fix: {check.fix}".splitlines() if check.fix else [])]
     return f"{_STATUS[check.ok]:9}" + f"\n{'':9}".join(map(printable, lines))
 
 

@@ -1,16 +1,23 @@
 """One real broker with TLS, SASL, ACLs and Kafka's own default retention. Its tests are few, since each worker that
 gets one starts a broker."""
 
+import asyncio
 import json
 import logging
 import random
+import re
+import shlex
 import subprocess
 import uuid
+from contextlib import closing
 
 import pytest
+from kafka.admin import KafkaAdminClient
 
 import rollbook
+from rollbook.cli.doctor.kafka import examine_kafka
 from rollbook.infra.local_kafka import free_port
+from rollbook.infra.local_kafka.jars import java_environment
 from rollbook.infra.log.base import Entry
 from rollbook.infra.log.opening import open_log
 from rollbook.schemas.config_file import load_config
@@ -18,6 +25,7 @@ from rollbook.schemas.errors import LogError, LogInterrupted
 from rollbook.schemas.topics import Partition, Topic
 from tests.support.cluster import KafkaCluster
 from tests.support.kafka_admin import Administrator
+from tests.support.kafka_tools import kafka_tool
 from tests.support.records import written
 from tests.support.scripted import script
 
@@ -200,6 +208,56 @@ def test_a_run_with_the_fewest_rights_survives_a_killed_broker_and_leaks_no_pass
     recorded = json.dumps(project.sql("FROM runs")) + "".join(printed)
     files = [file.read_bytes() for file in project.config.home.rglob("*") if file.is_file()]
     assert SCRAM_PASSWORD not in recorded and not any(SCRAM_PASSWORD.encode() in data for data in files)
+
+
+def test_doctor_names_every_missing_right_and_a_refused_one_ends_a_server_at_once(project, use, administrator):
+    use("CLEAR", sasl=SCRAM)
+    tasks = project.tasks([{"prompt": script("yes")}])
+
+    def lacking():
+        checks = json.loads(project.cli("doctor", "--json", status=1).out)["checks"]
+        [rights] = [check for check in checks if check["name"] == "rights"]
+        return rights["detail"].partition(" lacks ")[2]
+
+    assert lacking() == "Read and Write on topics, Read on groups, Write on transactional ids"
+    # Being able to see a group or an id is not enough, though it is all that finding its coordinator takes.
+    administrator.allow("ada", topic=["Read", *CONVENIENT["topic"]], group=["Describe"], transactional_id=["Describe"])
+    assert lacking() == "Write on topics, Read on groups, Write on transactional ids"
+    administrator.allow("ada", topic=["Write"])
+    for command, kind in [(["run", tasks, "--run", "run"], "group"), (["serve"], "transactional_id")]:
+        process = project.start(*command)
+        _, said = process.communicate(timeout=120)
+        assert process.returncode == 2 and said.count("not allowed") == 1 and "will start again" not in said, said
+        assert "Traceback" not in said and "`rollbook doctor`" in said
+        assert lacking().startswith("Read on groups" if kind == "group" else "Write on transactional ids")
+        administrator.allow("ada", **{kind: NEEDED[kind]})
+    assert "rights" not in project.cli("doctor").out
+
+
+@pytest.mark.slow
+def test_doctors_own_commands_grant_enough_and_it_disturbs_no_live_writer(project, use, secured, prefix, tmp_path):
+    config = use("CLEAR", sasl=SCRAM)
+    printed = project.cli("doctor", status=1).out
+    commands = re.findall(r"^ +(kafka-acls\.sh .*\\\n.*)", printed, re.MULTILINE)
+    (project.folder / "admin.properties").write_text("")
+    tool = f'acls() {{ {shlex.join(kafka_tool("AclCommand", tmp_path))} "$@"; }}\n'
+    as_administrator = "\n".join(commands).replace(config.kafka.bootstrap, secured.bootstrap)
+    lines = tool + as_administrator.replace("kafka-acls.sh", "acls")
+    subprocess.run(["sh", "-ec", lines], cwd=project.folder, env=java_environment(), check=True)
+
+    async def beside_a_writer():
+        async with open_log(config) as log, log.claim("group") as writer:
+            await writer.commit([Entry(STEPS, None, b"before")])
+            checks = await examine_kafka(config, config.kafka)
+            await writer.commit([Entry(STEPS, None, b"after")])
+            everything = [each for topic in Topic for each in log.partitions(topic)]
+            return checks, [record.value async for record in log.scan(dict.fromkeys(everything, 0))]
+
+    checks, values = asyncio.run(beside_a_writer())
+    assert [check.ok for check in checks] == [True] and values == [b"before", b"after"]
+    with closing(KafkaAdminClient(bootstrap_servers=secured.bootstrap)) as client:
+        known = str((client.list_groups(), client.list_transactions(), client.list_topics()))
+    assert f"{prefix}.group" in known and "doctor" not in known
 
 
 def test_import_needs_no_further_rights_and_prune_goes_on_once_it_may_delete(project, use, administrator):

@@ -12,7 +12,7 @@ from rollbook.infra.log.base import Offsets, Progress
 from rollbook.infra.log.kafka.cluster import Cluster
 from rollbook.infra.log.kafka.internals import partitions_by_topic
 from rollbook.infra.log.kafka.kept_client import KeptClient
-from rollbook.infra.log.kafka.topics import DESCRIBED, SETTINGS, TOPICS, TopicFacts, how_to_create, uneven_partitions
+from rollbook.infra.log.kafka.topics import DESCRIBED, SETTINGS, TOPICS, TopicFacts, TopicsMissing, uneven_partitions
 from rollbook.schemas.errors import LogError
 from rollbook.schemas.topics import EPISODE_TOPICS, Partition
 
@@ -96,10 +96,7 @@ class Admin:
                 return False
             if error in (*_MAY_NOT_CREATE, errors.PolicyViolationError, errors.InvalidConfigurationError):
                 cause = "this user may neither see nor make them" if error in _MAY_NOT_CREATE else message
-                raise LogError(
-                    f"Kafka at {cluster.bootstrap}: topics are missing, and cannot be made: {cause}."
-                    f" An administrator makes them with: {how_to_create(cluster, missing)}"
-                )
+                raise TopicsMissing(cluster, cause, missing)
             if error not in (errors.NoError, errors.TopicAlreadyExistsError):
                 raise error(f"{name}: {message}")
         return True

@@ -4,7 +4,7 @@ import logging
 
 from aiokafka import errors
 
-from rollbook.schemas.errors import Fenced, LogError
+from rollbook.schemas.errors import Fenced, LogError, NotAllowed
 
 # A newer claim causes these, and so does a transaction or an id that timed out. Claiming again cures all of them.
 _LOST_CLAIM = (
@@ -54,8 +54,9 @@ def lasting_error(cause: BaseException, action: str, bootstrap: str) -> LogError
     if isinstance(cause, _LOST_CLAIM):
         return Fenced(f"cannot {action}: another process has taken this writer's place")
     if isinstance(cause, _FORBIDDEN):
-        return LogError(
-            f"{failure}: this user is not allowed to ({cause}). docs/how-to/cluster.md lists the ACLs it needs"
+        return NotAllowed(
+            f"{failure}: this user is not allowed to ({cause}). `rollbook doctor` says what to grant, and"
+            " docs/how-to/cluster.md lists the ACLs"
         )
     if isinstance(cause, errors.InvalidTimestampError):
         return LogError(

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, TypeAlias
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaConnectionError, KafkaError, NodeNotReadyError
+from aiokafka.protocol.api import Request
 from aiokafka.protocol.metadata import MetadataRequest
 
 from rollbook.infra.tasks import mark_seen
@@ -39,10 +40,14 @@ def ask_only_about_topics_in_use(client: Client) -> None:
     _connections_of(client)._topics = _Topics()
 
 
+async def ask_any_broker(admin: AIOKafkaAdminClient, request: Request[Any]) -> dict[str, Any]:
+    return dict((await admin._send_request(request)).to_object())
+
+
 async def partitions_by_topic(admin: AIOKafkaAdminClient, names: list[str]) -> dict[str, list[dict[str, Any]]]:
     """Of those that exist. `describe_topics` would have the broker make the rest, with its own defaults."""
-    reply = await admin._send_request(MetadataRequest(names, allow_auto_topic_creation=False))
-    found = {topic["topic"]: topic["partitions"] for topic in reply.to_object()["topics"]}
+    reply = await ask_any_broker(admin, MetadataRequest(names, allow_auto_topic_creation=False))
+    found = {topic["topic"]: topic["partitions"] for topic in reply["topics"]}
     return {name: found[name] for name in names if found.get(name)}
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from rollbook.infra.log.kafka.cluster import MAX_MESSAGE_BYTES, Cluster
 from rollbook.infra.log.kafka.overflow import OVERFLOW, SMALLEST_LIMIT
+from rollbook.schemas.errors import LogError
 from rollbook.schemas.topics import EPISODE_TOPICS, Partition, Topic
 
 TOPICS = (*Topic, OVERFLOW)
@@ -65,6 +66,13 @@ class Fault(NamedTuple):
     fix: str
 
 
+class TopicsMissing(LogError):
+    def __init__(self, cluster: Cluster, cause: str, partitions: Mapping[str, int]) -> None:
+        detail = f"topics are missing, and cannot be made: {cause}"
+        self.fault = Fault(True, detail, f"An administrator makes them with:\n{_how_to_create(cluster, partitions)}")
+        super().__init__(f"Kafka at {cluster.bootstrap}: {detail}. {self.fault.fix}")
+
+
 def uneven_partitions(cluster: Cluster, topics: Mapping[str, TopicFacts]) -> Fault | None:
     counts = {cluster.name(topic): topics[topic].partitions for topic in EPISODE_TOPICS if topic in topics}
     if len(set(counts.values())) <= 1:
@@ -75,14 +83,14 @@ def uneven_partitions(cluster: Cluster, topics: Mapping[str, TopicFacts]) -> Fau
     return Fault(True, f"these topics need equally many partitions: {listed}", fix)
 
 
-def how_to_create(cluster: Cluster, partitions: Mapping[str, int]) -> str:
+def _how_to_create(cluster: Cluster, partitions: Mapping[str, int]) -> str:
     settings = " ".join(f"--config {key}={value}" for key, value in SETTINGS.items())
     commands = []
     for count in sorted(set(partitions.values())):
         names = [cluster.name(topic) for topic in partitions if partitions[topic] == count]
-        options = f"--create --if-not-exists --topic {{}} --partitions {count} {settings}"
+        options = f"--create --if-not-exists --topic {{}} --partitions {count} \\\n    {settings}"
         commands.append(_command(cluster, "kafka-topics.sh", names, options))
-    return "; ".join(commands)
+    return "\n".join(commands)
 
 
 def faults(cluster: Cluster, topics: Mapping[str, TopicFacts], brokers: int) -> Iterator[Fault]:
@@ -100,14 +108,19 @@ def faults(cluster: Cluster, topics: Mapping[str, TopicFacts], brokers: int) -> 
             yield Fault(is_grave, f"{subject}: {detail}", fix)
 
 
-def _command(cluster: Cluster, tool: str, names: list[str], options: str) -> str:
-    """Topics' names need no quoting."""
+def tool_for(cluster: Cluster, tool: str) -> str:
+    """How an administrator's command begins."""
     login = " --command-config admin.properties" if cluster.config.tls or cluster.config.sasl else ""
     server = cluster.bootstrap if "[" not in cluster.bootstrap else f"'{cluster.bootstrap}'"
-    start = f"{tool} --bootstrap-server {server}{login}"
+    return f"{tool} --bootstrap-server {server}{login}"
+
+
+def _command(cluster: Cluster, tool: str, names: list[str], options: str) -> str:
+    """Topics' names need no quoting."""
+    start = tool_for(cluster, tool)
     if len(names) == 1:
         return f"{start} {options.format(names[0])}"
-    return f"for topic in {' '.join(names)}; do {start} {options.format('$topic')}; done"
+    return f"for topic in {' '.join(names)}; do\n  {start} {options.format('$topic')}\ndone"
 
 
 # A rule's fix is either settings to change, as KEY=VALUE, or advice.
