@@ -14,5 +14,11 @@ def withheld_variable(name: str) -> str:
     return name
 
 
+def variable_in_words(name: str) -> str:
+    """For a message. It is quoted only if it is spelt as KAFKA_PASSWORD is, in case the secret itself was put there."""
+    is_a_name = re.fullmatch(r"[A-Z]+(_[A-Z]+)+", name)
+    return f"the environment variable {name if is_a_name else 'that it names'}"
+
+
 def environment_without_secrets() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in _withheld}

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from rollbook.infra.hosts import is_loopback
 from rollbook.schemas.errors import ConfigurationError
+from rollbook.schemas.secrets import variable_in_words
 from rollbook.schemas.sections.receiver import TOKEN_VARIABLE, ReceiverConfig
 
 
@@ -16,7 +17,7 @@ def token_for(settings: ReceiverConfig) -> str | None:
     """Raises ConfigurationError where one is needed and there is none."""
     token = os.environ.get(settings.token_env or TOKEN_VARIABLE, "").strip()
     if not token and settings.token_env:
-        raise ConfigurationError("receiver.token_env: the environment variable that it names is not set, or is empty")
+        raise ConfigurationError(f"receiver.token_env: {variable_in_words(settings.token_env)} is not set, or is empty")
     if not token and not is_loopback(settings.host.lower()):
         raise ConfigurationError(
             f"the receiver needs a token to listen on {settings.host!r}, beyond loopback. Set {TOKEN_VARIABLE}"

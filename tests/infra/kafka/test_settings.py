@@ -22,6 +22,7 @@ LOGIN = {"mechanism": "PLAIN", "username": "ada"}
         ("sasl: {mechanism: PLAIN, username: ada, password_env: hunter2!}", "not the password itself"),
         ("sasl: {mechanism: PLAIN, username: ada, password_env: [hunter2]}", "not the password itself"),
         ("sasl: {mechanism: PLAIN, username: ada, password_env: hunter2}", "is not set"),
+        ("sasl: {mechanism: PLAIN, username: ada, password_env: NOT_SET_ANYWHERE}", "NOT_SET_ANYWHERE is not set"),
         ("sasl: {mechanism: PLAIN, username: ada}", "needs one of"),
         ("sasl: {mechanism: GSSAPI, username: ada, password_file: p}", "SCRAM-SHA-512"),
         ("sasl: {mechanism: PLAIN, username: ada, password_file: absent}", "password_file: .*absent: cannot be read"),

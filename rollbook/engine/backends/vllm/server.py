@@ -17,6 +17,7 @@ from rollbook.engine.backends.vllm import limits, wire
 from rollbook.engine.backends.vllm.wire import HungUp, Refused, Transient, Unfit, Unreachable
 from rollbook.schemas.config import ModelConfig
 from rollbook.schemas.errors import ConfigurationError, ModelError
+from rollbook.schemas.secrets import variable_in_words
 
 logger = logging.getLogger(__name__)
 
@@ -27,8 +28,8 @@ DEFAULT_KEY_VARIABLE = "VLLM_API_KEY"
 
 def api_key(config: ModelConfig) -> str:
     key = os.environ.get(config.api_key_env or DEFAULT_KEY_VARIABLE, "").strip()
-    if config.api_key_env and not key:  # not quoted, in case the key itself was put there
-        raise ConfigurationError("model.api_key_env: the environment variable that it names is not set")
+    if config.api_key_env and not key:
+        raise ConfigurationError(f"model.api_key_env: {variable_in_words(config.api_key_env)} is not set")
     if not (key.isascii() and key.isprintable()):
         raise ConfigurationError("model: the API key in the environment is not one line of plain characters")
     return key

@@ -11,6 +11,7 @@ from typing import Any
 
 from rollbook.schemas.errors import ConfigurationError, InputError
 from rollbook.schemas.paths import expanded
+from rollbook.schemas.secrets import variable_in_words
 from rollbook.schemas.sections.kafka import KafkaConfig, TlsConfig
 from rollbook.schemas.text import encoding_of, read_bytes, read_text
 
@@ -56,8 +57,7 @@ def _located(file: Path, folder: Path) -> Path:
 def _password(key: str, variable: str | None, file: Path | None, folder: Path) -> str | None:
     """Spaces can be part of it. The line ends that an editor or `echo` adds cannot."""
     if variable is not None:
-        # The variable is not named, in case the password itself was put there.
-        key, source, text = f"{key}_env", "the environment variable that it names", os.environ.get(variable, "")
+        key, source, text = f"{key}_env", variable_in_words(variable), os.environ.get(variable, "")
     elif file is not None:
         with _setting(key := f"{key}_file"):
             source, text = str(path := _located(file, folder)), read_text(path)
