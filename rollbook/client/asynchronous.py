@@ -91,6 +91,8 @@ class AsyncBook:
         agent_map: Mapping[str, str] | None = None,
         prompt_column: str | None = None,
         answer_column: str | None = None,
+        case_column: str | None = None,
+        dates: str | None = None,
         skip_invalid: bool = False,
         split: str | None = None,
         shuffle: bool = False,
@@ -114,6 +116,8 @@ class AsyncBook:
             skip_invalid=skip_invalid,
             prompt_column=prompt_column,
             answer_column=answer_column,
+            case_column=case_column,
+            dates=dates,
         )
         settings = RunSettings(seed, policy, max_ahead, max_staleness, max_replacements, max_failure_rate)
         plan = await plan_submission(self._log, self._config, checked, choice, samples=samples, settings=settings)
@@ -145,6 +149,8 @@ class AsyncBook:
         agent_map: Mapping[str, str] | None = None,
         prompt_column: str | None = None,
         answer_column: str | None = None,
+        case_column: str | None = None,
+        dates: str | None = None,
         max_failure_rate: float | None = None,
         timeout: float | None = None,
         pins: str | os.PathLike[str] | None = None,
@@ -162,6 +168,8 @@ class AsyncBook:
             samples=samples,
             prompt_column=prompt_column,
             answer_column=answer_column,
+            case_column=case_column,
+            dates=dates,
         )
         if run not in self._collecting:
             self._collecting[run] = Collector(self._log, self._config, run), Collection(self._log, run)

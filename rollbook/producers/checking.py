@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from pathlib import Path
 
+from rollbook.producers.dated_rows import DatedRows
 from rollbook.producers.progress import Progress
 from rollbook.producers.refusals import Refusals
 from rollbook.producers.routing import Placement, Router
@@ -22,7 +23,7 @@ from rollbook.schemas.rows.routes import DEFAULT, merged_map
 from rollbook.schemas.rows.shapes import GYM_REQUEST, PROMPT_COLUMNS, Shapes
 from rollbook.schemas.rows.tool_servers import check_served
 from rollbook.schemas.rows.workspaces import shaped_workspace
-from rollbook.schemas.sections.agent import needs_an_evaluator
+from rollbook.schemas.sections.agent import CASE_TOOLS, needs_an_evaluator
 
 logger = logging.getLogger(__name__)
 
@@ -44,12 +45,14 @@ def read_tasks(
     skip_invalid: bool = False,
     prompt_column: str | None = None,
     answer_column: str | None = None,
+    case_column: str | None = None,
+    dates: str | None = None,
 ) -> TaskSet:
     """`samples` is for rows that give none."""
     checked_name("run", run)
     if samples is not None:
         samples = checked_number("the number of samples", samples, 1, MAX_SAMPLES)
-    for column in (prompt_column, answer_column):
+    for column in (prompt_column, answer_column, case_column):
         if column is not None:
             checked_name("column", column)
     routes = merged_map(config.agent_map, agent_map, agent)
@@ -63,7 +66,7 @@ def read_tasks(
         )
         tasks = TaskSet(run, Origin(opened.name, opened.unit, opened.format, routes))
         checker = _Checker(config, tasks, shapes, TaskFolders(config, opened.file), samples, skip_invalid)
-        checker.read(opened)
+        checker.read(opened, case_column, dates)
     if answer_column is not None and not shapes.found_answer_column:
         raise InputError(f"{opened.name}: no row has {answer_column!r}, which --answer-column names")
     if opened.file is not None:
@@ -89,11 +92,12 @@ class _Checker:
         self._unmatched = {name: None for name in tasks.origin.agent_map if name != DEFAULT}
         self._asked: set[str] = set()  # enough of the rows' agents for a hint
         self._given_objects: set[str] = set()  # the agents that have an object for an answer
+        self._given_tools: set[str] = set()  # those with rows that replace their tools
         self._repeats: dict[str | TaskKey, int] = {}
 
-    def read(self, source: Source) -> None:
+    def read(self, source: Source, case_column: str | None, dates: str | None) -> None:
         progress, tasks, refusals = Progress("Checked {} rows"), self._tasks, self._refusals
-        for batch in source.batches:
+        for batch in DatedRows(source, self._shapes, self._router, case_column, dates).batches():
             tasks.store(self._sound_rows(batch))
             progress.reached(len(tasks) + len(refusals.skipped), source.fraction_read())
         refusals.raise_if_fatal()
@@ -117,11 +121,12 @@ class _Checker:
                 row = row_of(given)
                 asked = row.agent, row.case_id, row.timestep, row.split, row.image
                 if (place := placed.get(asked)) is None:
-                    place = self._place(asked)
+                    place = self._place_by_name(row)
                 row.agent, row.split, _, _, _ = placements[place]
                 if row.tools is not None and row.tools is not served.get(row.agent):
                     check_served(self._config, row.agent, row.tools)
                     served[row.agent] = row.tools
+                    self._given_tools.add(row.agent)
                 if row.workspace is not None or row.agent in need_a_test:
                     self._check_workspace(row, row.agent)
                 if row.agent in templates:
@@ -149,6 +154,13 @@ class _Checker:
             shaped_workspace(unpacked("workspace", row.metadata["workspace"]))
             raise InputError("workspace: is read only beside `prompt`, and is metadata here. Rename the prompt's key")
         self._router.workspaces.check(agent, row.workspace)
+
+    def _place_by_name(self, row: Row) -> int:
+        """Gives the row its case's id, where it has the name that the case was imported under."""
+        if row.case_id is not None:
+            row.case_id = self._router.case_names.find(row.case_id) or row.case_id
+        asked = row.agent, row.case_id, row.timestep, row.split, row.image
+        return self._placed[asked] if asked in self._placed else self._place(asked)
 
     def _place(self, asked: _Asked) -> int:
         if asked in self._unplaced:
@@ -202,9 +214,23 @@ class _Checker:
                     " reply. Give it another `reward`, or name another --answer-column",
                     name,
                 )
+        self._warn_of_missing_cases()
         if tasks.skipped:
             counts = f"{len(tasks.skipped):,} of {len(tasks.skipped) + len(tasks):,}"
             logger.warning("Skipping %s rows as invalid:\n%s", counts, self._refusals.in_words())
+
+    def _warn_of_missing_cases(self) -> None:
+        placements = self._tasks.placements
+        provided = {each.agent for each in placements if each.snapshot} | self._given_tools
+        for name in sorted({each.agent for each in placements} - provided):
+            agent = self._config.agents[name]
+            is_a_default = agent.kind == "pi" and self._router.corpus is None
+            if not is_a_default and (tool := next((tool for tool in agent.tools if tool in CASE_TOOLS), None)):
+                logger.warning(
+                    "%s: no row of agent %r has a case, so every call of its tool %s will fail. Give rows a `case_id`"
+                    " and an `as_of` date or a `timestep`, or name the case's column with --case-column",
+                    *(self._tasks.origin.name, name, tool),
+                )
 
 
 def _keep_from_agents(config: Config, file: Path, tasks: TaskSet) -> None:

@@ -65,7 +65,7 @@ def _refuse_another(config: Config, earlier: Task, task: Task, default_samples: 
     now = dict(task) | {"samples": task.samples or default_samples}
     if earlier.snapshot is None:  # as from a foreign producer, or from a release that recorded neither
         before |= {"snapshot": task.snapshot, "image": earlier.image or task.image}
-    if not earlier.routed and (route := route_of(earlier.agent, config.agent_map)):
+    if not earlier.routed and (route := route_of(earlier.agent, config.agent_map, config.agents)):
         before["agent"] = route.agent
     changes = [*_differences(before, now)]
     if len(changes) == 1 and before["snapshot"] != task.snapshot:

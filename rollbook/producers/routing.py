@@ -5,18 +5,20 @@ import difflib
 import json
 import shlex
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from rollbook.producers.workspace_checks import WorkspaceChecks
 from rollbook.retrieval.corpus.contents import Contents
 from rollbook.retrieval.corpus.folder import Corpus
+from rollbook.retrieval.corpus.names import CaseNames
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, RollbookError, did_you_mean
 from rollbook.schemas.events import Task
 from rollbook.schemas.rows.native import Split
 from rollbook.schemas.rows.routes import DEFAULT, Route, Rule, route_of
 from rollbook.schemas.rows.tool_servers import check_served
+from rollbook.schemas.sections.agent import CASE_TOOLS
 from rollbook.schemas.sections.blanks import filled
 
 _SURVEYS_KEPT = 8
@@ -44,12 +46,23 @@ class Router:
     def __init__(self, config: Config, agent_map: Mapping[str, str] | None = None) -> None:
         self._agent_map = config.agent_map if agent_map is None else agent_map
         self._config = config
-        self._corpus = Corpus.configured(config)
+        self.corpus = Corpus.configured(config)
         self._looked_up = lru_cache(2**16)(self._look_up)
         self._hash_behind = lru_cache(2**16)(self._find_hash)
         self._surveyed: dict[str, Contents] = {}  # by run
         self.workspaces = WorkspaceChecks(config)
         self.templates = {name: texts for name, agent in config.agents.items() if (texts := agent.templates)}
+
+    @cached_property
+    def case_names(self) -> CaseNames:
+        """As they were when first asked for, so only for one submission."""
+        return self.corpus.names() if self.corpus else CaseNames(())
+
+    def reads_cases(self, asked: str | None) -> bool:
+        """Whether a row that asks for this agent gets one that could search its case."""
+        route = route_of(asked, self._agent_map, self._config.agents)
+        agent = self._config.agents.get(route.agent) if route else None
+        return agent is not None and (agent.mcp or any(tool in CASE_TOOLS for tool in agent.tools))
 
     def check_agent(self, name: str) -> None:
         if name not in self._config.agents:
@@ -93,7 +106,7 @@ class Router:
         return Placement(route.agent, "eval" if given_split == "eval" else split, snapshot, asked, route.rule)
 
     def _route_of(self, asked: str | None) -> Route:
-        if (route := route_of(asked, self._agent_map)) is None:
+        if (route := route_of(asked, self._agent_map, self._config.agents)) is None:
             cause = f"the row names none; add one, or submit with --agent, or give agent_map a `{DEFAULT}`"
             raise Unroutable(f"agent: {cause}", None)
         if route.agent in self._config.agents:
@@ -116,7 +129,7 @@ class Router:
 
     def corpus_hash(self) -> str | None:
         """It reads the whole corpus."""
-        return self._corpus.content_hash() if self._corpus else None
+        return self.corpus.content_hash() if self.corpus else None
 
     def with_corpus_hash(self, task: Task) -> Task:
         """For a task that came by itself, maybe after an edit. It may read the whole corpus."""
@@ -124,24 +137,24 @@ class Router:
 
     def held_out_if_eval(self, task: Task) -> Task:
         """Whoever routed it may have had another corpus, or none, and its case may have been moved since."""
-        if self._corpus is None or task.case_id is None or task.split == "eval":
+        if self.corpus is None or task.case_id is None or task.split == "eval":
             return task
         try:
-            is_eval = self._corpus.split(task.case_id) == "eval"
+            is_eval = self.corpus.split(task.case_id) == "eval"
         except InputError:  # a worker holds it back, with the cause
             return task
         return task.model_copy(update={"split": "eval"}) if is_eval else task
 
     def _find_hash(self, run: str, case_id: str, timestep: int) -> str | None:
-        if self._corpus is None:
+        if self.corpus is None:
             return None
         try:
-            snapshot = self._corpus.snapshot(case_id, timestep)
+            snapshot = self.corpus.snapshot(case_id, timestep)
         except RollbookError:  # it has changed since it was routed, which a worker will find too
             snapshot = None
         contents = self._surveyed.pop(run, None)
         if contents is None or snapshot is None or not contents.holds(snapshot):
-            contents = self._corpus.survey().contents
+            contents = self.corpus.survey().contents
         self._surveyed = dict([*self._surveyed.items(), (run, contents)][-_SURVEYS_KEPT:])
         return contents.hash
 
@@ -158,10 +171,10 @@ class Router:
 
     def _look_up(self, run: str, case_id: str, timestep: int) -> tuple[Split, str]:
         """Afresh for each run, since a server outlives edits to the corpus."""
-        if self._corpus is None:
+        if self.corpus is None:
             raise InputError(f"case_id: {self._config.file.name} names no `corpus`")
-        fingerprint = self._corpus.snapshot(case_id, timestep).fingerprint
-        return "eval" if self._corpus.split(case_id) == "eval" else "train", fingerprint
+        fingerprint = self.corpus.snapshot(case_id, timestep).fingerprint
+        return "eval" if self.corpus.split(case_id) == "eval" else "train", fingerprint
 
 
 def _other_things(config: Config) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import hashlib
 import weakref
 from array import array
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, islice
@@ -67,9 +68,12 @@ class TaskSet:
         return self._read(self._starts[index], self._starts[index + 1])
 
     def blocks(self) -> Iterator[bytes]:
-        """All the lines, cut anywhere."""
-        for start in range(0, self._starts[-1], _BLOCK_BYTES):
-            yield self._read(start, start + _BLOCK_BYTES)
+        """All the lines, many at a time."""
+        start = 0
+        while start < self._starts[-1]:
+            end = self._starts[bisect_left(self._starts, min(start + _BLOCK_BYTES, self._starts[-1]))]
+            yield self._read(start, end)
+            start = end
 
     def task(self, index: int, epoch: int = 0) -> Task:
         row, placement = _decode(self.line(index)), self.placements[self.placed[index]]

@@ -61,7 +61,6 @@ def test_a_file_reads_the_same_however_it_was_saved(project, saved):
         ('{"prompt": [{"role": "tool", "content": "a"}]}', "prompt.0: is a tool's result"),
         ('{"prompt": "\\ud800", "agent": "reader"}', "prompt"),
         ('{"prompt": "a", "prompt": "b"}', "prompt: is given twice"),
-        ('{"prompt": "a"}', "agent: the row names none"),
         ('{"prompt": "a", "agent": "raeder"}', "agent: rollbook.yaml has no agent 'raeder' (did you mean 'reader'?)"),
         ('{"prompt": "a", "timstep": 1}', "timstep: unknown key (did you mean 'timestep'?)"),
         ('{"prompt": "a", "case_id": "ferry"}', "case_id and timestep go together"),
@@ -182,6 +181,12 @@ def parquet(rows):
 def test_an_empty_cell_does_not_make_another_column_the_prompt(project, content):
     with pytest.raises(InputError, match=r"(line 2|row 1): prompt: is empty"):
         read(project, content, agent="reader")
+
+
+def test_a_long_dry_run_comes_in_pieces_of_whole_lines(project):
+    tasks = read_tasks(project.config, [{"prompt": "a" * 300_000, "id": number} for number in range(9)], "run")
+    pieces = [[json.loads(line)["id"] for line in block.splitlines()] for block in tasks.blocks()]
+    assert pieces == [[*"0123"], [*"4567"], ["8"]]
 
 
 def test_a_title_that_names_a_prompt_column_is_not_the_header(project):

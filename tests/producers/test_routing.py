@@ -73,6 +73,14 @@ def test_the_table_holds_for_arguments_flags_the_configuration_and_the_topic(
     assert route(lambda: Router(project.config).route(sent)) == recorded
 
 
+def test_the_only_agent_takes_the_rows_that_name_none_and_no_others(project):
+    project.configure(agents={"a": {}})
+    assert route(lambda: read_tasks(project.config, [row(None)], "run").task(0)) == ("a", "default", None)
+    sent = task_from_record(foreign(None), Position(Topic.TASKS, 0, 0))
+    assert route(lambda: Router(project.config).route(sent)) == ("a", "default", None)
+    assert "has no agent 'b'" in dry_run(project, "b", status=2).err
+
+
 def test_a_flag_replaces_the_configured_entry_for_its_name_alone(project):
     project.configure(agent_map={"a": "x", "b": "x"})
     assert [json.loads(line)["agent"] for line in dry_run(project, "ab", "--agent-map=b=y").out.splitlines()] == [*"xy"]

@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterable
 from dataclasses import fields
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from rollbook.cli.common import config_of, is_configured
 from rollbook.cli.output.terminal import as_json, printable
@@ -14,7 +14,12 @@ from rollbook.retrieval.corpus.layout import BANK_FILE, LOCK_FILE
 from rollbook.retrieval.corpus.survey import Survey
 from rollbook.schemas.errors import CheckFailed, ConfigurationError, InputError
 
+if TYPE_CHECKING:
+    from rollbook.retrieval.corpus.importing.new_cases import NewCase
+
 _DEFAULT_FOLDER = Path("corpus")
+_MOST_CASES_SHOWN = 10
+_MOST_TIMESTEPS_SHOWN = 6
 
 
 def corpus_of(arguments: Namespace) -> Corpus:
@@ -86,6 +91,9 @@ def import_(arguments: Namespace) -> None:
         else:
             found = folders.read_folder(arguments.source, options)
         cases = new_cases.plan_cases(found, arguments.eval)
+        if arguments.eval and (moved := new_cases.hold_out(root, cases, arguments.prompt)):
+            stale = ["Run `rollbook corpus build` again"] if (root / LOCK_FILE).exists() else []
+            return _print_lines([*(f"Moved {case.id!r} to eval in {root}" for case in moved), *stale], sys.stdout)
         new_cases.add_cases(root, cases, arguments.prompt)
     except InputError as error:  # it quotes file names
         raise InputError(printable(str(error), keep="\n")) from None
@@ -94,7 +102,18 @@ def import_(arguments: Namespace) -> None:
     empty = [f"{page.origin} has no text, and became an empty page" for page in pages if not page.text.strip()]
     _print_lines([f"note: {note}" for note in (*found.notes, *renamed, *empty)], sys.stderr)
     sizes = _counts(len(cases), len(pages), sum(len(case.timesteps) for case in cases))
-    _print_lines([f"Imported {sizes} into {root}"], sys.stdout)
+    more = [f"  and {_counted(len(cases) - _MOST_CASES_SHOWN, 'more case')}"] if len(cases) > _MOST_CASES_SHOWN else []
+    _print_lines([f"Imported {sizes} into {root}", *map(_described, cases[:_MOST_CASES_SHOWN]), *more], sys.stdout)
+
+
+def _described(case: "NewCase") -> str:
+    dates = case.dates
+    shown: list[int | None] = [*case.timesteps]
+    if len(shown) > _MOST_TIMESTEPS_SHOWN:
+        shown[_MOST_TIMESTEPS_SHOWN - 2 : -1] = [None]
+    steps = [f"{step} ({dates[case.latest_page(step)]})" if step and dates else str(step or "...") for step in shown]
+    label = "timesteps" if len(steps) > 1 else "timestep"
+    return f"  {case.id} ({case.split}): {label} {', '.join(steps)}{'' if dates else '; no dates'}"
 
 
 def _default_output(arguments: Namespace) -> Path:

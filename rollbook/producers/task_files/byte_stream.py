@@ -13,8 +13,7 @@ _MOST_GZIP_LAYERS = 4
 
 _UNPACK = "unpack it; only gzip is read packed"
 _OTHER_FILES = (
-    (rb"PK\x03\x04", "a workbook or a zip file; save the sheet as CSV, or unpack it"),
-    (rb"\xd0\xcf\x11\xe0", "a workbook; save the sheet as CSV"),
+    (rb"\xd0\xcf\x11\xe0", "a workbook in the old format, or with a password; save the sheet as .xlsx or CSV"),
     (rb"\x28\xb5\x2f\xfd", f"packed with zstd; {_UNPACK}"),
     (rb"BZh\d1AY&SY", f"packed with bzip2; {_UNPACK}"),
     (rb"\xfd7zXZ", f"packed with xz; {_UNPACK}"),

@@ -21,6 +21,7 @@ from rollbook.schemas.rows.native import Row
 from rollbook.schemas.rows.shapes import PROMPT_COLUMNS
 
 _MOST_LINES_ABOVE_HEADER = 100
+MOST_LINES_SEARCHED = 2 * _MOST_LINES_ABOVE_HEADER
 _MOST_TITLE_LINES = 5  # where a title is itself a prompt column's name
 _MOST_HEADER_CHARACTERS = 2**16
 
@@ -31,6 +32,7 @@ class Header(NamedTuple):
     spaced: bool
     cells: list[str]
     titles: list[str]  # the lines above it
+    unit: str = "line"  # a sheet has rows
 
 
 def find_header(head: str, prompt_columns: Sequence[str]) -> Header | None:
@@ -52,7 +54,7 @@ def find_header(head: str, prompt_columns: Sequence[str]) -> Header | None:
     return header if len(header.cells) > 1 else header._replace(delimiter=ONE_COLUMN, spaced=False)
 
 
-def no_header(name: str, head: str, prompt_columns: Sequence[str]) -> InputError:
+def no_header(name: str, head: str, prompt_columns: Sequence[str], unit: str = "line") -> InputError:
     lines = _first_lines(head)
     with cells_of_any_size():
         rows = [row for index in range(min(len(lines), 10)) for row in _readings(lines, index) if any(row.cells)]
@@ -62,13 +64,13 @@ def no_header(name: str, head: str, prompt_columns: Sequence[str]) -> InputError
     row = max(rows, key=lambda row: (min(sum(map(bool, row.cells)), 2), -row.line, len(row.cells)))
     listed = ", ".join(f"{cell.strip()[:40]!r}" for cell in row.cells[:20] if cell.strip())
     return InputError(
-        f"{name}, line {row.line}: found no column {' or '.join(map(repr, prompt_columns))} among {listed}; "
+        f"{name}, {unit} {row.line}: found no column {' or '.join(map(repr, prompt_columns))} among {listed}; "
         "name the one that holds the prompt with --prompt-column, or add a header if there is none"
     )
 
 
 def _first_lines(head: str) -> list[str]:
-    return [line[:_MOST_HEADER_CHARACTERS] for line in islice(io.StringIO(head), 2 * _MOST_LINES_ABOVE_HEADER)]
+    return [line[:_MOST_HEADER_CHARACTERS] for line in islice(io.StringIO(head), MOST_LINES_SEARCHED)]
 
 
 def _candidates(lines: list[str], wanted: set[str]) -> Iterator[Header]:

@@ -20,7 +20,7 @@ from rollbook.schemas.errors import InputError
 
 _START = 200  # characters of a cell that are compared with the header
 _FENCE = "```"  # around a table that was copied from Markdown
-_Record = tuple[int, list[str] | InputError, int]  # the first line, the cells and the size
+Record = tuple[int, list[str] | InputError, int]  # the first line, the cells and the size
 
 
 class _Overlong(Exception):
@@ -28,7 +28,7 @@ class _Overlong(Exception):
 
 
 def read_csv(name: str, chunks: Iterable[bytes], header: Header) -> Iterator[Rows]:
-    batches = in_batches(_rows(name, _records(name, chunks, header), header))
+    batches = in_batches(named_rows(name, _records(name, chunks, header), header))
     while True:
         with cells_of_any_size():  # the limit is the whole process's, so it is put back before the caller goes on
             batch = next(batches, None)
@@ -50,7 +50,7 @@ def _lines(name: str, chunks: Iterable[bytes]) -> Iterator[str]:
             yield text.removeprefix("\ufeff")  # files joined with `cat` keep their marks
 
 
-def _records(name: str, chunks: Iterable[bytes], header: Header) -> Iterator[_Record]:
+def _records(name: str, chunks: Iterable[bytes], header: Header) -> Iterator[Record]:
     """From the header on. Where it is unknown at which line a faulty row ends, nothing after it can be trusted."""
     taken: list[str] = []  # the lines of the row that is being read
     size = 0
@@ -87,7 +87,7 @@ def _records(name: str, chunks: Iterable[bytes], header: Header) -> Iterator[_Re
             raise InputError(f"{name}, line {line}: {json_text.RowTooLong()}; {advice}") from None
 
 
-def _misquoted(name: str, line: int, lines: list[str], header: Header) -> Iterator[_Record]:
+def _misquoted(name: str, line: int, lines: list[str], header: Header) -> Iterator[Record]:
     rows = [text.removesuffix("\n").split(header.delimiter) for text in lines]
     # TSV and plain lists are often written with no quoting at all, so a cell may begin with a quotation mark.
     is_closed = len(lines) == 1 and lines[0].count('"') % 2 == 0
@@ -101,8 +101,8 @@ def _misquoted(name: str, line: int, lines: list[str], header: Header) -> Iterat
         raise InputError(f"{name}, line {line}: {BAD_QUOTES}")
 
 
-def _rows(name: str, records: Iterator[_Record], header: Header) -> Iterator[tuple[int, object, int]]:
-    columns = _columns(name, header.line, header.cells)
+def named_rows(name: str, records: Iterator[Record], header: Header) -> Iterator[tuple[int, object, int]]:
+    columns = _columns(f"{name}, {header.unit} {header.line}", header.cells)
     titles = [next(csv.reader([title], delimiter=header.delimiter)) for title in header.titles]
     if any(title.startswith(_FENCE) for title in header.titles):
         titles.append([_FENCE])
@@ -119,12 +119,12 @@ def _rows(name: str, records: Iterator[_Record], header: Header) -> Iterator[tup
             if cells in titles:
                 continue
             if {column_name(cell[:_START]) for cell in cells} - {""} == {column[:_START] for column in columns} - {""}:
-                columns = _columns(name, line, cells)
+                columns = _columns(f"{name}, {header.unit} {line}", cells)
                 continue
         if is_padded:
             cells = [cell.strip(" \t\xa0") for cell in cells]
         row = {column: cell for column, cell in zip(columns, cells, strict=False) if cell and not cell.isspace()}
-        if ("" in row or len(cells) > len(columns)) and (fault := _unnamed(columns, cells, header.delimiter)):
+        if ("" in row or len(cells) > len(columns)) and (fault := _unnamed(columns, cells, header)):
             yield line, fault, 0
             continue
         row.pop("", None)
@@ -132,21 +132,21 @@ def _rows(name: str, records: Iterator[_Record], header: Header) -> Iterator[tup
             yield line, row, size
 
 
-def _columns(name: str, line: int, cells: list[str]) -> list[str]:
+def _columns(place: str, cells: list[str]) -> list[str]:
     columns = [column_name(cell) for cell in cells]
     try:
         json_text.no_repeated_keys([(column, None) for column in columns if column])
     except InputError as error:
-        raise InputError(f"{name}, line {line}: the column {error}; rename one") from None
+        raise InputError(f"{place}: the column {error}; rename one") from None
     return columns
 
 
-def _unnamed(columns: list[str], cells: list[str], delimiter: str) -> InputError | None:
+def _unnamed(columns: list[str], cells: list[str], header: Header) -> InputError | None:
     """Text under no name is a fault, except before the first named column, where pandas and R put their index."""
     named = [index for index, column in enumerate(columns) if column]
     for index in range(named[0], len(cells)):
         if cells[index].strip() and index not in named:
-            if index > named[-1]:
-                return InputError(too_many_cells(index + 1, named[-1] + 1, delimiter))
+            if index > named[-1] and header.unit == "line":
+                return InputError(too_many_cells(index + 1, named[-1] + 1, header.delimiter))
             return InputError(f"column {index + 1} holds {cells[index][:40]!r} and has no name; give it one")
     return None

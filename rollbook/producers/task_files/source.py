@@ -26,19 +26,19 @@ _ROWS_NAME = "the list of rows"
 class Source:
     name: str
     file: Path | None
-    format: TextFormat | Literal["Parquet", "rows"]
+    format: TextFormat | Literal["Parquet", "XLSX", "rows"]
     is_table: bool  # every row has every column, so None may only mean that another row has a value there
     batches: Iterator[Rows]
     fraction_read: Callable[[], float | None]  # None where the size is not known
-    columns: tuple[str, ...] = ()  # of CSV and TSV, whose rows leave empty cells out
+    columns: tuple[str, ...] = ()  # of CSV, TSV and sheets, whose rows leave empty cells out
 
     @property
     def unit(self) -> Literal["line", "row"]:
-        return "row" if self.format in ("Parquet", "rows") else "line"
+        return "row" if self.format in ("Parquet", "XLSX", "rows") else "line"
 
     @property
     def cells_are_text(self) -> bool:
-        return self.format in ("CSV", "TSV")
+        return self.format in ("CSV", "TSV", "XLSX")
 
 
 @contextmanager
@@ -60,10 +60,15 @@ def _open_file(path: str, prompt_columns: Sequence[str], opened: ExitStack) -> S
     size = _size(handle)
     raw = ByteStream(name, handle.read)
     stream = unpacked(raw)
+    is_direct = file and size and stream is raw
+    if stream.start.startswith(b"PK\x03\x04"):
+        from rollbook.producers.task_files.sheet_rows import read_sheet_rows
+
+        batches, columns = read_sheet_rows(name, handle if is_direct else _spooled(stream, opened), prompt_columns)
+        return Source(name, file, "XLSX", True, batches, lambda: None, columns)
     if stream.start.startswith(b"PAR1"):
         with needs_extra("server", "reading Parquet"):
             from rollbook.producers.task_files.arrow_rows import read_parquet
-        is_direct = file and size and stream is raw
         count, batches = read_parquet(name, handle if is_direct else _spooled(stream, opened))
         return Source(name, file, "Parquet", True, *_counted(batches, count))
     format, batches, columns = read_text_rows(stream, prompt_columns)
@@ -98,7 +103,7 @@ def _size(handle: IO[bytes]) -> int | None:
 
 
 def _spooled(stream: ByteStream, opened: ExitStack) -> IO[bytes]:
-    """Parquet is read from its end."""
+    """Parquet and workbooks are read from their end."""
     try:
         copy = opened.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         shutil.copyfileobj(stream, copy)

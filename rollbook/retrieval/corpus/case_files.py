@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,7 +14,7 @@ from rollbook.retrieval.corpus.layout import Problem, card_path
 from rollbook.retrieval.corpus.settings import Keys
 from rollbook.retrieval.corpus.yaml_files import Document
 from rollbook.schemas.config import Count
-from rollbook.schemas.errors import did_you_mean
+from rollbook.schemas.errors import InputError, did_you_mean
 
 TOKEN = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 TOKEN_RULE = "letters, digits and ._- with a letter or digit first"
@@ -26,12 +26,14 @@ class _CaseKeys(Keys):
     notes: str | None = None
     timesteps: list[Count] | None = None
     sources: dict[Count, str] = {}  # noqa: RUF012  where each page came from
+    dates: dict[Count, str] = {}  # noqa: RUF012  each page's, for rows that give a date. No hash covers them
 
 
 @dataclass(frozen=True)
 class CaseFile:
     timesteps: tuple[int, ...] | None  # in order; None if the key is absent
     problems: tuple[Problem, ...]
+    dates: Mapping[int, str]  # by page; of use only if there are no problems
 
 
 @lru_cache(maxsize=256)  # every snapshot of a case asks
@@ -46,7 +48,19 @@ def parse_case_file(text: str) -> CaseFile:
             counts[_TIMESTEP.validate_python(item)] += 1
     for timestep in (timestep for timestep, count in counts.items() if count > 1):
         document.object_to(["timesteps"], f"timesteps: {timestep} is given twice")
-    return CaseFile(None if listed is None else tuple(sorted(counts)), tuple(document.problems))
+    if dates := keys.dates if keys else {}:
+        _check_dates(document, dates)
+    return CaseFile(None if listed is None else tuple(sorted(counts)), tuple(document.problems), dates)
+
+
+def _check_dates(document: Document, dates: Mapping[int, str]) -> None:
+    from rollbook.retrieval.corpus.timeline import stored_date  # its patterns would slow every start
+
+    for page, text in dates.items():
+        try:
+            stored_date(text)
+        except InputError as error:
+            document.object_to(["dates", str(page)], f"dates.{page}: {error}")
 
 
 class Prompt(Keys):

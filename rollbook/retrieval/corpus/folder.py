@@ -8,17 +8,21 @@ A snapshot is the only way out of this module for page text, and it is built fro
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from rollbook.retrieval.corpus import layout
-from rollbook.retrieval.corpus.case_files import parse_case_file
+from rollbook.retrieval.corpus.case_files import CaseFile, parse_case_file
 from rollbook.retrieval.corpus.layout import SPLITS, FaultyFile
+from rollbook.retrieval.corpus.names import CaseNames
 from rollbook.retrieval.corpus.survey import Survey
 from rollbook.retrieval.snapshot import Page, Snapshot, page_name
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, InputError, did_you_mean
 from rollbook.schemas.paths import is_folder
 from rollbook.schemas.text import decode_text
+
+if TYPE_CHECKING:
+    from rollbook.retrieval.corpus.timeline import Timeline
 
 _MOST_TIMESTEPS_NAMED = 20
 
@@ -54,6 +58,18 @@ class Corpus:
     def timesteps(self) -> dict[str, list[int]]:
         """Of every case, in order."""
         return {case.name: list(_timesteps(case)) for case in sorted(self._case_folders(), key=lambda case: case.name)}
+
+    def names(self) -> CaseNames:
+        return CaseNames(folder.name for folder in self._case_folders())
+
+    def timeline(self, case_id: str) -> "Timeline":
+        from rollbook.retrieval.corpus.timeline import Timeline  # its patterns would slow every start
+
+        _, case = self._find_case(case_id)
+        about = _case_file(case) if (case / layout.CASE_FILE).exists() else None
+        if about and about.problems:
+            raise FaultyFile(case / layout.CASE_FILE, *about.problems)
+        return Timeline(case_id, _timesteps(case), about.dates if about else {})
 
     def survey(self) -> Survey:
         """What the corpus says, and its faults. It reads every file."""
@@ -113,10 +129,14 @@ def _timesteps(case: Path) -> Sequence[int]:
         return sorted(folders)
     if not any(entry.name == layout.CASE_FILE for entry in entries):
         return ()
-    try:
-        parsed = parse_case_file(layout.read_plain_text(case / layout.CASE_FILE))
-    except FaultyFile as error:
-        raise FaultyFile(case / layout.CASE_FILE, *error.problems) from None
+    parsed = _case_file(case)
     if not parsed.timesteps and parsed.problems:
         raise FaultyFile(case / layout.CASE_FILE, *parsed.problems)
     return parsed.timesteps or ()
+
+
+def _case_file(case: Path) -> CaseFile:
+    try:
+        return parse_case_file(layout.read_plain_text(case / layout.CASE_FILE))
+    except FaultyFile as error:
+        raise FaultyFile(case / layout.CASE_FILE, *error.problems) from None

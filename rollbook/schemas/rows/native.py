@@ -1,5 +1,6 @@
 """The native task row, and the `Task` that it becomes."""
 
+import re
 from hashlib import sha256
 from typing import Annotated, Any, Literal
 
@@ -95,6 +96,8 @@ def checked_row(fields: dict[str, Any], prompt_key: str = "prompt", is_foreign: 
 
 
 def _coerced(fields: dict[str, Any]) -> Row:
+    if type(step := fields.get("timestep")) is str and re.match(r"\s*\d+[-./]\d+[-./]\d", step):
+        raise InputError(f"timestep: counts a case's pages, and {step!r:.60} is a date; give that as `as_of`")
     try:
         return Row(**vars(_LooseRow.model_validate(fields)))
     except ValidationError as error:

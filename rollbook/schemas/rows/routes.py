@@ -1,6 +1,6 @@
 """The routing table, which says what agent a row gets. Contract tests hold it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BeforeValidator
@@ -18,12 +18,14 @@ class Route(NamedTuple):
     rule: Rule
 
 
-def route_of(asked: str | None, agent_map: Mapping[str, str]) -> Route | None:
-    """The first hit wins, and is not looked up again."""
+def route_of(asked: str | None, agent_map: Mapping[str, str], agents: Collection[str] = ()) -> Route | None:
+    """The first hit wins, and is not looked up again. The only one of `agents` is a default for rows that name none."""
     if asked is not None and asked != DEFAULT and asked in agent_map:
         return Route(asked, agent_map[asked], "map")
     if DEFAULT in agent_map:
         return Route(asked, agent_map[DEFAULT], "default")
+    if asked is None and len(agents) == 1:
+        return Route(None, min(agents), "default")
     return None if asked is None else Route(asked, asked, "row")
 
 

@@ -1,7 +1,7 @@
 """Other systems' rows as native ones. A row's own keys tell its shape, so one file may hold several."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -16,12 +16,13 @@ Fields = dict[str, Any]
 
 GYM_REQUEST = "responses_create_params"
 PROMPT_COLUMNS = ("prompt", "messages", "question", "problem")
+AGENT_COLUMNS = ("agent", "agent_ref", "agent_name")
 BANK_COLUMNS = ("case_id", "timestep", "prompt_id", "split", "prompt_source", "prompt_text", "skill_card_text")
 
 _NATIVE = frozenset(Row.__struct_fields__)
 _ANSWERS = ("answer", "expected_answer", "ground_truth")
-_AGENTS = ("agent", "agent_ref", "agent_name")
 _LABELS = ("id", "case_id", "timestep", "agent", "split", "samples", "image")
+_MEANINGFUL = _NATIVE.union(PROMPT_COLUMNS, _ANSWERS, AGENT_COLUMNS)
 _GYM_AGENTS = ("agent_ref", "agent", "agent_name")
 _SAMPLING = ("temperature", "top_p", "max_output_tokens")
 _PICTURE = re.compile(r"^data:|\.(png|jpe?g|gif|webp|bmp|tiff?|svg)$", re.IGNORECASE)
@@ -78,6 +79,7 @@ class Shapes:
         self._prompt_column = prompt_column
         self._answer_column = answer_column
         self._is_open = is_table or prompt_column is not None or answer_column is not None
+        self._used: Collection[str] = ()
         self._reader_for = lru_cache(1024)(self._choose_reader)
 
     def row(self, given: object) -> Row:
@@ -88,7 +90,21 @@ class Shapes:
             return checked_row(given)
         return self._reader_for(self._columns or tuple(given))(given)
 
-    def _note(self, note: str) -> None:
+    def is_chosen(self, key: str) -> bool:
+        """As the prompt's or the answer's."""
+        return any(column_name(key) == column_name(name) for name in (self._prompt_column, self._answer_column) if name)
+
+    def has_a_meaning(self, name: str) -> bool:
+        return name in _MEANINGFUL
+
+    def expect(self, used: Collection[str]) -> None:
+        """From here on, rows may have been given a case and a timestep from these keys, which stay as metadata."""
+        self._used = used
+        if self._columns and used:
+            self._columns = tuple(dict.fromkeys((*self._columns, "case_id", "timestep")))
+        self._reader_for.cache_clear()
+
+    def note(self, note: str) -> None:
         if len(self.notes) < _MAX_NOTES:
             self.notes[note] = None
 
@@ -107,21 +123,21 @@ class Shapes:
         prompt, is_verls = prompts[0], "reward_model" in keys or ("data_source" in keys and "extra_info" in keys)
         is_native = prompt == "prompt" and not self._is_open and not is_verls
         found = {key: _all(named, [key]) for key in (*_LABELS, "metadata", "tools")}
-        found |= {"answer": answers, "agent": _all(named, _AGENTS)}
+        found |= {"answer": answers, "agent": _all(named, AGENT_COLUMNS)}
         if is_native:
             found |= {key: _all(named, [key]) for key in ("epoch", "workspace")}
         else:  # beside a question, `system` may as well be an organ's
             found["system"] = _all(named, ["system_prompt", "system"] if prompt == "messages" else ["system_prompt"])
         sources = {native: names[0] for native, names in found.items() if names and names[0] != prompt}
         others = [key for key in keys if key != prompt and key not in sources.values()]
-        if is_native and others:
-            return partial(_refuse_unknown, others)
+        if is_native and (unknown := [key for key in others if key not in self._used]):
+            return partial(_refuse_unknown, unknown)
         may_be_ours = column_name(prompt) == "prompt" and not is_verls and named.get("workspace") in others
         workspace = named["workspace"] if may_be_ours else None
-        if (kept := [key for key in others if key != workspace]) and not is_verls:
+        if (kept := [key for key in others if key != workspace and key not in self._used]) and not is_verls:
             unused = _NATIVE - {*sources, "prompt", "epoch", *kept}
             listed = (f"{key!r:.60}{did_you_mean(key, unused, cutoff=0.8)}" for key in kept[:_MAX_KEYS_SHOWN])
-            self._note(f"kept as metadata: {', '.join(listed)}{', ...' if len(kept) > _MAX_KEYS_SHOWN else ''}")
+            self.note(f"kept as metadata: {', '.join(listed)}{', ...' if len(kept) > _MAX_KEYS_SHOWN else ''}")
         return partial(self._flat_row, _Layout(prompt, [*sources.items()], others, is_verls, workspace))
 
     def _refuse_promptless(self, keys: tuple[str, ...], given: Fields) -> Row:
@@ -167,9 +183,9 @@ class Shapes:
                 fields["workspace"] = shaped_workspace(cell)
                 del others[key]
             elif cell is not None:
-                self._note(f"kept as metadata: {key!r:.60}")
+                self.note(f"kept as metadata: {key!r:.60}")
         except InputError as error:
-            self._note(f"kept as metadata: {key!r:.60}, which is not a coding task's ({error})")
+            self.note(f"kept as metadata: {key!r:.60}, which is not a coding task's ({error})")
 
     def _read_cells(self, prompt_key: str, fields: Fields, others: Fields) -> None:
         if self._cells_are_text:
@@ -186,13 +202,13 @@ class Shapes:
 
     def _read_text_cells(self, fields: Fields) -> None:
         for key in _LABELS:
-            if key in fields:
+            if type(fields.get(key)) is str:
                 label = fields[key].strip()
                 is_number = key in ("timestep", "samples") and label.isdecimal() and len(label) < 10
                 fields[key] = int(label) if is_number else label or None
         for key in ("id", "answer"):
             if "E+" in (cell := fields.get(key) or "") and _ROUNDED.fullmatch(cell):
-                self._note(f"an {key} in the form of 1.23457E+17 may be a number that a spreadsheet has rounded")
+                self.note(f"an {key} in the form of 1.23457E+17 may be a number that a spreadsheet has rounded")
 
     def _read_verls(self, fields: Fields, others: Fields) -> None:
         if type(grading := others.get("reward_model")) is dict and self._answer_column is None:
@@ -233,14 +249,14 @@ class Shapes:
             given[GYM_REQUEST] = request
             for key in _SAMPLING:
                 if request.get(key) is not None:
-                    self._note(f"{GYM_REQUEST}.{key} is not obeyed, since the configuration's `sampling` decides")
+                    self.note(f"{GYM_REQUEST}.{key} is not obeyed, since the configuration's `sampling` decides")
         return checked_row(fields, f"{GYM_REQUEST}.input", is_foreign=True)
 
     def _split(self, word: str) -> Split | None:
         if (split := split_named(word)) == "eval" and word != "eval":
-            self._note(f"the split {word!r:.40} is eval here, so its episodes are never batched")
+            self.note(f"the split {word!r:.40} is eval here, so its episodes are never batched")
         elif split is None and word:
-            self._note(f"the split {word!r:.40} is not a word for eval, so its episodes may be trained on")
+            self.note(f"the split {word!r:.40} is not a word for eval, so its episodes may be trained on")
         return split
 
 
@@ -274,6 +290,11 @@ def _refuse_pictures(fields: Fields, others: Fields) -> None:
 def _refuse_unknown(keys: list[str], given: Fields) -> Row:
     if given.get("images"):
         raise InputError(f"images: {NO_PICTURES}")
+    if "as_of" in keys:
+        raise InputError(
+            "as_of: stands in place of `timestep`, beside a `case_id`, and only in rows that are submitted with a"
+            " `corpus`. To keep it as metadata, submit with --prompt-column prompt"
+        )
     causes = "; ".join(f"{key:.60}: unknown key{did_you_mean(key, _NATIVE)}" for key in keys[:5])
     raise InputError(f"{causes}. To keep other keys as metadata, submit with --prompt-column prompt")
 

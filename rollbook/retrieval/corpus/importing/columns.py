@@ -40,6 +40,10 @@ def _key(name: str) -> str:
     return re.sub(r"[\W_]", "", plain(name))
 
 
+def heads_cases(name: str) -> bool:
+    return _key(name) in " ".join(_CASE).split()
+
+
 def known_names(header: Sequence[str], options: Options) -> int:
     """How much a row looks like the header."""
     chosen = (options.case_column, options.order_column, options.text_column)

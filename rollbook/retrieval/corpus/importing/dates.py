@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from rollbook.schemas.errors import InputError
 
+WIDEST_ZONE = 14 * 3600 * 10**6  # in microseconds from UTC
+
 _MONTH_NAMES = (
     "january jan januar jänner janvier enero",
     "february feb februar février febrero",
@@ -84,6 +86,8 @@ class Span(NamedTuple):
     first: int
     last: int
     zoned: bool = False
+    offset: int = 0  # what its zone adds to UTC, in which `first` and `last` then are
+    is_a_count: bool = False  # of steps, years or seconds: it gives an order, and no date
 
 
 class WrittenDate(NamedTuple):
@@ -182,10 +186,11 @@ def _span(parts: Mapping[str, str | None]) -> Span:
     moment = day.replace(hour=hour, minute=number("minute"), second=number("second"), microsecond=fraction)
     if parts["sign"]:
         offset = timedelta(hours=number("zone_hours"), minutes=number("zone_minutes"))
-        moment -= offset if parts["sign"] == "+" else -offset
+        offset = offset if parts["sign"] == "+" else -offset
     else:
-        moment -= timedelta(hours=_ZONES.get(parts["zone"] or "", 0))
-    return Span(_microseconds(moment), _microseconds(moment), bool(parts["sign"] or parts["zone"]))
+        offset = timedelta(hours=_ZONES.get(parts["zone"] or "", 0))
+    instant = _microseconds(moment - offset)
+    return Span(instant, instant, bool(parts["sign"] or parts["zone"]), offset // timedelta(microseconds=1))
 
 
 def _microseconds(moment: datetime) -> int:

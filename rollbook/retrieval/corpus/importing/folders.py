@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Decimal
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -89,7 +90,9 @@ def _read_case(root: Path, folder: Path, options: Options, source: Source) -> li
         for name in names
     ]
     stems = [_ENDING.sub("", name) for name in names]
-    if len(pages) > 1 and (options.order_by == "number" or not _read_dates(pages, stems, options)):
+    if len(pages) == 1 and options.order_by != "number":
+        _read_lone_date(pages[0], stems[0], options)
+    elif len(pages) > 1 and (options.order_by == "number" or not _read_dates(pages, stems, options)):
         _read_numbers(pages, stems)
         if options.order_by is None:
             _check_numbers_are_an_order(pages, stems)
@@ -127,6 +130,14 @@ def _read_dates(pages: Sequence[SourcePage], stems: Sequence[str], options: Opti
         if counter and all(counters) and options.order_by is None:
             page.number = (Decimal(counter[0]),)
     return True
+
+
+def _read_lone_date(page: SourcePage, stem: str, options: Options) -> None:
+    """One page needs no order, so a name that is unclear only leaves it without a date."""
+    dates, _ = dates_in_name(stem)
+    if dates and not dates[0].may_be_a_number:
+        with suppress(InputError):
+            _read_dates([page], [stem], options)
 
 
 def _read_numbers(pages: Sequence[SourcePage], stems: Sequence[str]) -> None:

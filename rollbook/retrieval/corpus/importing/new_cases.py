@@ -13,15 +13,14 @@ from pathlib import Path
 import yaml
 
 from rollbook.retrieval.corpus import layout
-from rollbook.retrieval.corpus.contents import text_hash
 from rollbook.retrieval.corpus.importing.ordering import in_timesteps
 from rollbook.retrieval.corpus.importing.source import Source, SourcePage, refuse
+from rollbook.retrieval.corpus.names import case_id_of
 from rollbook.retrieval.corpus.survey import folded
+from rollbook.retrieval.corpus.timeline import spelling
 from rollbook.retrieval.snapshot import page_name
 from rollbook.schemas.errors import InputError, did_you_mean
 
-_UNSAFE = re.compile(r'[\x00-\x1f\x7f-\x9f\ud800-\udfff/\\:*?"<>|]|^[. ]|[. ]$')
-_MAX_ID_BYTES = 200
 _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
@@ -33,13 +32,15 @@ class NewCase:
     pages: Sequence[SourcePage]
     timesteps: Sequence[int]
 
+    @property
+    def dates(self) -> dict[int, str]:
+        """By page. Either all have one or none has."""
+        spans = enumerate((page.date for page in self.pages), 1)
+        return {number: spelling(span) for number, span in spans if span and not span.is_a_count}
 
-def case_id_of(name: str) -> str:
-    """The name itself, wherever a folder can have it."""
-    safe = _UNSAFE.sub("_", unicodedata.normalize("NFC", name))  # as a keyboard types it, not as macOS stores it
-    if len(safe.encode()) > _MAX_ID_BYTES:
-        safe = f"{safe.encode()[: _MAX_ID_BYTES - 9].decode(errors='ignore')}-{text_hash(name)[:8]}"
-    return f"_{safe}" if not safe or layout.is_system_litter(safe) else safe
+    def latest_page(self, timestep: int) -> int:
+        """The number of the one whose date ends last. Within a timestep, pages are not in that order."""
+        return max((page.date.last, number) for number, page in enumerate(self.pages[:timestep], 1) if page.date)[1]
 
 
 def plan_cases(source: Source, eval_names: Collection[str]) -> list[NewCase]:
@@ -64,9 +65,7 @@ def plan_cases(source: Source, eval_names: Collection[str]) -> list[NewCase]:
 
 
 def add_cases(root: Path, cases: Sequence[NewCase], prompts: Sequence[str]) -> None:
-    for prompt in prompts:
-        if not prompt.strip() or re.search("[\ud800-\udfff]", prompt):
-            raise InputError("--prompt: should be UTF-8 text that is not empty")
+    prompts_file = _prompts_file(prompts)
     _check_room(root, cases)
     try:
         with ExitStack() as undo:
@@ -74,7 +73,7 @@ def add_cases(root: Path, cases: Sequence[NewCase], prompts: Sequence[str]) -> N
             drafts = root / f".import-{uuid.uuid4().hex}"  # hidden, so no part of the corpus
             undo.callback(shutil.rmtree, drafts, ignore_errors=True)
             for case in cases:
-                _write_case(drafts / case.id, case, prompts)
+                _write_case(drafts / case.id, case, prompts_file)
             for case in cases:
                 _make_folder(folder := root / case.split / "cases", undo)
                 (drafts / case.id).rename(folder / case.id)
@@ -83,6 +82,31 @@ def add_cases(root: Path, cases: Sequence[NewCase], prompts: Sequence[str]) -> N
             undo.pop_all()
     except OSError as error:
         raise InputError(f"{root}: cannot be written to: {error.strerror}") from None
+
+
+def hold_out(root: Path, cases: Sequence[NewCase], prompts: Sequence[str]) -> list[NewCase]:
+    """Where an import is repeated only to put some of its cases in eval, moves those, and gives them."""
+    train, held = root / "train" / "cases", root / "eval" / "cases"
+    folders = [held / case.id if (held / case.id).is_dir() else train / case.id for case in cases]
+    moved = [case for case, at in zip(cases, folders, strict=True) if case.split == "eval" and at.parent == train]
+    if not moved or not all(_holds(folder, case, prompts) for case, folder in zip(cases, folders, strict=True)):
+        return []
+    try:
+        with ExitStack() as undo:
+            _make_folder(held, undo)
+            for case in moved:
+                (train / case.id).rename(held / case.id)
+                undo.callback((held / case.id).rename, train / case.id)
+            undo.pop_all()
+    except OSError as error:
+        raise InputError(f"{root}: cannot be written to: {error.strerror}") from None
+    return moved
+
+
+def _holds(folder: Path, case: NewCase, prompts: Sequence[str]) -> bool:
+    files = {f"pages/{page_name(number)}": page.text.encode() for number, page in enumerate(case.pages, 1)}
+    files |= {layout.PROMPTS_FILE: _prompts_file(prompts)} if prompts else {}
+    return all((folder / name).is_file() and layout.read_plain_bytes(folder / name) == files[name] for name in files)
 
 
 def _check_room(root: Path, cases: Sequence[NewCase]) -> None:
@@ -103,7 +127,7 @@ def _make_folder(folder: Path, undo: ExitStack) -> None:
         undo.callback(missing.rmdir)
 
 
-def _write_case(folder: Path, case: NewCase, prompts: Sequence[str]) -> None:
+def _write_case(folder: Path, case: NewCase, prompts_file: bytes) -> None:
     (folder / "pages").mkdir(parents=True)
     sources = {}
     for number, page in enumerate(case.pages, 1):
@@ -111,10 +135,17 @@ def _write_case(folder: Path, case: NewCase, prompts: Sequence[str]) -> None:
         sources[number] = _encodable(f"{page.origin} ({page.typed_date})" if page.typed_date else page.origin)
     title = {} if case.name == case.id else {"title": _encodable(case.name)}
     about = _as_yaml({**title, "timesteps": list(case.timesteps)}, None) + _as_yaml({"sources": sources})
-    (folder / layout.CASE_FILE).write_bytes(about)
-    if prompts:
-        entries = [{"id": f"free:prompt-{n}", "source": "free", "text": text} for n, text in enumerate(prompts, 1)]
-        (folder / layout.PROMPTS_FILE).write_bytes(_as_yaml({"prompts": entries}))
+    (folder / layout.CASE_FILE).write_bytes(about + (_as_yaml({"dates": dates}) if (dates := case.dates) else b""))
+    if prompts_file:
+        (folder / layout.PROMPTS_FILE).write_bytes(prompts_file)
+
+
+def _prompts_file(prompts: Sequence[str]) -> bytes:
+    for prompt in prompts:
+        if not prompt.strip() or re.search("[\ud800-\udfff]", prompt):
+            raise InputError("--prompt: should be UTF-8 text that is not empty")
+    entries = [{"id": f"free:prompt-{n}", "source": "free", "text": text} for n, text in enumerate(prompts, 1)]
+    return _as_yaml({"prompts": entries}) if entries else b""
 
 
 def _encodable(name: str) -> str:

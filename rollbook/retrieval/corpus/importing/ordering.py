@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from decimal import Decimal
 from itertools import pairwise
 
-from rollbook.retrieval.corpus.importing.dates import Span
+from rollbook.retrieval.corpus.importing.dates import WIDEST_ZONE, Span
 from rollbook.retrieval.corpus.importing.source import SourcePage
 from rollbook.schemas.errors import InputError
-
-_WIDEST_ZONE = 14 * 3600 * 10**6  # in microseconds from UTC
 
 
 def in_timesteps(pages: Sequence[SourcePage]) -> list[list[SourcePage]]:
@@ -56,7 +54,7 @@ def _group_by_date(dated: Sequence[tuple[Span, SourcePage]]) -> list[list[Source
 
 def _check_zones(dated: Sequence[tuple[Span, SourcePage]]) -> None:
     for (date, page), (next_date, next_page) in pairwise(dated):
-        if date.zoned != next_date.zoned and next_date.first - date.last <= _WIDEST_ZONE:
+        if date.zoned != next_date.zoned and next_date.first - date.last <= WIDEST_ZONE:
             raise InputError(
                 f"{page.origin} and {next_page.origin}: only one has a time zone, so their order is unclear; "
                 "give both a zone, or neither"

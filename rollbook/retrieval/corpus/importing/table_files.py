@@ -1,4 +1,4 @@
-"""Reads JSON lines, and CSV as spreadsheets save it, into rows. The format is told from the content."""
+"""Reads JSON lines, workbooks, and CSV as spreadsheets save it, into rows. The format is told from the content."""
 
 import io
 import re
@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from rollbook.retrieval.corpus.importing.columns import known_names
 from rollbook.retrieval.corpus.importing.source import Options, read_source_text, refuse
 from rollbook.schemas.delimited import DELIMITERS, NOT_TABLES, cells_of_any_size, is_spaced, records, too_many_cells
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.json_text import parse_json
+from rollbook.schemas.workbooks import MAX_CELLS, ZIP_MARK, read_sheet
 
 _MOST_ROWS_ABOVE_HEADER = 20
 
@@ -21,13 +22,17 @@ class Table(NamedTuple):
     header: list[str]
     rows: dict[int, Mapping[str, object]]  # by the line on which each starts
     skipped_lines: list[int]
+    unit: str = "line"  # what those numbers count
+    note: str | None = None
 
 
 def read_table_file(path: Path, options: Options) -> Table:
     if path.is_file():
         with path.open("rb") as file:
-            if kind := NOT_TABLES.get(file.read(4)):
-                raise InputError(f"{path}: is {kind}; give a folder, CSV or JSON lines")
+            if (mark := file.read(4)) == ZIP_MARK:
+                return _sheet(path, file, options)
+            if kind := NOT_TABLES.get(mark):
+                raise InputError(f"{path}: is {kind}; give a folder, .xlsx, CSV or JSON lines")
     text = read_source_text(path, options.encoding)
     if re.match(r"\s*\[\s*[{\]]", text):
         raise InputError(f"{path}, line 1: this is a JSON list; give JSON lines, with one object on each line")
@@ -35,6 +40,27 @@ def read_table_file(path: Path, options: Options) -> Table:
         return _json_lines(path, text)
     with cells_of_any_size():
         return _delimited(path, text, options)
+
+
+def _sheet(path: Path, file: IO[bytes], options: Options) -> Table:
+    rows, note = read_sheet(path, file)
+    if not rows:
+        raise InputError(f"{path}: its first sheet is empty")
+    first = {number: [str(cell).strip() for cell in rows[number]] for number in islice(rows, _MOST_ROWS_ABOVE_HEADER)}
+    top = max(first, key=lambda row: (min(known_names(first[row], options), 2), sum(map(bool, first[row])) > 1, -row))
+    header = first[top]
+    skipped = {number for number, cells in rows.items() if number < top or (number > top and cells == rows[top])}
+    body = {number: cells for number, cells in rows.items() if number > top and number not in skipped}
+    wide = {number: cells for number, cells in body.items() if len(cells) > len(header)}
+    refuse([f"{path}, row {number}: column {len(cells)} has no name; give it one" for number, cells in wide.items()])
+    if len(header) * len(body) > MAX_CELLS:
+        raise InputError(f"{path}: its table spans more than {MAX_CELLS:,} cells; remove the columns that are not read")
+    columns = {name: index for index, name in enumerate(header) if name}
+    named: dict[int, Mapping[str, object]] = {
+        number: {name: cells[index] if index < len(cells) else "" for name, index in columns.items()}
+        for number, cells in body.items()
+    }
+    return Table(header, named, sorted(skipped), "row", note)
 
 
 def _json_lines(path: Path, text: str) -> Table:

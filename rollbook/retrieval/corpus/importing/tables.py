@@ -29,13 +29,17 @@ def read_table(path: Path, options: Options) -> Source:
         columns = choose_columns(table.header, options)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    source = Source(notes=[f"skipped {path.name}, line {line}: a title or a header" for line in table.skipped_lines])
+    source = Source(notes=[table.note] if table.note else [])
+    source.notes += [f"skipped {path.name}, {table.unit} {line}: a title or a header" for line in table.skipped_lines]
     if unused := [repr(name) for name in table.header if name not in columns]:
         source.notes.append(f"left out the columns {', '.join(unused)}")
     pages, numbers, dates, errors = {}, {}, {}, []
     for line, row in table.rows.items():
-        place = f"{path.name}, line {line}"
+        place = f"{path.name}, {table.unit} {line}"
         try:
+            for column in filter(None, columns):
+                if isinstance(fault := row.get(column), InputError):
+                    raise fault
             case = unicodedata.normalize("NFC", _cell(row, columns.case) if columns.case else options.case or "")
             pages[place] = SourcePage(place, _text(row, columns.text))
             source.cases.setdefault(case, []).append(pages[place])
@@ -152,4 +156,5 @@ def _counted_spans(cells: Mapping[str, str]) -> dict[str, Span]:
         raise InputError(f"{low} and {high}: {cells[low]} and {cells[high]} seem to count time in different units")
     if all(map(_YEAR_LAST.fullmatch, cells.values())):
         raise InputError(f"{low}: {cells[low]!r} seems to be a date with the year last; write it as 2024-03-05")
-    return {place: Span(int(number * 10**9), int(number * 10**9)) for place, number in numbers.items()}
+    counts = {place: int(number * 10**9) for place, number in numbers.items()}
+    return {place: Span(count, count, is_a_count=True) for place, count in counts.items()}
