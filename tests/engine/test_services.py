@@ -92,6 +92,20 @@ async def test_each_episode_has_a_session_of_its_own_and_needs_no_answer(project
     assert {request.authorization for request in server.requests} == {"Bearer SECRET-token"}
 
 
+async def test_what_else_verify_says_is_kept_as_bounded_json_without_the_echo(server, play):
+    others = {"accuracy": 0.25, "seen": ["SECRET-token", "two\nlines \ud800"], "log": "x" * 5000}
+    server.routes["/verify"] = lambda request: request.body | {"reward": 0.5, **others}
+    callback, _ = await play("Done.", answer="007", metadata={"goal": 3})
+    assert (callback.outcome.reward, callback.outcome.reward_parts) == (0.5, {})
+    said = callback.outcome.grader_output
+    assert json.loads(said) == {"accuracy": 0.25, "seen": ["...", "two\nlines \ud800"], "_left_out": 1}
+    assert said.isascii() and "\n" not in said
+
+    server.routes["/verify"] = lambda request: {"reward": 1, **{f"key {n}": n for n in range(1000)}}
+    said = (await play("Done."))[0].outcome.grader_output
+    assert 3900 < len(said) <= 4000 and len(kept := json.loads(said)) - 1 + kept["_left_out"] == 1000
+
+
 async def test_verify_gets_the_row_and_all_that_the_episode_did(project, server, play):
     reader(project, max_turns=2, system_prompt="Ours.")
     metadata = {"id": 2**70, "responses_create_params": {"parallel_tool_calls": False}}

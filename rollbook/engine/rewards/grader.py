@@ -167,7 +167,9 @@ async def _compare(part: RewardPart, submission: Submission, _: Scope) -> float 
 
 async def _verify(submission: Submission, scope: Scope) -> float:
     assert scope.session is not None
-    return await scope.session.verify(submission.reply)
+    reward, said = await scope.session.verify(submission.reply)
+    scope.grader_output += said
+    return reward
 
 
 async def _outcome(_: Submission, scope: Scope) -> float | None:

@@ -3,13 +3,15 @@
 import asyncio
 import base64
 import json
+from functools import partial
 from typing import Any
 
 import aiohttp
 
-from rollbook.engine.outside_http import NO_ANSWER, TryAgain, json_headers, no_answer, start_of
+from rollbook.engine.outside_http import NO_ANSWER, TryAgain, json_headers, masked, no_answer, start_of
 from rollbook.engine.rewards.base import Submission
 from rollbook.engine.scope import Scope
+from rollbook.engine.services.other_keys import other_keys
 from rollbook.schemas.errors import GraderError
 
 FORMAT = 1
@@ -23,14 +25,17 @@ class Verifier:
     def __init__(self, url: str, token: str | None) -> None:
         self._url = url
         self._headers = json_headers(token)
+        self._masked = partial(masked, url=url, token=token)
 
-    async def __call__(self, submission: Submission, _: Scope) -> float | None:
+    async def __call__(self, submission: Submission, scope: Scope) -> float | None:
         """The caller bounds its time."""
         body, delays = await asyncio.to_thread(_request, submission), iter(RETRY_DELAYS)
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(sock_connect=10)) as session:
             while True:
                 try:
-                    return _reward(await self._post(session, body))
+                    reward, verdict = _read(await self._post(session, body))
+                    scope.grader_output += other_keys(verdict, ("format", *_FIELDS), self._masked)
+                    return reward
                 except TryAgain as failure:
                     if (delay := next(delays, None)) is None:
                         raise GraderError(f"{failure}, on the last of {len(RETRY_DELAYS) + 1} tries") from None
@@ -56,11 +61,12 @@ def _request(submission: Submission) -> bytes:
     return json.dumps({"format": FORMAT, **fields, "artifacts": artifacts}).encode()
 
 
-def _reward(content: bytes) -> float | None:
+def _read(content: bytes) -> tuple[float | None, dict[str, Any]]:
+    """The reward, and the whole answer."""
     try:
-        reward: Any = json.loads(content)["reward"]
+        reward = (verdict := json.loads(content))["reward"]
         if reward is None or isinstance(reward, int | float):
-            return None if reward is None else float(reward)
+            return None if reward is None else float(reward), verdict
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         pass
     raise GraderError('did not answer with JSON such as {"reward": 0.5} or {"reward": null}')

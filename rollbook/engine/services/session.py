@@ -9,6 +9,7 @@ import aiohttp
 from rollbook.engine.gateway.conversation import Answer, Call, Message
 from rollbook.engine.services.bodies import Json, response_of
 from rollbook.engine.services.client import Reply, Service, ServiceFailed
+from rollbook.engine.services.other_keys import other_keys
 from rollbook.schemas.errors import EpisodeFailure, GraderError, ToolCrashed
 from rollbook.schemas.text import object_in, without_controls
 
@@ -47,8 +48,8 @@ class Session:
         text = self._service.masked(reply.content.decode(errors="replace"))
         return (text, False) if reply.is_ok else (text or f"Error: status {reply.status}", True)
 
-    async def verify(self, reply: str) -> float:
-        """Raises GraderError. The caller bounds its time."""
+    async def verify(self, reply: str) -> tuple[float, list[str]]:
+        """The reward, and what else it says. Raises GraderError. The caller bounds its time."""
         body = self._row | {"response": response_of(self._row, self._model, self._turns, reply)}
         with self._failing_as(GraderError, "verify", "failed: "):
             answer = await self._service.post("verify", body, self._cookies, _MAX_VERDICT_BYTES)
@@ -56,7 +57,8 @@ class Session:
                 raise self._refusal(answer)
             if len(answer.content) > _MAX_VERDICT_BYTES:
                 raise ServiceFailed(f"answered with more than {_MAX_VERDICT_BYTES >> 20} MiB")
-            return self._reward(_fields_of(answer))
+            verdict = _fields_of(answer)
+            return self._reward(verdict), other_keys(verdict, body, self._service.masked)
 
     def _reward(self, verdict: Json) -> float:
         # With either of these, a server gives 0 for a failure of its own, as when its judge is down.

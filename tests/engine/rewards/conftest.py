@@ -1,4 +1,5 @@
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,6 +17,8 @@ def grade(project):
 
     async def grade(reward, reply="", answer=None, artifacts=None):
         project.configure(agents={"reader": {"reward": reward}})
-        return await Grader(project.config, "reader").grade(Submission(reply, answer, {"n": 1}, artifacts or {}), None)
+        submission = Submission(reply, answer, {"n": 1}, artifacts or {})
+        return await Grader(project.config, "reader").grade(submission, SimpleNamespace(grader_output=grade.output))
 
+    grade.output = []
     return grade

@@ -40,6 +40,12 @@ async def test_the_request_is_the_documented_one(grade, service):
     assert service.requests == [("Bearer SECRET-token", {"format": 1, **body, "artifacts": {"b.bin": "/w=="}})]
 
 
+async def test_other_keys_are_kept_without_the_echo_or_a_secret(grade, service):
+    service.answers = [(200, '{"reward": 1, "why": "for SECRET-token", "answer": "a"}'), (200, '{"reward": 1}')]
+    assert [(await grade(service.reward)).reward for _ in service.answers] == [1, 1]
+    assert grade.output == ['{"why": "for ..."}']
+
+
 async def test_a_passing_failure_is_tried_again_and_null_is_ungraded(grade, service):
     service.answers = [(429, ""), ("drop", ""), (200, '{"reward": null}')]
     assert ((await grade(service.reward)).reward, len(service.requests)) == (None, 3)
