@@ -1,6 +1,7 @@
 """A trainer group's view of a run: its recorded batches in order, and its place among them."""
 
 import asyncio
+import logging
 from array import array
 from collections.abc import Mapping
 from typing import Any, Self
@@ -18,6 +19,8 @@ from rollbook.infra.tasks import Deadline
 from rollbook.schemas.errors import InputError, NoSuchRecord
 from rollbook.schemas.events import TrainerSubscribed, Update
 from rollbook.schemas.identity import checked_number
+
+logger = logging.getLogger(__name__)
 
 _STATE_FORMAT = 1
 
@@ -58,6 +61,7 @@ class AsyncSubscription:
         self._next = self._after_committed = 0
         self._last_committed: Landmark | None = None
         self._is_restored = False  # until the next commit
+        self._has_warned = False
 
     async def start(self) -> None:
         if receipt := await self._receipts.latest():
@@ -82,7 +86,20 @@ class AsyncSubscription:
         self._served.add(event.batch, offset + 1, event.groups_so_far)
         self._repeats.served(event)
         self._next = event.batch + 1
+        self._warn_if_ungraded(batch)
         return batch
+
+    def _warn_if_ungraded(self, batch: Batch) -> None:
+        """Once, since distillation needs no rewards."""
+        is_ungraded = batch.mean_reward is None and {episode.reward for episode in batch.episodes} == {None}
+        if is_ungraded and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "No episode in batch %d of run %r has a reward, so its `rewards` are NaN and its `advantages` 0."
+                " Give the tasks an answer or the agent a `reward`, or have Polar grade them",
+                batch.index,
+                batch.run,
+            )
 
     async def commit(self, batch: Batch, update: int | None = None, metrics: Mapping[str, float] | None = None) -> None:
         """Record that the batch was trained on, and move the group past it. Every rank may call this; rank 0 writes."""

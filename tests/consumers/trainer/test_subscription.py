@@ -41,6 +41,15 @@ def test_a_finished_run_is_read_in_whole_groups_with_no_server(either):
     assert either.value("SELECT count(*) FROM batch_episodes") == 10
 
 
+@pytest.mark.parametrize(("answers", "warnings"), [([None] * 4, 1), ([None, "x"] * 2, 0)])
+def test_batches_without_any_reward_are_warned_of_once(project, caplog, answers, warnings):
+    rows = [{"id": n, "prompt": script("x"), "answer": answer} for n, answer in enumerate(answers)]
+    project.cli("run", project.tasks(rows), "--run", "run")
+    with rollbook.connect(project.file) as book:
+        assert len(list(book.subscribe("run", groups_per_batch=2))) == 2
+    assert caplog.text.count("has a reward, so its `rewards` are NaN") == warnings
+
+
 def test_a_group_goes_on_after_its_last_commit_and_a_checkpoint_overrides_that(either):
     finish_run(either)
     with rollbook.connect(either.file) as book:
