@@ -114,7 +114,8 @@ async def _export(config: Config, run: str, quarantined_too: bool, output: Path,
             destination(output) as file,
             _parquet(file, has_extras) if form == "parquet" else _json_lines(file) as write,
         ):
-            for rows in ledger.sorted_chunks(_LISTED, [run, quarantined_too], _EPISODES_PER_FETCH):
+            for chunk in ledger.stream(_LISTED, [run, quarantined_too], _EPISODES_PER_FETCH):
+                rows = chunk.to_pylist()
                 places = [*map(callback_place, rows)]
                 callbacks = [*map(callback_in, await log.fetch(places))]
                 if form == "polar":

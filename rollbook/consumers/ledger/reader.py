@@ -117,9 +117,6 @@ class Ledger:
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             raise InputError(str(error)) from None
 
-    def sorted_chunks(self, sql: str, parameters: Parameters, size: int) -> Iterator[list[dict[str, Any]]]:
-        return (batch.to_pylist() for batch in self.stream(sql, parameters, size))
-
     def filled_tables(self) -> set[str]:
         """The stored tables that have any row."""
         self._opened()
