@@ -1,6 +1,7 @@
 """Chooses the configured sandbox, and proves that it works."""
 
 import resource
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,7 +10,10 @@ from rollbook.engine.sandbox.bubblewrap import Bubblewrap
 from rollbook.engine.sandbox.container import Containers
 from rollbook.engine.sandbox.unconfined import Unconfined
 from rollbook.schemas.config import Config
+from rollbook.schemas.errors import ConfigurationError
 from rollbook.schemas.rows.places import private_stores
+
+_MACOS_DESCRIPTORS = 10_240  # its OPEN_MAX
 
 
 async def configured_sandbox(config: Config, scratch: Path) -> Sandbox:
@@ -26,6 +30,12 @@ async def configured_sandbox(config: Config, scratch: Path) -> Sandbox:
 
 
 async def _confining(config: Config, scratch: Path) -> Sandbox:
+    if sys.platform != "linux":  # a container's engine runs in a virtual machine there, out of the worker's reach
+        raise ConfigurationError(
+            f"agents that run commands need a sandbox, and {config.sandbox.kind} confines them only on Linux.\n"
+            "Run the engine on Linux, in a virtual machine for instance, or take `bash` out of the agent's tools. "
+            "`sandbox: {kind: unsandboxed}` runs the model's commands as you, unconfined."
+        )
     private = [config.file.parent, config.agent_folder, Path.cwd(), Path.home(), *private_stores(config).values()]
     if config.sandbox.kind == "bubblewrap":
         return await Bubblewrap.checked(config.sandbox, private)
@@ -38,6 +48,8 @@ async def _confining(config: Config, scratch: Path) -> Sandbox:
 
 def allow_many_descriptors() -> None:
     """A model call holds one and an open room about eight, and the usual soft limit is 1,024."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # macOS starts at 256, and can refuse its own hard limit, which is infinite.
+    for wanted in (hard, max(soft, _MACOS_DESCRIPTORS)):
+        with suppress(ValueError, OSError):
+            return resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
