@@ -1,8 +1,9 @@
 BIN := .venv/bin
 JOBS ?= 2
 SEED ?= 0
+QUICK := -m "not browser and not kafka and not cluster and not model and not slow and not vllm and not polar and not slime and not xpolicylab" --ignore tests/end_to_end
 
-.PHONY: install bubblewrap chromium gitea agents apptainer verl gym demo test test-cluster test-vllm test-polar test-slime test-xpolicylab quick chaos lint performance benchmarks format schemas reference
+.PHONY: install bubblewrap chromium gitea agents apptainer verl newest-python gym demo test test-oldest test-cluster test-vllm test-polar test-slime test-xpolicylab quick chaos lint performance benchmarks format schemas reference
 
 install: .venv/installed
 
@@ -28,14 +29,23 @@ apptainer: install
 verl: install
 	@sh scripts/install-verl
 
+newest-python: install
+	@sh scripts/install-newest-python
+
 gym: install
 	@sh scripts/install-nemo-gym
 
-demo: install bubblewrap
+demo: install
 	$(BIN)/rollbook demo
 
-test: install bubblewrap chromium gitea agents apptainer verl
+test: install bubblewrap chromium gitea agents apptainer verl newest-python
 	$(BIN)/pytest -n $(JOBS) --dist worksteal
+
+# The quick tests and the demo, on the lower bounds. ARGS goes to pytest.
+test-oldest: install bubblewrap
+	sh scripts/install-oldest
+	.venv/oldest/bin/pytest -q $(QUICK) $(ARGS)
+	.venv/oldest/bin/rollbook demo .venv/oldest/demo
 
 test-cluster: install
 	$(BIN)/pytest -m cluster tests/infra/kafka/test_three_brokers.py
@@ -64,7 +74,7 @@ test-xpolicylab: install bubblewrap
 	XPOLICYLAB="$(XPOLICYLAB)" PYTHONPATH="$(CURDIR)/.venv/xpolicylab" $(BIN)/pytest -m xpolicylab tests/vendor/xpolicylab
 
 quick: install
-	$(BIN)/pytest -q -m "not browser and not kafka and not cluster and not model and not slow and not vllm and not polar and not slime and not xpolicylab" --ignore tests/end_to_end
+	$(BIN)/pytest -q $(QUICK)
 
 chaos: install bubblewrap
 	$(BIN)/python -m tests.chaos --seed $(SEED) --episodes 10000 --faults 200 --log kafka

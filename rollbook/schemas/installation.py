@@ -57,10 +57,11 @@ def _from_origin(origin: dict[str, Any], extra: str) -> list[str] | None:
     if url.scheme == "file" and not path.exists():
         return None
     within = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
+    place = origin["url"].replace(" ", "%20")  # pip records a repository's URL unquoted
     if vcs := origin.get("vcs_info"):
-        return [f"rollbook[{extra}] @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}{within}"]
+        return [f"rollbook[{extra}] @ {vcs['vcs']}+{place}@{vcs['commit_id']}{within}"]
     if url.scheme != "file" or within:
-        return [f"rollbook[{extra}] @ {origin['url']}{within}"]
+        return [f"rollbook[{extra}] @ {place}{within}"]
     editable = ["-e"] if origin.get("dir_info", {}).get("editable") else []
     return [*editable, f"{path}[{extra}]"]
 

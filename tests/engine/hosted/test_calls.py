@@ -142,7 +142,7 @@ async def test_another_python_needs_only_numpy(site, monkeypatch):
 async def test_the_kinematics_load_without_rollbook(site, monkeypatch):
     pytest.importorskip("mujoco")
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    python_with(site.folder / "env", "numpy", "mujoco")
+    python_with(site.folder / "env", "numpy", "mujoco", "typing_extensions")  # older releases of mujoco import it
     monkeypatch.setenv("MUJOCO_GL", "disable")
     code = "rollbook.engine.portable.kinematics:Kinematics"
     async with site.open(a={"code": code, "python": "env/bin/python", "mode": "on_demand"}) as hosted:
