@@ -15,7 +15,7 @@ from rollbook.engine.backends.base import Request
 from rollbook.engine.backends.torch.backend import TorchBackend
 from rollbook.engine.backends.torch.loading import read_model
 from rollbook.engine.backends.torch.teacher import Checkpoint, Teacher
-from rollbook.schemas.config import ModelConfig, Sampling
+from rollbook.schemas.sections.model import ModelConfig, Sampling
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RATES = ("1e-6", "1e-5", "1e-4")

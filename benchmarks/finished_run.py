@@ -17,8 +17,9 @@ from rollbook.pins.hashes import text_hash
 from rollbook.pins.own_gates import own_claims
 from rollbook.pins.steps import trace_checksum
 from rollbook.schemas import events
-from rollbook.schemas.config import Config, Sampling
+from rollbook.schemas.config import Config
 from rollbook.schemas.identity import episode_id
+from rollbook.schemas.sections.model import Sampling
 from rollbook.schemas.topics import Topic
 
 RUN, SAMPLES = "run", 8

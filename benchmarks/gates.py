@@ -18,8 +18,9 @@ from rollbook.pins.hashes import text_hash
 from rollbook.pins.own_gates import own_claims
 from rollbook.pins.steps import trace_checksum
 from rollbook.schemas import codec
-from rollbook.schemas.config import GateConfig, Sampling
 from rollbook.schemas.events import Callback, Evidence, Outcome, Trace, TraceEvidence, Workspace
+from rollbook.schemas.sections.gates import GateConfig
+from rollbook.schemas.sections.model import Sampling
 
 PROMPT, SAMPLED, RESULT, TAIL = 1000, 200, 300, [1, 520, 198]
 EPISODES = 50

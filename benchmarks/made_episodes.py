@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rollbook.schemas import events
-from rollbook.schemas.config import Sampling
 from rollbook.schemas.identity import episode_id
+from rollbook.schemas.sections.model import Sampling
 
 SAMPLES = 8
 AGENT = "reader"

@@ -14,7 +14,7 @@ from rollbook.engine.sandbox.base import Furnishing
 from rollbook.engine.sandbox.bubblewrap import Bubblewrap
 from rollbook.retrieval.snapshot import Page, Snapshot
 from rollbook.retrieval.workspace import starting_files
-from rollbook.schemas.config import SandboxConfig
+from rollbook.schemas.sections.sandbox import SandboxConfig
 
 BASELINES = {
     "bwrap true": ["bwrap", "--ro-bind", "/", "/", "true"],

@@ -14,7 +14,8 @@ import yaml
 from rollbook.cli.output.terminal import as_table
 from rollbook.retrieval.corpus.folder import Corpus
 from rollbook.retrieval.search.library import Library
-from rollbook.schemas.config import Config, SearchConfig
+from rollbook.schemas.config import Config
+from rollbook.schemas.sections.search import SearchConfig
 
 K = 5
 MODES = ("lexical", "dense", "hybrid")

@@ -17,7 +17,8 @@ import psutil
 from rollbook.cli.output.terminal import as_table
 from rollbook.retrieval.search.library import Library
 from rollbook.retrieval.snapshot import Page, Snapshot
-from rollbook.schemas.config import Config, SearchConfig
+from rollbook.schemas.config import Config
+from rollbook.schemas.sections.search import SearchConfig
 
 MODEL = SearchConfig().model
 QUERIES = 60

@@ -12,9 +12,10 @@ import pytest
 import rollbook.engine.backends.torch  # noqa: F401  It tunes OpenMP, which works only before torch is imported.
 from rollbook.engine.sandbox.bubblewrap import Bubblewrap
 from rollbook.infra.log.opening import open_log
-from rollbook.schemas.config import Config, SandboxConfig
+from rollbook.schemas.config import Config
 from rollbook.schemas.config_file import PINS_VARIABLES
 from rollbook.schemas.errors import ConfigurationError
+from rollbook.schemas.sections.sandbox import SandboxConfig
 from tests.support import tiny_tokenizer
 from tests.support.needs import unavailable
 from tests.support.project import PAGES, Project, write_case

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rollbook.schemas.config import Sampling
+from rollbook.schemas.sections.model import Sampling
 
 FAR = 1e4  # in place of an infinite difference
 

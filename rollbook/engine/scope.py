@@ -12,9 +12,9 @@ from rollbook.engine.sandbox.base import Furnishing, Room
 from rollbook.retrieval.search.decisions import Decisions
 from rollbook.retrieval.search.index import Hit, SearchIndex, case_status
 from rollbook.retrieval.snapshot import Snapshot
-from rollbook.schemas.config import SandboxConfig
 from rollbook.schemas.events import Release, Task, Workspace
 from rollbook.schemas.identity import WHOLE_GROUP, episode_seed
+from rollbook.schemas.sections.sandbox import SandboxConfig
 
 if TYPE_CHECKING:
     from rollbook.engine.coding.project import Project

@@ -10,10 +10,11 @@ from typing import Any
 from rollbook.pins.free_options import sort_options
 from rollbook.pins.hashes import text_hash
 from rollbook.pins.lock import Lock, differences, entry, hashed, identity_of
-from rollbook.schemas.config import AgentConfig, Config, Section
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError
 from rollbook.schemas.frozen_agent import FrozenAgent
-from rollbook.schemas.sections.base import names_code
+from rollbook.schemas.sections.agent import AgentConfig
+from rollbook.schemas.sections.base import Section, names_code
 from rollbook.schemas.sections.reward import parts_of
 from rollbook.schemas.sections.service import KINEMATICS
 

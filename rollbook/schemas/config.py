@@ -1,35 +1,26 @@
 """What `rollbook.yaml` may say. Unknown keys are errors, and paths are relative to the file."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
-from pydantic import (
-    Field,
-    PrivateAttr,
-    StringConstraints,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, PrivateAttr, ValidationError, ValidationInfo, field_validator, model_validator
 from pydantic_core import InitErrorDetails
 
 from rollbook.schemas.errors import ConfigurationError, did_you_mean
 from rollbook.schemas.frozen_agent import FrozenAgent
 from rollbook.schemas.paths import expanded, is_folder
 from rollbook.schemas.rows.routes import AgentMap
-from rollbook.schemas.sections.agent import AgentConfig as AgentConfig
-from rollbook.schemas.sections.base import Count as Count
-from rollbook.schemas.sections.base import Seconds
-from rollbook.schemas.sections.base import Section as Section
+from rollbook.schemas.sections.agent import AgentConfig
+from rollbook.schemas.sections.base import Count, Seconds, Section
 from rollbook.schemas.sections.blobs import Blobs
-from rollbook.schemas.sections.gates import GateConfig as GateConfig
-from rollbook.schemas.sections.kafka import KafkaConfig as KafkaConfig
-from rollbook.schemas.sections.model import ModelConfig as ModelConfig
-from rollbook.schemas.sections.model import Sampling as Sampling
+from rollbook.schemas.sections.gates import GateConfig
+from rollbook.schemas.sections.kafka import KafkaConfig
+from rollbook.schemas.sections.model import ModelConfig, Sampling
 from rollbook.schemas.sections.monitoring import MonitoringConfig
 from rollbook.schemas.sections.other_models import OtherModel
 from rollbook.schemas.sections.receiver import ReceiverConfig
-from rollbook.schemas.sections.sandbox import SandboxConfig as SandboxConfig
+from rollbook.schemas.sections.sandbox import SandboxConfig
+from rollbook.schemas.sections.search import SearchConfig
 from rollbook.schemas.sections.service import KINEMATICS, ServiceConfig
 
 # As a heading is whose lines are all comments.
@@ -45,16 +36,12 @@ MAY_BE_BLANK = (
     "receiver",
     "monitoring",
 )
-
-
-class SearchConfig(Section):
-    mode: Literal["hybrid", "lexical", "dense"] | None = None
-    """By default `hybrid`. `lexical` needs no model, and is the fall-back, with a warning, if no `search` key is set
-    and the default model cannot be had."""
-    model: Annotated[str, StringConstraints(min_length=1)] = "sentence-transformers/all-MiniLM-L6-v2"
-    """A sentence-transformers model's name or folder."""
-    device: str = "cpu"
-    """Where that model runs."""
+# Read as absent, a slip of indentation would quietly give the embedded log, or an unpinned or unfrozen run.
+_INSTEAD_OF_BLANK = {
+    "kafka": "give its `bootstrap`, or leave it out for the embedded log",
+    "pins": "name a pins file, or leave it out to run unpinned",
+    "frozen": "name the file that `rollbook freeze` wrote, or leave it out",
+}
 
 
 class Config(Section):
@@ -115,26 +102,12 @@ class Config(Section):
     def _blank_is_default(cls, section: object) -> object:
         return {} if section is None else section
 
-    @field_validator("kafka", mode="before")
+    @field_validator(*_INSTEAD_OF_BLANK, mode="before")
     @classmethod
-    def _kafka_is_not_blank(cls, kafka: object) -> object:
-        if kafka is None:  # or a slip of indentation would quietly send a run to the embedded log
-            raise ValueError("is empty; give its `bootstrap`, or leave it out for the embedded log")
-        return kafka
-
-    @field_validator("pins", mode="before")
-    @classmethod
-    def _pins_are_not_blank(cls, pins: object) -> object:
-        if pins is None or pins == "":
-            raise ValueError("is empty; name a pins file, or leave it out to run unpinned")
-        return pins
-
-    @field_validator("frozen", mode="before")
-    @classmethod
-    def _frozen_is_not_blank(cls, frozen: object) -> object:
-        if frozen is None or frozen == "":
-            raise ValueError("is empty; name the file that `rollbook freeze` wrote, or leave it out")
-        return frozen
+    def _is_not_blank(cls, value: object, info: ValidationInfo) -> object:
+        if value is None or value == "":
+            raise ValueError(f"is empty; {_INSTEAD_OF_BLANK[info.field_name or '']}")
+        return value
 
     @model_validator(mode="after")
     def _tools_have_their_decisions(self) -> Self:

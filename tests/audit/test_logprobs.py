@@ -9,7 +9,7 @@ from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWa
 
 from rollbook.audit.fidelity import TOLERANCES, rounding_in
 from rollbook.audit.logprobs import compare
-from rollbook.schemas.config import Sampling
+from rollbook.schemas.sections.model import Sampling
 
 SETTINGS = [
     Sampling(temperature=0.6),

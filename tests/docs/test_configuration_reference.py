@@ -10,7 +10,8 @@ from jsonschema import Draft7Validator
 from pydantic import ValidationError
 
 from rollbook.engine.tools.builtin import TOOLS
-from rollbook.schemas.config import Config, Section
+from rollbook.schemas.config import Config
+from rollbook.schemas.sections.base import Section
 from scripts.reference import config_schema, variables
 from scripts.reference.pages import configuration
 from scripts.reference.written_forms import WRITTEN

@@ -4,7 +4,7 @@ import pytest
 
 from rollbook.pins.fingerprints import batch_fingerprint, episode_fingerprint
 from rollbook.pins.gates import judge
-from rollbook.schemas.config import GateConfig
+from rollbook.schemas.sections.gates import GateConfig
 from tests.support.events import callback, outcome, trace, workspace
 
 

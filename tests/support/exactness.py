@@ -3,7 +3,7 @@
 from rollbook.pins.approved import TAIL_IDS, Pins
 from rollbook.pins.gates import judge
 from rollbook.pins.own_gates import own_claims
-from rollbook.schemas.config import GateConfig
+from rollbook.schemas.sections.gates import GateConfig
 
 
 def assert_exact(callback, steps, exchanges):

@@ -10,7 +10,8 @@ import numpy as np
 from rollbook.engine.backends.base import Request, Weights
 from rollbook.engine.backends.vllm.backend import VllmBackend
 from rollbook.engine.backends.vllm.launch import open_servers
-from rollbook.schemas.config import Config, ModelConfig, Sampling
+from rollbook.schemas.config import Config
+from rollbook.schemas.sections.model import ModelConfig, Sampling
 from tests.support.scripted import MODEL
 from tests.support.tiny_tokenizer import END, decode
 

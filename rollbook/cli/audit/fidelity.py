@@ -18,10 +18,10 @@ from rollbook.cli.common import config_of, run_async
 from rollbook.cli.output.result import print_result
 from rollbook.cli.output.terminal import printable
 from rollbook.engine.backends.torch.teacher import Teacher, stated_dtype
-from rollbook.schemas.config import Sampling
 from rollbook.schemas.errors import CheckFailed, ConfigurationError
 from rollbook.schemas.events import Callback
 from rollbook.schemas.identity import checked_name
+from rollbook.schemas.sections.model import Sampling
 
 logger = logging.getLogger(__name__)
 

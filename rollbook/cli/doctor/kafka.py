@@ -10,8 +10,9 @@ from rollbook.infra.log.kafka.fetching import Fetcher
 from rollbook.infra.log.kafka.losses import loss
 from rollbook.infra.log.kafka.rights import how_to_grant, missing_rights
 from rollbook.infra.log.kafka.topics import TOPICS, TopicFacts, TopicsMissing, faults, uneven_partitions
-from rollbook.schemas.config import Config, KafkaConfig
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import LogError
+from rollbook.schemas.sections.kafka import KafkaConfig
 from rollbook.schemas.topics import EPISODE_TOPICS
 
 

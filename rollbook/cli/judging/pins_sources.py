@@ -19,9 +19,10 @@ from rollbook.pins.recorded import episode_claims, polar_claims
 from rollbook.pins.unapproved import approved_tails
 from rollbook.producers.checking import read_tasks
 from rollbook.producers.routing import Router
-from rollbook.schemas.config import Config, ModelConfig
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, ModelError
 from rollbook.schemas.events import Callback, Task
+from rollbook.schemas.sections.model import ModelConfig
 
 
 class Wanted(NamedTuple):

@@ -19,9 +19,10 @@ from rollbook.infra.log.events import event_or_none
 from rollbook.infra.log.kafka.importing import Import
 from rollbook.infra.log.kafka.log import KafkaLog
 from rollbook.infra.tasks import in_thread
-from rollbook.schemas.config import Config, KafkaConfig
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, InputError, ModelError
 from rollbook.schemas.events import PolicyPublished
+from rollbook.schemas.sections.kafka import KafkaConfig
 from rollbook.schemas.topics import Topic
 
 logger = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ from rollbook.engine.gateway.conversation import Message
 from rollbook.engine.gateway.gateway import Gateway
 from rollbook.engine.scope import Scope
 from rollbook.infra.tasks import mark_seen, uninterrupted
-from rollbook.schemas.config import AgentConfig
 from rollbook.schemas.errors import AgentError, PromptTooLong
+from rollbook.schemas.sections.agent import AgentConfig
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from rollbook.engine.agents.toolbox import Toolbox
 from rollbook.engine.gateway.conversation import Message, Question, Refusal, with_system_prompt
 from rollbook.engine.gateway.gateway import Gateway
 from rollbook.engine.scope import Scope
-from rollbook.schemas.config import AgentConfig
+from rollbook.schemas.sections.agent import AgentConfig
 
 
 class BuiltinAgent:

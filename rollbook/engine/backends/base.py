@@ -7,8 +7,8 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from rollbook.schemas.config import Sampling
 from rollbook.schemas.events import TokenArray, release_command
+from rollbook.schemas.sections.model import Sampling
 
 Decode = Callable[[NDArray[np.int32]], str]
 LogprobMode = Literal["raw", "processed"]

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rollbook.engine.backends.base import LogprobMode, Request
-from rollbook.schemas.config import Sampling
 from rollbook.schemas.errors import ConfigurationError, ModelError
+from rollbook.schemas.sections.model import Sampling
 
 # With one candidate left, a logprob taken after top-k is exactly 0. After this prompt, no model's own is.
 PROBE = Request(np.array([100, 101], np.int32), Sampling(top_k=1), max_tokens=4, seed=0, stop_ids=frozenset())

@@ -14,8 +14,9 @@ from rollbook.engine.backends.base import Completion, LogprobMode, Request, Sync
 from rollbook.engine.backends.checks import mode_of
 from rollbook.engine.backends.extras import likeliest, probe_for
 from rollbook.engine.user_code.plugins import UserCode, load_object, unusable
-from rollbook.schemas.config import Config, ModelConfig
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ModelError
+from rollbook.schemas.sections.model import ModelConfig
 
 logger = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from rollbook.engine.backends.checks import Check, Vocabulary
 from rollbook.engine.backends.extras import require_backend_for
 from rollbook.engine.backends.model_files import ModelFiles
-from rollbook.schemas.config import Config, ModelConfig
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, ModelError
 from rollbook.schemas.installation import install_line
-from rollbook.schemas.sections.model import Launch
+from rollbook.schemas.sections.model import Launch, ModelConfig
 
 if TYPE_CHECKING:
     from rollbook.engine.backends.vllm.preflight import Preflight

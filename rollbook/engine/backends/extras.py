@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from rollbook.engine.backends.base import Request
 from rollbook.engine.backends.checks import PROBE
-from rollbook.schemas.config import ModelConfig, Sampling
 from rollbook.schemas.errors import ConfigurationError
 from rollbook.schemas.events import TokenArray
 from rollbook.schemas.extras import IMPOSSIBLE, ROUTED_EXPERTS, TOP_IDS, TOP_LOGPROBS, stored
+from rollbook.schemas.sections.model import ModelConfig, Sampling
 
 
 def probe_for(sampling: Sampling) -> Request:

@@ -2,8 +2,9 @@
 
 import re
 
-from rollbook.schemas.config import Config, ModelConfig
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, ModelError
+from rollbook.schemas.sections.model import ModelConfig
 
 DEFAULT = "raw"  # vLLM's
 

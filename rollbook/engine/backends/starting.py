@@ -9,8 +9,9 @@ from rollbook.engine.backends.base import Backend
 from rollbook.engine.backends.extras import require_backend_for
 from rollbook.engine.gateway.sampler import Model
 from rollbook.engine.tokens.chat_tokenizer import ChatTokenizer
-from rollbook.schemas.config import Config, ModelConfig
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, needs_extra
+from rollbook.schemas.sections.model import ModelConfig
 
 logger = logging.getLogger(__name__)
 

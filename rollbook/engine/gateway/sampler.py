@@ -23,10 +23,10 @@ from rollbook.engine.tokens.chat_template import TemplateRefuses
 from rollbook.engine.tokens.chat_tokenizer import LONG_TEXT, ChatTokenizer, Ids
 from rollbook.engine.tokens.renderer import Renderer
 from rollbook.engine.tools.results import ToolResults
-from rollbook.schemas.config import Sampling
 from rollbook.schemas.errors import ModelError
 from rollbook.schemas.events import ModelCall, TraceEvidence
 from rollbook.schemas.identity import call_seed, short_hash
+from rollbook.schemas.sections.model import Sampling
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from functools import lru_cache
 from rollbook.engine.gateway.conversation import Message, from_chat, with_system_prompt
 from rollbook.pins.approved import Claim
 from rollbook.pins.polar_reading import names_skill, object_at
-from rollbook.schemas.config import AgentConfig
 from rollbook.schemas.events import Task
+from rollbook.schemas.sections.agent import AgentConfig
 
 
 def messages_of(task: Task) -> list[Message]:

@@ -14,8 +14,9 @@ from rollbook.engine.sandbox.last_words import run_for_last_words
 from rollbook.engine.scope import Scope
 from rollbook.infra.shell_syntax import syntax_error
 from rollbook.infra.tasks import in_thread
-from rollbook.schemas.config import AgentConfig, Config
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import GraderError, InputError, SandboxError
+from rollbook.schemas.sections.agent import AgentConfig
 from rollbook.schemas.sections.reward import RewardPart
 from rollbook.schemas.text import read_bytes
 

@@ -18,7 +18,7 @@ from rollbook.engine.scope import UNTIL_STOPPED, ToolError
 from rollbook.engine.services.hosting import ServiceRefusal
 from rollbook.engine.services.seats import OnLoading
 from rollbook.infra.tasks import alongside, in_thread
-from rollbook.schemas.config import SandboxConfig
+from rollbook.schemas.sections.sandbox import SandboxConfig
 
 OVER = "the evaluator has ended the episode"
 

@@ -16,8 +16,8 @@ from rollbook.engine.sandbox.relay import Relay
 from rollbook.engine.sandbox.shell import NOBODY, Launch, shell_room
 from rollbook.engine.sandbox.usage import SHARED_MEMORY_BYTES, HardLimits, counts_processes_by_namespace
 from rollbook.retrieval.workspace import MOUNT_POINT, User
-from rollbook.schemas.config import SandboxConfig
 from rollbook.schemas.errors import ConfigurationError, SandboxError
+from rollbook.schemas.sections.sandbox import SandboxConfig
 
 logger = logging.getLogger(__name__)
 

@@ -18,9 +18,9 @@ from rollbook.engine.sandbox.base import CommandResult, Furnishing, Listener, Ro
 from rollbook.engine.sandbox.usage import Meter, in_words
 from rollbook.infra.tasks import in_thread, uninterrupted
 from rollbook.retrieval.workspace import MOUNT_POINT, User, WorkspaceFiles
-from rollbook.schemas.config import SandboxConfig
 from rollbook.schemas.errors import SandboxError
 from rollbook.schemas.secrets import environment_without_secrets
+from rollbook.schemas.sections.sandbox import SandboxConfig
 
 NOBODY = User(65534, 65534)
 BEST_SHELL = "command -v bash >/dev/null && exec bash --norc; exec sh"  # for an image's /bin/sh

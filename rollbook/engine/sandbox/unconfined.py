@@ -14,8 +14,8 @@ from rollbook.engine.sandbox.base import ENVIRONMENT, CommandResult, Furnishing,
 from rollbook.infra.scratch import remove
 from rollbook.infra.tasks import in_thread
 from rollbook.retrieval.workspace import MOUNT_POINT, WorkspaceFiles
-from rollbook.schemas.config import SandboxConfig
 from rollbook.schemas.errors import SandboxError
+from rollbook.schemas.sections.sandbox import SandboxConfig
 
 
 class _Folder(NamedTuple):

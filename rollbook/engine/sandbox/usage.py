@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from rollbook.schemas.config import SandboxConfig
+from rollbook.schemas.sections.sandbox import SandboxConfig
 
 SHARED_MEMORY_BYTES = 64 * 2**20
 

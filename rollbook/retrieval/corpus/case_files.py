@@ -13,8 +13,8 @@ from pydantic import TypeAdapter, ValidationError, model_validator
 from rollbook.retrieval.corpus.layout import Problem, card_path
 from rollbook.retrieval.corpus.settings import Keys
 from rollbook.retrieval.corpus.yaml_files import Document
-from rollbook.schemas.config import Count
 from rollbook.schemas.errors import InputError, did_you_mean
+from rollbook.schemas.sections.base import Count
 
 TOKEN = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 TOKEN_RULE = "letters, digits and ._- with a letter or digit first"

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from rollbook.schemas.config import AgentConfig, Config
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, did_you_mean
+from rollbook.schemas.sections.agent import AgentConfig
 from rollbook.schemas.sections.service import fault_in_tool_name
 
 RowTool = str | dict[str, Any]  # a name, or `{"type": "function", "function": {"name": ..., ...}}`

@@ -1,8 +1,8 @@
 """Whether an agent can do what a task's `workspace` asks for."""
 
-from rollbook.schemas.config import AgentConfig
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.rows.workspaces import TaskWorkspace
+from rollbook.schemas.sections.agent import AgentConfig
 from rollbook.schemas.sections.reward import parts_of
 
 

@@ -7,9 +7,9 @@ from rollbook.consumers.judging.step_evidence import AttemptSteps, StepWriter, w
 from rollbook.infra.log.base import Entry
 from rollbook.infra.tasks import alongside
 from rollbook.pins.gates import judge
-from rollbook.schemas.config import GateConfig
 from rollbook.schemas.errors import LogError
 from rollbook.schemas.events import ToolCall
+from rollbook.schemas.sections.gates import GateConfig
 from rollbook.schemas.topics import Partition, Position, Topic
 from tests.support import events
 from tests.support.logged_runs import episode, model_calls, steps_of

@@ -13,7 +13,7 @@ from rollbook.engine.journal import Oversight
 from rollbook.engine.rewards import contains
 from rollbook.pins.gates import judge
 from rollbook.retrieval.workspace import WorkspaceFiles
-from rollbook.schemas.config import GateConfig
+from rollbook.schemas.sections.gates import GateConfig
 from tests.support import tiny_tokenizer
 from tests.support.episodes import run_episode
 from tests.support.project import PAGES

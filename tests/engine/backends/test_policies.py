@@ -7,7 +7,7 @@ import pytest
 
 from rollbook.engine.backends.base import Completion, Request, Weights
 from rollbook.engine.backends.policies import PolicyBackend
-from rollbook.schemas.config import Sampling
+from rollbook.schemas.sections.model import Sampling
 
 
 class Server:

@@ -17,7 +17,8 @@ from rollbook.pins.approving import is_behind
 from rollbook.pins.gates import judge
 from rollbook.pins.hashes import NO_TOOLS, json_hash
 from rollbook.producers.checking import read_tasks
-from rollbook.schemas.config import Config, GateConfig
+from rollbook.schemas.config import Config
+from rollbook.schemas.sections.gates import GateConfig
 from tests.support import tiny_tokenizer
 from tests.support.episodes import run_episode
 from tests.support.events import task

@@ -15,8 +15,8 @@ from rollbook.engine.sandbox import apptainer as module
 from rollbook.engine.sandbox.apptainer_images import Images, run_to_its_end
 from rollbook.engine.sandbox.base import Furnishing
 from rollbook.engine.sandbox.opening import configured_sandbox
-from rollbook.schemas.config import SandboxConfig
 from rollbook.schemas.errors import ConfigurationError, SandboxError
+from rollbook.schemas.sections.sandbox import SandboxConfig
 from tests.support import containers, sites
 from tests.support.project import processes_with, unique_number
 from tests.support.servers import until

@@ -10,8 +10,8 @@ import pytest
 from rollbook.engine.sandbox import bubblewrap as module
 from rollbook.engine.sandbox.base import Furnishing
 from rollbook.engine.sandbox.bubblewrap import Bubblewrap
-from rollbook.schemas.config import SandboxConfig
 from rollbook.schemas.errors import ConfigurationError
+from rollbook.schemas.sections.sandbox import SandboxConfig
 from tests.support.needs import unavailable
 from tests.support.project import PAGES
 from tests.support.scripted import call

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from rollbook.engine.sandbox.usage import Meter
-from rollbook.schemas.config import SandboxConfig
+from rollbook.schemas.sections.sandbox import SandboxConfig
 
 PAGES_IN_A_MIB = 2**20 // os.sysconf("SC_PAGE_SIZE")
 CROSSED = "at the limit of 100 MiB of memory"

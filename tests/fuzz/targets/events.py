@@ -7,9 +7,9 @@ from rollbook.consumers.ledger.pending import one_by_one
 from rollbook.infra.log.base import Record
 from rollbook.pins.gates import judge
 from rollbook.schemas import codec
-from rollbook.schemas.config import GateConfig
 from rollbook.schemas.errors import UnreadableRecord
 from rollbook.schemas.events import EVENTS, Callback
+from rollbook.schemas.sections.gates import GateConfig
 from rollbook.schemas.topics import Position
 
 RELEASED = [

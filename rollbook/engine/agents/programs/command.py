@@ -8,7 +8,8 @@ from pathlib import Path
 
 from rollbook.engine.agents.programs.launch import Program, or_fail
 from rollbook.engine.agents.programs.mounts import Mounts, environment_of, is_systems
-from rollbook.schemas.config import AgentConfig, Config
+from rollbook.schemas.config import Config
+from rollbook.schemas.sections.agent import AgentConfig
 
 SCRIPTS = (".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".pl", ".rb", ".jar")
 _ADVICE = "Check its path, absolute or below the configuration's folder, and list what else it needs in `mounts`"

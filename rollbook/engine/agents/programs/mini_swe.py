@@ -6,8 +6,9 @@ import shlex
 from rollbook.engine.agents.programs.launch import Program, inside_file
 from rollbook.engine.agents.programs.mounts import Mounts, environment_of, find_program, is_systems
 from rollbook.engine.scope import UNTIL_STOPPED
-from rollbook.schemas.config import AgentConfig, Config
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError
+from rollbook.schemas.sections.agent import AgentConfig
 
 _NAME = "mini-swe-agent"
 _SECTIONS = ("agent", "model", "environment")

@@ -12,9 +12,9 @@ from pydantic import JsonValue
 
 from rollbook.engine.agents.programs.launch import Program, inside_file
 from rollbook.engine.agents.programs.mounts import INSTALLED, Mounts, find_program
-from rollbook.schemas.config import AgentConfig, Config
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.sections.agent import MCP_TOOLS
+from rollbook.schemas.sections.agent import MCP_TOOLS, AgentConfig
 
 # The first three would rewrite history or sample unasked. The last would give up on a paused or busy model.
 _SETTINGS: dict[str, JsonValue] = {

@@ -16,8 +16,8 @@ from rollbook.engine.backends.torch.sequence import Sequence
 from rollbook.engine.backends.torch.versions import Shelf
 from rollbook.infra import cache_hits
 from rollbook.infra.tasks import in_thread
-from rollbook.schemas.config import ModelConfig, Sampling
 from rollbook.schemas.errors import ConfigurationError, ModelError
+from rollbook.schemas.sections.model import ModelConfig, Sampling
 
 CLOSED = "the torch back end is closed"
 

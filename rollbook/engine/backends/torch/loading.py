@@ -13,8 +13,8 @@ from transformers import AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
 from transformers.utils import logging
 
 from rollbook.engine.backends.torch.probe import adopt
-from rollbook.schemas.config import ModelConfig
 from rollbook.schemas.errors import ConfigurationError
+from rollbook.schemas.sections.model import ModelConfig
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from rollbook.schemas.config import Sampling
+from rollbook.schemas.sections.model import Sampling
 
 
 def draw(logprobs: NDArray[np.float32], sampling: Sampling, rng: np.random.Generator) -> int:

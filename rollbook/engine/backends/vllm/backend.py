@@ -23,8 +23,8 @@ from rollbook.engine.backends.vllm.stops import until_a_stop
 from rollbook.engine.backends.vllm.weights import Keeper
 from rollbook.engine.backends.vllm.wire import Full, Interrupted, Refused, Transient, Unfit
 from rollbook.infra.sharing import SharedCall
-from rollbook.schemas.config import ModelConfig, Sampling
 from rollbook.schemas.errors import ModelError
+from rollbook.schemas.sections.model import ModelConfig, Sampling
 
 logger = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from rollbook.engine.backends.base import Request
 from rollbook.engine.backends.extras import likeliest, new_routes
 from rollbook.engine.backends.vllm.limits import DEFAULT_MAX_LOGPROBS
 from rollbook.engine.backends.vllm.wire import ChoiceWithExtras
-from rollbook.schemas.config import Sampling
 from rollbook.schemas.errors import ModelError
 from rollbook.schemas.events import TokenArray
+from rollbook.schemas.sections.model import Sampling
 
 _ID = "token_id:"
 ADVICE = {

@@ -13,12 +13,12 @@ from rollbook.engine.backends.vllm import limits
 from rollbook.engine.backends.vllm.extras import server_options
 from rollbook.engine.backends.vllm.server import DEFAULT_KEY_VARIABLE, Server, api_key
 from rollbook.infra.supervisor import Supervised, supervising
-from rollbook.schemas.config import Config, ModelConfig
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, ModelError
 from rollbook.schemas.installation import install_line
 from rollbook.schemas.paths import expanded
 from rollbook.schemas.secrets import environment_without_secrets
-from rollbook.schemas.sections.model import Launch
+from rollbook.schemas.sections.model import Launch, ModelConfig
 
 # Unless the user's environment says otherwise. The first two keep vLLM's inner sockets on loopback.
 _DEFAULTS = {

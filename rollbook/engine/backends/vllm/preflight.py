@@ -13,8 +13,8 @@ from rollbook.engine.backends.vllm.extras import ADVICE, extras_of
 from rollbook.engine.backends.vllm.marks import AS_STARTED, RESET_ADVICE, Mark, Standing, described, standing
 from rollbook.engine.backends.vllm.reloading import DEV_MODE_ADVICE
 from rollbook.engine.backends.vllm.server import DEFAULT_KEY_VARIABLE, Server
-from rollbook.schemas.config import ModelConfig, Sampling
 from rollbook.schemas.errors import ModelError
+from rollbook.schemas.sections.model import ModelConfig, Sampling
 
 BUSY_DELAYS = (0.1, 0.5, 2.0)
 _SAMPLE = "The ferry left at 7:45, and Marta's 1,203 passengers were unaccountably glad. def f(x): return x**2 # Größe"

@@ -15,9 +15,9 @@ from rollbook.engine.backends.base import Request
 from rollbook.engine.backends.checks import PROBE
 from rollbook.engine.backends.vllm import limits, wire
 from rollbook.engine.backends.vllm.wire import HungUp, Refused, Transient, Unfit, Unreachable
-from rollbook.schemas.config import ModelConfig
 from rollbook.schemas.errors import ConfigurationError, ModelError
 from rollbook.schemas.secrets import variable_in_words
+from rollbook.schemas.sections.model import ModelConfig
 
 logger = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from rollbook.engine.sandbox.forwarder import forwarder_files
 from rollbook.engine.sandbox.network.dialling import Dialler
 from rollbook.engine.sandbox.network.proxy import serving
 from rollbook.infra.scratch import socket_for_sandboxes
-from rollbook.schemas.config import SandboxConfig
 from rollbook.schemas.errors import ConfigurationError, SandboxError
 from rollbook.schemas.sections.hosts import AllowList
+from rollbook.schemas.sections.sandbox import SandboxConfig
 
 _FOLDER = Path(SOCKETS_MOUNT_POINT, "network")
 _SOCKET = "proxy.sock"

@@ -25,8 +25,8 @@ from rollbook.infra.log.kafka.internals import (
 from rollbook.infra.log.kafka.open_transactions import OpenTransactions
 from rollbook.infra.log.kafka.reaching import Answer, Unreachable
 from rollbook.infra.log.kafka.throttling import Throttling
-from rollbook.schemas.config import KafkaConfig
 from rollbook.schemas.errors import LogError, LogInterrupted
+from rollbook.schemas.sections.kafka import KafkaConfig
 from rollbook.schemas.topics import Partition
 
 T = TypeVar("T")

@@ -16,9 +16,9 @@ from rollbook.engine.backends.torch import backend as backend_module
 from rollbook.engine.backends.torch.backend import TorchBackend
 from rollbook.engine.backends.torch.loading import load
 from rollbook.engine.backends.torch.sampling import draw
-from rollbook.schemas.config import ModelConfig, Sampling
 from rollbook.schemas.errors import ConfigurationError, ModelError
 from rollbook.schemas.extras import values_of
+from rollbook.schemas.sections.model import ModelConfig, Sampling
 
 VOCABULARY = 96
 TINY = {

@@ -9,8 +9,8 @@ import pytest
 
 from rollbook.engine.backends.base import Request
 from rollbook.infra.local_kafka import free_port
-from rollbook.schemas.config import Sampling
 from rollbook.schemas.errors import ConfigurationError, ModelError
+from rollbook.schemas.sections.model import Sampling
 from tests.support.needs import REAL_MODEL
 from tests.support.scripted import refusal
 from tests.support.servers import serving

@@ -10,7 +10,7 @@ from rollbook.engine.backends.vllm.cache_counts import counts_in, following_cach
 from rollbook.engine.backends.vllm.server import Server
 from rollbook.infra import cache_hits, metrics
 from rollbook.infra.instruments import Instruments
-from rollbook.schemas.config import ModelConfig
+from rollbook.schemas.sections.model import ModelConfig
 from tests.support.project import wait_until
 from tests.support.scripted import refusal
 

@@ -5,9 +5,9 @@ import pytest
 
 from rollbook.engine.backends.base import Request
 from rollbook.engine.backends.examining import examine_model
-from rollbook.schemas.config import Sampling
 from rollbook.schemas.errors import ModelError
 from rollbook.schemas.extras import values_of
+from rollbook.schemas.sections.model import Sampling
 from tests.support.scripted import follow_script, refusal, script
 from tests.support.servers import request, serving
 from tests.support.tiny_tokenizer import END, decode, encode

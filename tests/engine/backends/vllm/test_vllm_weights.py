@@ -10,8 +10,9 @@ from rollbook.engine.backends.base import Synced
 from rollbook.engine.backends.vllm import weights
 from rollbook.engine.backends.vllm.launch import open_servers
 from rollbook.engine.backends.vllm.marks import Mark, deployment_of
-from rollbook.schemas.config import Config, ModelConfig
+from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, ModelError
+from rollbook.schemas.sections.model import ModelConfig
 from tests.support.scripted import MODEL, refusal
 from tests.support.servers import adapter, folder, in_flight, request, serving, synced, until
 
