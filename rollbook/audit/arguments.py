@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from rollbook.audit.findings import UnusableEvidence
 
+LARGEST = 1e150  # past it a square overflows, so a larger number counts as not finite
+
 
 def as_numpy(tensor: Any) -> NDArray[Any]:
     """Of a tensor on any device, or whatever else numpy reads."""

@@ -2,6 +2,7 @@
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from pathlib import PurePath
 from typing import Any
@@ -28,10 +29,13 @@ class ArmSettings:
             if (arm := find_arm(run)) is None:
                 raise UnusableEvidence(f"arm_of gives no arm for the run {run!r}")
             self.arms.setdefault(arm, []).append(run)
-        every = {key for settings in self.flat.values() for key in settings}
+        every = sorted({key for settings in self.flat.values() for key in settings})
         # Where one run has None for another's section, the section's own keys tell the difference.
-        sections = {key[: dot.start()] for key in every for dot in re.finditer(r"\.", key)}
-        self.keys = sorted(key for key in every if key not in sections or self.is_set(key))
+        self.keys = [key for key in every if not _is_section(key, every) or self.is_set(key)]
+        self._names = {
+            run: next((value for key, value in settings.items() if key.endswith(_NAME_KEYS) and value), None)
+            for run, settings in self.flat.items()
+        }
 
     def value(self, run: str, key: str) -> Hashable:
         return _comparable(self.flat[run].get(key, _NOT_SET))
@@ -69,14 +73,18 @@ class ArmSettings:
     def differs_by_name_alone(self, key: str) -> bool:
         """As does a path with the experiment's name in it."""
         patterns = set()
-        for settings in self.flat.values():
-            name = next((value for each, value in settings.items() if each.endswith(_NAME_KEYS) and value), None)
-            if not name or not isinstance(text := settings.get(key), str | PurePath):
+        for run, name in self._names.items():
+            if not name or not isinstance(text := self.flat[run].get(key), str | PurePath):
                 return False
             patterns.add(tuple(re.split(rf"(?<![^\W_]){re.escape(str(name))}(?![^\W_])", str(text))))
         # Arms may be called after the very thing that differs, such as the model or the data set in a path.
         is_by_run = len(self.values(self.flat, key)) > len(self.arms)
         return len(patterns) == 1 and (is_by_run or (patterns != {("", "")} and _OUTPUT.search(key) is not None))
+
+
+def _is_section(key: str, sorted_keys: list[str]) -> bool:
+    place = bisect_left(sorted_keys, f"{key}.")
+    return place < len(sorted_keys) and sorted_keys[place].startswith(f"{key}.")
 
 
 def _flat(run: str, config: object) -> dict[str, Any]:

@@ -36,7 +36,7 @@ def check_arms(
     table, vary, ignore = ArmSettings(runs, arm_of), names(vary), names(ignore)
 
     differing = [key for key in table.keys if table.differs(key) and not matches(key, ignore)]
-    by_name = [key for key in differing if table.differs_by_name_alone(key)]
+    by_name = dict.fromkeys(filter(table.differs_by_name_alone, differing))
 
     def keys_of(entry: str) -> list[str]:
         """`trainer` does not take in `trainer.experiment_name`, but what is asked for by name is never ignored."""

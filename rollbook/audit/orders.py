@@ -9,6 +9,8 @@ from rollbook.audit.content import content_hash
 from rollbook.audit.findings import LOST_SEED, Report, UnusableEvidence
 from rollbook.audit.phrases import counted, some
 
+DATA_ORDER = "data_order"  # for `--ignore`, where runs share one on purpose
+
 
 def data_order_fingerprint(prompt_ids: Any) -> str:
     """Of a run's first prompts, in order: their ids, texts or tokens."""

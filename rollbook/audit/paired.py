@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rollbook.audit.arguments import label_order, mapping, number, series
+from rollbook.audit.arguments import LARGEST, label_order, mapping, number, series
 from rollbook.audit.findings import Report, UnusableEvidence
 from rollbook.audit.phrases import counted, some
 from rollbook.schemas.errors import InputError, did_you_mean
@@ -31,7 +31,7 @@ def paired_differences(results: Mapping[str, Mapping[Any, float]], a: str, b: st
         raise UnusableEvidence(f"scale should be a finite number other than 0, not {scale:g}")
 
     report = Report(subject=f"check 6: {a} minus {b}")
-    given = {method: _by_seed(method, methods[method]) for method in (a, b)}
+    given = {method: _by_seed(method, methods[method], scale) for method in (a, b)}
     unpaired = {one: [seed for seed in given[one] if seed not in given[other]] for one, other in ((a, b), (b, a))}
     for method, other in ((a, b), (b, a)):
         if seeds := unpaired[method]:
@@ -58,15 +58,24 @@ def paired_differences(results: Mapping[str, Mapping[Any, float]], a: str, b: st
     report.stats |= {"mean": mean, "min": least, "max": most, "a_ahead": a_ahead, "b_ahead": b_ahead}
     gap = max(min(ours) - max(theirs), min(theirs) - max(ours))
     report.stats["pooled_separation"] = _unless_rounding(gap, ours[0]) > 0
+    size = max(abs(least), abs(most))
     spread = f"An interval takes {_PAIRS_FOR_AN_INTERVAL} pairs, so there is none."
     if len(pairs) >= _PAIRS_FOR_AN_INTERVAL:
         margin = _critical_t(len(pairs) - 1) * float(values.std(ddof=1)) / math.sqrt(len(pairs))
         report.stats["interval"] = low, high = [mean - margin, mean + margin]
-        spread = f"The 95% interval is {low:+.4g} to {high:+.4g}" + (", which includes 0." if low <= 0 <= high else ".")
-    by_seed = some((f"{seed}: {difference:+.4g}" for seed, difference in differences.items()), 20)
-    title = f"mean {mean:+.4g} over {counted(len(pairs), 'seed')}, range {least:+.4g} to {most:+.4g}"
+        spread = f"The 95% interval is {_shown(low, size)} to {_shown(high, size)}"
+        spread += ", which includes 0." if low <= 0 <= high else "."
+    by_seed = some((f"{seed}: {_shown(difference, size)}" for seed, difference in differences.items()), 20)
+    title = f"mean {_shown(mean, size)} over {counted(len(pairs), 'seed')}"
+    title += f", range {_shown(least, size)} to {_shown(most, size)}"
     report.add(6, "info", title, f"{a} is ahead on {a_ahead} and {b} on {b_ahead}. {spread}\nBy seed, {by_seed}.")
     return report
+
+
+def _shown(value: float, size: float) -> str:
+    """To the decimal place of the third digit of `size`. What would round to 0 keeps a digit."""
+    rounded = round(value, 2 - math.floor(math.log10(size))) if 0 < size < math.inf else value
+    return f"{rounded:+g}" if rounded else f"{value:+.1g}"
 
 
 def _unless_rounding(difference: float, size: float) -> float:
@@ -74,11 +83,12 @@ def _unless_rounding(difference: float, size: float) -> float:
     return 0.0 if abs(difference) <= 1e-13 * abs(size) else difference
 
 
-def _by_seed(method: str, values: object) -> dict[int | str, float]:
+def _by_seed(method: str, values: object, scale: float) -> dict[int | str, float]:
     name = f"results[{method!r}]"
     given = mapping(name, values, "seeds to values")
     found = series(name, {seed: math.nan if value is None else value for seed, value in given.items()})
-    return {seed: found[seed] for seed in sorted(found, key=label_order)}
+    usable = {seed: value for seed, value in found.items() if abs(value) * max(abs(scale), 1) < LARGEST}
+    return {seed: usable.get(seed, math.nan) for seed in sorted(found, key=label_order)}
 
 
 def _critical_t(degrees: int) -> float:

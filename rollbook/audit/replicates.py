@@ -37,6 +37,8 @@ def judge_replicates(report: Report, table: ArmSettings, cells: Cells, declared:
                 lost.add(arm)
                 title = f"{len(sharing)} runs of {arm} share {key}"
                 detail = f"{some(sharing)} {_shared(table, sharing, key, declared.get(key))}. They are not replicates."
+                if key in table.keys and {_seed(table, run, key) for run in sharing} == {None}:
+                    detail += f"\n{key} is unset there. Give each run its own, and use the same ones in every arm."
                 report.add(2, "fail", title, detail, LOST_SEED, key=key, arm=arm, runs=sharing)
     if keys:
         _judge_pairing(report, table, [arm for arm in table.arms if arm not in lost], keys)

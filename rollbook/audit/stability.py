@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rollbook.audit.arguments import label, mapping, series, tolerance
+from rollbook.audit.arguments import LARGEST, label, mapping, series, tolerance
 from rollbook.audit.findings import Report, UnusableEvidence
 
 FEWEST_UPDATES = 8
@@ -31,7 +31,7 @@ def range_of(curve: Curve, drop: float = 0.25) -> Range | None:
     points = sorted((int(update), value) for update, value in series("curve", curve).items())
     updates, values = [update for update, _ in points], np.array([value for _, value in points], dtype=float)
     end, cause = len(values), ""
-    if not (is_finite := np.isfinite(values)).all():
+    if not (is_finite := np.abs(values) < LARGEST).all():
         end = int(is_finite.argmin())
         cause = f"update {updates[end]} was not finite"
     if end >= FEWEST_UPDATES:

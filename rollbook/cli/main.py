@@ -12,6 +12,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from rollbook.cli.audit.mistaken_logs import pointing_to_audit_verl
 from rollbook.cli.interruption import INTERRUPTED, exiting_at_once, interrupt_on_sigterm, is_from_interruption
 from rollbook.cli.output.log_format import choose_log_format, report_error
 from rollbook.cli.output.result import discard_the_rest
@@ -38,7 +39,7 @@ def _import_for_good(module: str) -> None:
 
 def _execute(arguments: argparse.Namespace, is_whole_process: bool) -> None:
     module, _, function = f"rollbook.cli.{arguments.handler}".partition(":")
-    with needs_extra(arguments.extra, f"`{arguments.command}`"):
+    with pointing_to_audit_verl(arguments), needs_extra(arguments.extra, f"`{arguments.command}`"):
         if is_whole_process:
             _import_for_good(module)
         getattr(import_module(module), function)(arguments)

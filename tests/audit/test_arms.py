@@ -1,5 +1,7 @@
 import argparse
 import math
+import time
+import tracemalloc
 from dataclasses import make_dataclass
 from types import MappingProxyType, SimpleNamespace
 
@@ -217,3 +219,15 @@ def test_a_seed_that_does_not_move_the_data_order_is_lost():
     assert levels({"a": "x", "b": "y"}) == ["info"]
     assert pth.check_data_orders(orders).stats == {"distinct_orders": 2, "runs": 4}
     assert len(pth.check_data_orders({"a": "x", "b": None}).no_evidence) == 2
+
+
+def test_many_settings_and_long_keys_take_little_time_and_memory():
+    runs = {run: {f"key{number}": run for number in range(10_000)} for run in "ab"}
+    started = time.process_time()
+    assert len(pth.check_arms(runs, str).by_level("fail")) == 10_000 and time.process_time() - started < 3
+    tracemalloc.start()
+    try:
+        pth.check_arms({"a": {"a." * 10_000: 1}}, str)
+        assert tracemalloc.get_traced_memory()[1] < 10**7
+    finally:
+        tracemalloc.stop()

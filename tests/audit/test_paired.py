@@ -84,3 +84,13 @@ def test_an_unknown_method(kind):
 def test_bad_arguments_are_named(arguments, cause):
     with pytest.raises(pth.UnusableEvidence, match=cause):
         pth.paired_differences(*arguments)
+
+
+def test_a_difference_that_would_overflow_is_no_tie():
+    report = pth.paired_differences({"a": [1e308, 2.0], "b": [0.0, 1.0]}, "a", "b", scale=100)
+    assert report.stats["differences"] == {"1": 100} and "no finite value on seed 0" in report.findings[0].title
+
+
+def test_its_figures_have_one_precision():
+    [finding] = pth.paired_differences({"a": [3.0312, 1.5163, 1.8234], "b": [0, 0, 0]}, "a", "b").findings
+    assert finding.title == "mean +2.12 over 3 seeds, range +1.52 to +3.03" and "+0.13 to +4.11." in finding.detail

@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from rollbook.audit.page.binning import Binned, binned
 from rollbook.audit.page.lines import Line
-from rollbook.audit.page.plotting import Binned, axes, binned, svg_of
+from rollbook.audit.page.plotting import axes, svg_of
 from rollbook.consumers.ledger.reader import Ledger
 
 _POINTS = 5000  # in a chart, over all its lines

@@ -3,15 +3,24 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol
 
-from rollbook.audit.runs import Run
 from rollbook.schemas.showing import plain
 
 _MOST_KEYS = 80
 _MOST_VALUES = 8
 _SHARED_START = 30  # characters that stay of what all of a setting's values begin with
+
+
+class Run(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def settings(self) -> Mapping[str, Any]: ...
+    @property
+    def order(self) -> str | None: ...
 
 
 @dataclass(frozen=True)

@@ -2,21 +2,19 @@
 
 from itertools import zip_longest
 
-from rollbook.audit.findings import CHECKS, LEVELS, Finding, Report
 from rollbook.audit.page.curves import over_tasks, over_updates
 from rollbook.audit.page.differences import differences_of
 from rollbook.audit.page.evaluation import Passing, evaluation_of
 from rollbook.audit.page.lines import Line, lines_of
-from rollbook.audit.page.markup import render
+from rollbook.audit.page.markup import MOST_RUNS, render, whole_page
 from rollbook.audit.page.reuse import reuse_of
 from rollbook.audit.page.shading import SHADE_STARTS
 from rollbook.audit.page.tallies import codes_of, shares_of, totals_of
 from rollbook.audit.page.transcripts import Fetch, transcripts
+from rollbook.audit.page.verdict import verdict_of
 from rollbook.audit.runs import Audit, Run
 from rollbook.consumers.ledger.reader import Ledger
 
-MOST_RUNS = 60
-_PAIRS, _CLAIMS = 6, 7
 _MOST_BYTES = 9_500_000  # these sections take under 7 MB at their limits, and the transcripts get what is left
 _SECTIONS = ("verdict", "curves", "evaluation", "reuse", "differences", "findings", "time")
 
@@ -31,15 +29,8 @@ def page(
     lines = _first_of_each_run(every_line)
     trained = [line for line in lines if line.updates is not None]
     totals = totals_of(ledger, names)
-    findings = sorted(audit.report.findings, key=_worst_first)
     values = {
-        "report": audit.report,
-        "checks": CHECKS,
-        "findings": [each for each in findings if each.check != _CLAIMS and each.level != "info"],
-        "notes": [each for each in findings if each.check not in (_PAIRS, _CLAIMS) and each.level == "info"],
-        "pairs": [each for each in findings if each.check == _PAIRS and each.level == "info"],
-        "passed": _passed(audit.report),
-        "claims": [each for each in findings if each.check == _CLAIMS],
+        **verdict_of(audit.report, "rollbook audit runs"),
         "runs": runs,
         "more_runs": len(audit.runs) - len(runs),
         "arm_of": audit.arm_of,
@@ -58,17 +49,7 @@ def page(
     sections = {name: render(name, **values) for name in _SECTIONS}
     sample = transcripts(ledger, names, fetch, _MOST_BYTES - sum(len(html.encode()) for html in sections.values()))
     sections["transcripts"] = render("transcripts", transcripts=sample, totals=totals, shade_starts=SHADE_STARTS)
-    return str(render("page", sections=sections, version=version, **values))
-
-
-def _worst_first(finding: Finding) -> tuple[int, bool, int]:
-    return LEVELS.index(finding.level), not finding.tag, finding.check
-
-
-def _passed(report: Report) -> list[int]:
-    """The checks that measured something, lacked nothing and found no fault."""
-    doubted = {each.check for each in report.findings if each.level != "info"} | dict(report.no_evidence).keys()
-    return sorted({each.check for each in report.findings} - doubted)
+    return whole_page(names, len(audit.runs), sections, version)
 
 
 def _shown(audit: Audit) -> list[Run]:

@@ -1,12 +1,14 @@
 """The templates, through which every text passes. None comes out unescaped, with a control character or unbounded."""
 
 import math
+from collections.abc import Mapping, Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from rollbook.schemas.showing import printable
 
+MOST_RUNS = 60  # that a page shows
 _USUAL_LENGTH = 200  # characters, of any text for which a template names no other limit
 
 
@@ -50,3 +52,8 @@ _TEMPLATES.filters.update(upto=upto, number=number, counted=counted)
 
 def render(template: str, **values: object) -> Markup:
     return Markup(_TEMPLATES.get_template(f"{template}.html").render(values))
+
+
+def whole_page(names: Sequence[str], count: int, sections: Mapping[str, Markup], version: str) -> str:
+    """`names` are those of the runs that are shown, of `count` in all."""
+    return str(render("page", shown=names, count=count, sections=sections, version=version))

@@ -4,20 +4,14 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
 
 import matplotlib.style
-import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
-from numpy.typing import NDArray
 
 from rollbook.audit.page.markup import upto
-
-Floats = NDArray[np.float64]
 
 _LOOK = {
     "svg.fonttype": "none",
@@ -38,28 +32,6 @@ _LOOK = {
     "lines.scale_dashes": False,
 }
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-
-
-@dataclass(frozen=True)
-class Binned:
-    """Each bin keeps its extremes, so that no spike is averaged away. `width` is the most points that one holds."""
-
-    x: Floats
-    mean: Floats
-    low: Floats
-    high: Floats
-    width: int
-
-
-def binned(x: NDArray[Any], y: NDArray[Any], most: int) -> Binned:
-    """In the order given."""
-    x, y, width = x.astype(float), y.astype(float), -(-len(x) // most)
-    if width <= 1:
-        return Binned(x, y, y, y, 1)
-    starts = np.arange(0, len(x), width)
-    sizes = np.diff(starts, append=len(x))
-    middle, mean = (np.add.reduceat(each, starts) / sizes for each in (x, y))
-    return Binned(middle, mean, np.minimum.reduceat(y, starts), np.maximum.reduceat(y, starts), width)
 
 
 @contextmanager

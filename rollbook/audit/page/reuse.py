@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from rollbook.audit.page.binning import binned
 from rollbook.audit.page.lines import Line
-from rollbook.audit.page.plotting import axes, binned, svg_of
+from rollbook.audit.page.plotting import axes, svg_of
 
 _BINS = 100
 _INCHES = (2.7, 1.7)

@@ -5,12 +5,12 @@ from itertools import pairwise
 
 from rollbook.audit.arms import check_arms, note_left_out_by_name
 from rollbook.audit.findings import Report
-from rollbook.audit.orders import check_data_orders
+from rollbook.audit.naming import SEED_KEYS
+from rollbook.audit.orders import DATA_ORDER, check_data_orders
 from rollbook.audit.phrases import some
-from rollbook.audit.runs.comparison import SEED_KEYS, Comparison
+from rollbook.audit.runs.comparison import Comparison
 from rollbook.schemas.settings import matches
 
-DATA_ORDER = "data_order"  # for `ignore`, where runs share one on purpose
 _FEW_TASKS = 5  # two shuffles of so few may agree by chance
 
 

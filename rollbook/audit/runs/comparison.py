@@ -9,12 +9,12 @@ from functools import cached_property
 from typing import Any
 
 from rollbook.audit.arms import DEFAULT_IGNORE
+from rollbook.audit.naming import NUMBERED, SEED_KEYS, checked_arm, full_key
 from rollbook.audit.runs.design import Design
 from rollbook.audit.runs.evidence import Opening, Run, evaluates
-from rollbook.schemas.errors import InputError, did_you_mean, no_such_run
+from rollbook.schemas.errors import InputError, no_such_run
 from rollbook.schemas.settings import matches
 
-SEED_KEYS = ("seed", "*[._]seed")
 # What a run may not have recorded, by the key that shows that it did, and how it would.
 _OPTIONAL_PARTS = {
     ("model", "sampling", "agents", "sandbox", "search", "from_git_host"): "model, agents or sampling",
@@ -22,7 +22,6 @@ _OPTIONAL_PARTS = {
     ("trainer",): "trainer's settings, which `subscribe(settings=...)` takes",
 }
 _NAMING_KEY = re.compile(r".*\.(run|exp|experiment|job|policy|)[-_]?(name|id|tag|label|)", re.IGNORECASE)
-_NUMBERED = re.compile(r"(.*?)(?:[-_./ ]+(?:seed|s)?|seed)[-_=]?(\d{1,6})", re.IGNORECASE)
 
 
 def chosen_runs(design: Design, openings: dict[str, Opening]) -> dict[str, str | None]:
@@ -71,14 +70,10 @@ class Comparison:
         for candidate in (entry, f"trainer.{entry}"):
             if any(matches(key, [candidate]) for key in self._keys):
                 return candidate
-        endings = [key for key in self._keys if key.endswith(f".{entry}")]
-        return endings[0] if len(endings) == 1 else entry
+        return full_key(entry, self._keys)
 
     def checked_arm(self, name: str, place: str) -> str:
-        if name not in self.arms:
-            known = ", ".join(map(repr, self.arms))
-            raise InputError(f"{place}: there is no arm {name!r}{did_you_mean(name, self.arms)}. The arms are {known}")
-        return name
+        return checked_arm(name, self.arms, place)
 
     def gaps(self) -> Iterator[str]:
         """What could not be compared."""
@@ -100,14 +95,14 @@ class Comparison:
             text.replace(name, "") if isinstance(text, str) and name in text else None for name, text in texts.items()
         }
         if rests == {""}:  # `grpo` and `tis` may be called after the very thing that differs
-            return bool(_NAMING_KEY.fullmatch(key)) or all(map(_NUMBERED.fullmatch, texts))
+            return bool(_NAMING_KEY.fullmatch(key)) or all(map(NUMBERED.fullmatch, texts))
         return len(rests) == 1 and None not in rests
 
     def _arms(self, declared: dict[str, str | None]) -> dict[str, str]:
         """`grpo-43` and `grpo-44` are the arm `grpo`, unless they have the same seeds and differ in something else."""
         namesakes = defaultdict(list)
         for name, arm in declared.items():
-            if arm is None and (numbered := _NUMBERED.fullmatch(name)):
+            if arm is None and (numbered := NUMBERED.fullmatch(name)):
                 namesakes[numbered[1] or "seeds"].append(name)
         inferred: dict[str, str] = {}
         for stem, names in namesakes.items():
@@ -137,7 +132,7 @@ class Comparison:
         keys = sorted(self._keys, key=lambda key: (key != "seed", key))
         if declared := [key for key in keys if matches(key, self.design.replicate)]:
             return self._labels(declared)
-        numbers = {name: str(int(found[2])) for name in self.arm_of if (found := _NUMBERED.fullmatch(name))}
+        numbers = {name: str(int(found[2])) for name in self.arm_of if (found := NUMBERED.fullmatch(name))}
 
         def merit(labels: dict[str, str]) -> tuple[bool, ...]:
             counts = Counter(labels.values())

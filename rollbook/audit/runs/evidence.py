@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from rollbook.audit.orders import data_order_fingerprint
+from rollbook.audit.pairing import Score
 from rollbook.audit.runs.design import Design
 from rollbook.audit.runs.updates import Updates, read_updates
 from rollbook.consumers.ledger.reader import Ledger
@@ -44,11 +45,6 @@ class Opening(NamedTuple):
     is_published: bool
     has_updates: bool
     settings: dict[str, Any]
-
-
-class Score(NamedTuple):
-    value: float
-    basis: str
 
 
 @dataclass

@@ -1,19 +1,15 @@
 """Checks 5 and 6 on the ledger: how the runs fared."""
 
 from collections import defaultdict
-from itertools import combinations
 
 import numpy as np
 
-from rollbook.audit.findings import Report
-from rollbook.audit.paired import paired_differences
-from rollbook.audit.phrases import some
+from rollbook.audit.findings import Report, add_part
+from rollbook.audit.pairing import Entrant, Score, arm_pairs, judge_evaluations, judge_lengths, late_mean, pair_by_seed
 from rollbook.audit.runs.comparison import Comparison
-from rollbook.audit.runs.evidence import Run, Score
+from rollbook.audit.runs.evidence import Run
 from rollbook.audit.stability import stable_range
 from rollbook.schemas.errors import did_you_mean
-
-_ARMS_FOR_ALL_PAIRS = 4
 
 
 def reward_curve(run: Run) -> dict[int, float]:
@@ -39,8 +35,7 @@ def _score(run: Run, metric: str) -> Score | None:
         return None if value is None else Score(value, "its last commit")
     if updates is None or not len(rewards := updates.reward[~np.isnan(updates.reward)]):
         return run.mean_reward
-    last = -(-len(rewards) // 10)
-    return Score(float(rewards[-last:].mean()), f"the last {last} of {len(rewards)} updates")
+    return late_mean(rewards)
 
 
 def paired_arms(comparison: Comparison, a: str, b: str, metric: str | None) -> dict[str, Report]:
@@ -57,53 +52,28 @@ def paired_arms(comparison: Comparison, a: str, b: str, metric: str | None) -> d
 
 
 def _paired(comparison: Comparison, runs: list[Run], a: str, b: str, metric: str) -> Report:
-    report, bases = Report(), {}
-    results: dict[str, dict[str, float]] = {a: {}, b: {}}
+    report, entrants = Report(), []
     for run in runs:
-        seed, of_arm = comparison.seed_of[run.name], results[comparison.arm_of[run.name]]
         if (score := _score(run, metric)) is None:
             hint = did_you_mean(metric, ["eval", "reward", *(run.updates.metrics if run.updates else ())])
             report.lacks(6, f"{run.name} has no {metric}{'' if metric in ('eval', 'reward') else hint}")
-        elif seed in of_arm:
-            return Report().lacks(6, f"{comparison.arm_of[run.name]} has several runs with the seed {seed}")
         else:
-            of_arm[seed], bases[run.name] = score
-    if not results[a] or not results[b]:
-        return report if report.no_evidence else report.lacks(6, "only one of them has such a run")
-    if results[a].keys().isdisjoint(results[b]) and not comparison.design.arms:
-        return report.lacks(6, "they have no seed in common. If they are replicates of one arm, that is right")
-    report.stats = (found := paired_differences(results, a, b)).stats | {"values": results, "taken_from": bases}
-    report.findings = found.findings
-    for finding in report.by_level("info"):
-        finding.detail += f"\nThe values are from {some(sorted({*bases.values()}), 3)}."
-    lengths = {run.name: len(run.updates.update) for run in runs if run.updates}
-    if lengths and min(lengths.values()) < 0.9 * max(lengths.values()):
-        detail = some(f"{name} has {length}" for name, length in lengths.items())
-        report.add(6, "warn", "the runs are compared after different numbers of updates", f"{detail}.")
-    if metric == "eval":
-        _check_evaluated(report, [run for run in runs if run.evaluation and run.last_version])
+            entrants.append(Entrant(run.name, comparison.arm_of[run.name], comparison.seed_of[run.name], score))
+    if report.no_evidence and len({each.arm for each in entrants}) < 2:
+        return report
+    add_part(report, pair_by_seed(entrants, a, b, bool(comparison.design.arms)), None)
+    if report.stats:
+        judge_lengths(report, {run.name: len(run.updates.update) for run in runs if run.updates})
+        evaluated = [run for run in runs if metric == "eval" and run.evaluation and run.last_version]
+        judge_evaluations(report, {run.name: (run.evaluated_version, run.last_version) for run in evaluated}, "version")
     return report
 
 
-def _check_evaluated(report: Report, runs: list[Run]) -> None:
-    """An evaluation that crashed, or is still to come, leaves an earlier one as the last."""
-    shares = [run.evaluated_version / run.last_version for run in runs]
-    is_uneven = len({run.evaluated_version for run in runs}) > 1 and max(shares) - min(shares) > 0.1
-    if is_uneven or 0 in shares:
-        title = "at different stages of their training" if is_uneven else "before their training"
-        detail = some(f"{run.name} at version {run.evaluated_version} of {run.last_version}" for run in runs)
-        report.add(6, "warn", f"the runs were last evaluated {title}", f"{detail}.")
-
-
 def check_pairs(comparison: Comparison) -> Report:
-    """Every arm against the baseline. Without one, all pairs of a few arms, or else each against the first."""
-    report, arms, baseline = Report(), comparison.arms, comparison.design.baseline
-    if len(arms) < 2:
+    report = Report()
+    if len(comparison.arms) < 2:
         return report.lacks(6, "it takes two arms to pair runs")
-    if baseline is None and len(arms) > _ARMS_FOR_ALL_PAIRS:
-        baseline = arms[0]
-    pairs = combinations(arms, 2) if baseline is None else [(baseline, arm) for arm in arms if arm != baseline]
-    for b, a in pairs:
+    for a, b in arm_pairs(comparison.arms, comparison.design.baseline):
         for name, found in paired_arms(comparison, a, b, None).items():
             report.extend(found, f"{name}: ")
     return report

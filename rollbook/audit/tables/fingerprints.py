@@ -7,7 +7,7 @@ from pathlib import Path
 from rollbook.audit.batches import check_batch_ids
 from rollbook.audit.findings import Report, UnusableEvidence, add_part
 from rollbook.audit.tables.numbers import read_numbers, whole_number
-from rollbook.audit.tables.table import Row, Table, read_table
+from rollbook.audit.tables.table import Row, Table, check_filling, read_table
 from rollbook.schemas.delimited import column_name
 
 # Best first. A batch's number may go up while its content stays.
@@ -101,6 +101,7 @@ def _with_header(table: Table, number: int | None, report: Report) -> Table:
     if all(len(cells) == 2 and cells[0].isdecimal() and _is_hash(cells[1]) for _, cells in numbered):
         table = table._replace(rows=numbered)
     width = max(len(cells) for _, cells in table.rows)
+    check_filling(table.name, width, [len(cells) for _, cells in table.rows])
     rows = [(line, cells + [""] * (width - len(cells))) for line, cells in table.rows]
     if number is not None and number > width:
         return table

@@ -20,9 +20,10 @@ from rollbook.schemas.text import decode_text
 
 MAX_BYTES = 2**27
 _MOST_ROWS_ABOVE_HEADER = 50
+_FREE_CELLS = 10**7
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
 _PADDING = re.compile(r'" +(?=[,;\t])')
-_RULE = re.compile(r"[-:|+= \t]*-{3}[-:|+= \t]*|```\w*")  # under a printed table's header, or around the table
+_RULE = re.compile(r"(?=.*---)[-:|+= \t]*+|```\w*")  # under a printed table's header, or around the table
 
 Row = tuple[int, list[str]]  # its line and its cells
 
@@ -46,6 +47,13 @@ class Table(NamedTuple):
     def columns_shown(self) -> str:
         cells = self.header or max((cells for _, cells in self.rows[:5]), key=lambda cells: sum(map(bool, cells)))
         return some((f"{cell!r:.40}" for cell in cells if cell), 20)
+
+
+def check_filling(name: str, width: int, row_widths: list[int]) -> None:
+    """Before rows are made equally wide, which could turn a small file into gigabytes."""
+    if width * len(row_widths) > _FREE_CELLS + 10 * sum(row_widths):
+        shape = f"{len(row_widths):,} rows and {width:,} columns"
+        raise UnusableEvidence(f"{name}: has {shape}, and most rows lack most columns; keep only those that are needed")
 
 
 def read_table(path: Path, is_known: Callable[[str], object]) -> Table:
@@ -100,6 +108,7 @@ def _from_json(name: str, text: str) -> Table:
     if stray := next((line for line, value in values if not isinstance(value, dict)), None):
         raise InputError(f"{name}, line {stray}: should be a JSON object, as the others are")
     header = list(islice(dict.fromkeys(key for _, value in values for key in value), 1000))
+    check_filling(name, len(header), [len(value) for _, value in values])
     return Table(name, header, [(line, [_cell(value.get(key)) for key in header]) for line, value in values], "")
 
 
@@ -172,6 +181,7 @@ def _under_header(table: Table, titles: list[list[str]]) -> Table:
     """Files that were joined repeat their titles and header, perhaps with the columns in another order."""
     names = [*map(column_name, table.header)]
     width = max(index for index, name in enumerate(names, 1) if name)
+    check_filling(table.name, width, [len(cells) for _, cells in table.rows])
     starts, order, rows = {cell.lower() for cell in table.header}, range(width), []
     for line, cells in table.rows:
         if cells[0].lower() in starts and sorted(again := [*map(column_name, cells)]) == sorted(names):

@@ -19,20 +19,16 @@ _SECTIONS = ("rollout_corr/", "actor/rollout_corr/", "rollout_corr/mismatch_", "
 KLS = tuple(section + estimator for estimator in ("k3_kl", "kl") for section in _SECTIONS)
 _WEIGHTS = "rollout_corr/rollout_is_mean"
 _WEIGHTS_PERHAPS_UNUSED = "mismatch/rollout_is_mean"  # verl 0.6.0 logs them either way
-_WANTED = frozenset({CLIP, *KLS, _WEIGHTS, _WEIGHTS_PERHAPS_UNUSED})
+WANTED = frozenset({CLIP, *KLS, _WEIGHTS, _WEIGHTS_PERHAPS_UNUSED})
 _NOISE = 5e-4  # in the clip fraction of a ratio of 1, from computing the same logprobs twice
 _SWITCH_ON = f"set {LOG_PROBS}=True, with verl 0.6.1 or newer"
 _SEPARATE = "if it is one, give its lines a file of their own"
 
 
-def read_log(path: AnyPath) -> Log:
-    return Log(path, _WANTED.__contains__)
-
-
 def check_log(path: AnyPath, kl_tol: float = 0.05) -> Report:
     """Raises UnusableEvidence, a ValueError, if the log has neither a clip fraction nor a sampler KL."""
     kl_tol = tolerance("kl_tol", kl_tol)
-    return check_read_log(read_log(path), kl_tol)
+    return check_read_log(Log(path, WANTED.__contains__), kl_tol)
 
 
 def check_read_log(log: Log, kl_tol: float) -> Report:

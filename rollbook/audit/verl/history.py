@@ -58,6 +58,11 @@ class History:
         configured = [launch for launch in self.launches if launch.config is not None]
         return next((launch.config for launch in reversed([*configured, *filter(_has_steps, configured)])), None)
 
+    @property
+    def metric_names(self) -> set[str]:
+        """Wanted or not."""
+        return {*self._seen}
+
     def launch(self, config: Config | None) -> None:
         self.finish()
         if not self.launches[-1].steps:

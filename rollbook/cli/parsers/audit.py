@@ -25,14 +25,22 @@ def _runs(command: ArgumentParser) -> None:
 @section.command(
     "audit verl",
     "audit.files:verl",
-    "Check verl's console logs: the clip against the sampler's lag, and the arms",
-    "rollbook audit verl logs/grpo-43.log",
+    "Check a comparison from verl's console logs",
+    "rollbook audit verl logs -o report.html",
+    "rollbook audit verl logs --baseline grpo --vary rollout_is --scale 100",
     "rollbook audit verl --arm 'grpo=logs/grpo-*' --arm 'tis=logs/tis-*'",
-    details="It needs no project. A FAIL exits 1.",
+    details="It checks the clip, the seeds, the settings and each arm's stable range, and pairs the final scores. "
+    "Without --arm it infers the arms, and until --vary is given it only warns of their settings and seeds. "
+    "It needs no project. A FAIL exits 1.",
 )
 def _verl(command: ArgumentParser) -> None:
-    command.add_argument("logs", nargs="*", metavar="LOG", help="a file, a glob, or - for standard input")
+    add = command.add_argument
+    add("logs", nargs="*", metavar="LOG", help="a file, a folder, a glob, or - for standard input")
     add_comparison(command, "data.seed")
+    add("--baseline", metavar="ARM", help="compare each arm with this one, and fail past its stable range")
+    add("--metric", metavar="NAME", help="what to pair (default: each data source's last validation score)")
+    add("--scale", type=number(), default=1.0, metavar="X", help="multiplies the differences (default: 1)")
+    add("-o", "--output", type=path, metavar="FILE", help="also write one HTML page; - for standard output")
     add_quiet(command)
 
 

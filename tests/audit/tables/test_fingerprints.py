@@ -1,5 +1,6 @@
 import hashlib
 import json
+import time
 
 import pytest
 
@@ -147,3 +148,22 @@ def test_a_bad_file_is_named_with_its_cause(checked, content, options, cause):
 def test_a_file_past_the_limit_is_refused(checked, monkeypatch):
     monkeypatch.setattr(table, "MAX_BYTES", 2**20)
     assert "may have 1 MiB" in checked("a\n" * 2**20, status=2)
+
+
+@pytest.mark.parametrize("form", ["json", "header", "row"])
+def test_a_small_file_does_not_become_a_vast_table(audit, tmp_path, form):
+    wide = ",".join(f"c{number}" for number in range(4000))
+    texts = {
+        "json": "".join(f'{{"key{number}": 1}}\n' for number in range(12_000)),
+        "header": f"step,fingerprint,{wide}\n" + "1,a\n" * 4000,
+        "row": "1,a\n" * 4000 + wide,
+    }
+    (tmp_path / "table").write_text(texts[form])
+    assert "most rows lack most columns" in audit("batches", "table", status=2).err
+
+
+def test_long_lines_of_dashes_take_no_time(audit, tmp_path):
+    (tmp_path / "table").write_text("".join(f"{'-' * 1990}x{number}\n" for number in range(300)))
+    started = time.process_time()
+    audit("batches", "table")
+    assert time.process_time() - started < 2

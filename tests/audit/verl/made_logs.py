@@ -1,8 +1,11 @@
 """Logs in the shape of verl's. test_real_verl.py has verl itself write some."""
 
+import math
 import pprint
+import random
 
 CLIP, KL = "actor/pg_clipfrac", "rollout_corr/kl"
+REWARD, SCORE = "critic/score/mean", "val-core/openai/gsm8k/acc/mean@1"
 WEIGHTS = "algorithm.rollout_correction.rollout_is"
 TAG = "\x1b[36m(TaskRunner pid=4617)\x1b[0m "
 WORKER = "\x1b[36m(WorkerDict pid=99, ip=10.0.0.2)\x1b[0m "
@@ -26,6 +29,17 @@ def metrics(steps=range(1, 9), clip=0.0, lag=0.03, **more):
     return {
         step: {"actor/entropy": 0.25, CLIP: clip, KL: lag * step, **more, "perf/throughput": 1234.5} for step in steps
     }
+
+
+def training(order, steps=40, final=0.75, collapse=math.inf, noise=0):
+    """A run that learns, is validated every tenth step and at its last, and meets its prompts in that `order`."""
+    prompts, samples, found = random.Random(order), random.Random(f"{order} {final} {noise}"), {}
+    for step in range(1, steps + 1):
+        skill = 0.05 if step > collapse else 0.75 - 0.35 * math.exp(-step / 8)
+        found[step] = {CLIP: 0.0, KL: 1e-4, REWARD: samples.gauss(skill, 0.04)}
+        found[step] |= {SCORE: final if step == steps else skill} if step % 10 == 0 or step == steps else {}
+        found[step]["prompt_length/mean"] = prompts.randint(1500, 1800) / 16
+    return found
 
 
 def step_line(step, values, show=repr):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rollbook.audit.verl import read_config, read_metrics
-from tests.audit.verl.made_logs import WEIGHTS
+from tests.audit.verl.made_logs import SCORE, WEIGHTS
 from tests.support.needs import unavailable
 
 
@@ -36,6 +36,11 @@ def test_logs_that_verl_wrote_are_read_exactly_and_judged(audit, tmp_path):
     assert "(TaskRunner pid=7, ip=10.0.0.2)" in (tmp_path / "tis-43.log").read_text()
 
     broken = audit("verl", "--arm", "a=lagging*.log", "--arm", "b=unseeded*.log", "--vary", WEIGHTS, status=1).out
-    assert (broken.count("Idle Clip"), broken.count("Lost Seed")) == (2, 1) and "3 failed, 0 warned." in broken
+    assert (broken.count("Idle Clip"), broken.count("Lost Seed")) == (1, 1) and "2 failed, 0 warned." in broken
+    assert "(Idle Clip): a, all 2 runs: " in broken
     healthy = audit("verl", "--arm", "a=fresh*.log", "--arm", "b=tis*.log", "--vary", WEIGHTS).out
-    assert healthy.endswith("0 failed, 0 warned.\n")
+    assert "\n0 failed, 0 warned. Evidence is missing for checks 3, 4, 7," in healthy
+    inferred = json.loads(audit("verl", "fresh*.log", "tis*.log", "--json").out)
+    assert {each["level"] for each in inferred["findings"]} == {"info"}
+    assert [*inferred["stats"]["paired"]] == [f"tis minus fresh in {SCORE}"]
+    assert len({run["data_order"] for run in inferred["stats"]["runs"].values()}) == 2

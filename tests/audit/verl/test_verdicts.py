@@ -110,7 +110,8 @@ def six_logs(folder, healthy, name="logs/{arm}-{seed}.txt"):
 def test_six_logs_show_an_idle_clip_in_each_grpo_run_and_a_lost_seed_in_the_other_arm(audit, tmp_path):
     six_logs(tmp_path, healthy=False)
     printed = audit("verl", *ARMS, "-q", status=1)
-    assert (printed.out.count("Idle Clip"), printed.out.count("Lost Seed")) == (3, 1) and "INFO" not in printed.out
+    assert (printed.out.count("Idle Clip"), printed.out.count("Lost Seed")) == (1, 1) and "INFO" not in printed.out
+    assert "(Idle Clip): grpo, all 3 runs: the sampler lags on 7 of 8 updates" in printed.out
     findings = json.loads(audit("verl", *ARMS, "--json", status=1).out)["findings"]
     assert [(each["tag"], each["title"].split(":")[0]) for each in findings if each["level"] != "info"] == [
         *(("Idle Clip", f"logs/grpo-{seed}.txt") for seed in (43, 44, 45)),
@@ -121,7 +122,7 @@ def test_six_logs_show_an_idle_clip_in_each_grpo_run_and_a_lost_seed_in_the_othe
 
 def test_their_healthy_twins_are_quiet(audit, tmp_path):
     six_logs(tmp_path, healthy=True)
-    assert audit("verl", *ARMS, "-q").out == "verl logs\n  nothing to report\n0 failed, 0 warned.\n"
+    assert "\n0 failed, 0 warned. Evidence is missing for checks 2, 3, 4, 5, 6, 7," in audit("verl", *ARMS, "-q").out
     assert f"{WEIGHTS} differs between arms" in audit("verl", *ARMS[:4], status=1).out
     audit("verl", *ARMS[:4], "--ignore", "algorithm")
     assert "Lost Seed" in audit("verl", *ARMS, "--replicate", "data.train_batch_size", status=1).out
@@ -134,7 +135,7 @@ def test_arms_pick_among_the_logs_given_and_tell_folders_apart(audit, tmp_path):
     report = json.loads(audit("verl", *given, tmp_path / given[0], *arms, "--json").out)
     assert report["stats"]["check 2: arms"]["arms"] == {"a": given[:2], "b": given[2:]}
     assert "is in no arm" in audit("verl", *given, *arms[:2]).out
-    assert "the logs were not compared" in audit("verl", "*/grpo/**/*.log").out
+    assert audit("verl", "*/grpo/**/*.log").out.startswith("3 runs in 1 arm, inferred")
 
 
 def test_arms_are_compared_without_a_kl_and_not_without_a_configuration(audit, tmp_path):
@@ -166,17 +167,18 @@ def test_a_log_on_standard_input(audit, monkeypatch):
         ([], "give a LOG"),
         (["gone.txt"], "gone.txt: cannot be read"),
         (["x" * 300], "too long"),
-        (["logs"], "logs: cannot be read: Is a directory"),
+        (["nothing"], "nothing: this folder holds no log"),
         (["--arm", "logs/*"], "NAME=GLOB"),
         (["--arm", "a=logs/dapo-*"], "a=logs/dapo-*: no file matches"),
         (["--arm", "a=logs/*", "--arm", "b=./logs/../logs/tis-*"], "logs/tis-43.txt is in two arms, a and b"),
         (["logs/tis-43.txt", "--vary", WEIGHTS], "--vary needs arms"),
-        (["logs/tis-43.txt", "--kl-tol", "nan"], "--kl-tol should be a finite number"),
+        (["logs/tis-43.txt", "--kl-tol", "nan"], "--kl-tol must be a number, 0 or more"),
         (["logs/tis-43.txt", "empty.txt", "--json"], "empty.txt: no usable metrics"),
     ],
 )
 def test_bad_usage_exits_2(audit, tmp_path, arguments, cause):
     six_logs(tmp_path, healthy=True)
     write(tmp_path / "empty.txt", "")
+    (tmp_path / "nothing").mkdir()
     printed = audit("verl", *arguments, status=2)
     assert cause in printed.err and not printed.out
