@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rollbook.cli.common import config_or_default, run_async
-from rollbook.cli.judging.result_files import read_results
 from rollbook.cli.output.result import print_result, users_printing_aside
 from rollbook.cli.output.terminal import printable
 from rollbook.consumers.judging.judge import Judge
 from rollbook.pins.polar_reading import spelt
+from rollbook.pins.result_files import read_results
 from rollbook.schemas.errors import CheckFailed, InputError
 
 

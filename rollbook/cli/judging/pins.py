@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rollbook.cli.common import config_of, config_or_default
-from rollbook.cli.judging.pins_differences import explain
 from rollbook.cli.judging.pins_sources import Sources
 from rollbook.cli.output.result import print_result, users_printing_aside
 from rollbook.cli.output.terminal import printable
 from rollbook.cli.tasks.checking import reading_options
 from rollbook.pins.approved import TAIL_IDS, Claim, Pins
 from rollbook.pins.approving import approved_claims
+from rollbook.pins.differences import explain
 from rollbook.pins.files import read_document
 from rollbook.pins.hashes import NO_SYSTEM_PROMPT, NO_TOOLS, UNHASHABLE
 from rollbook.pins.unapproved import finding_for

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rollbook.cli.common import run_async
-from rollbook.cli.judging.result_files import read_results
 from rollbook.engine.backends.logprob_mode import DEFAULT, logprob_mode_of
 from rollbook.engine.pinning.expected import Expected
 from rollbook.engine.pinning.task_claims import messages_of, skill_of, system_claims
@@ -16,6 +15,7 @@ from rollbook.pins import exported
 from rollbook.pins.approved import Claim, Pins, is_skipped
 from rollbook.pins.polar_reading import Json, spelt
 from rollbook.pins.recorded import episode_claims, polar_claims
+from rollbook.pins.result_files import read_results
 from rollbook.pins.unapproved import approved_tails
 from rollbook.producers.checking import read_tasks
 from rollbook.producers.routing import Router

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import islice, pairwise
 
-from rollbook.cli.output.terminal import printable
 from rollbook.pins.approved import TAIL_IDS, Claim
 from rollbook.pins.approving import OF_JSON, OF_TEXT, is_behind
 from rollbook.pins.polar_reading import object_at
+from rollbook.schemas.showing import printable
 
 _MOST_LINES = 200
 _LONGEST_LINE = 500

@@ -2,9 +2,9 @@ import copy
 
 import pytest
 
-from rollbook.cli.judging.pins_differences import explain
 from rollbook.engine.tools.builtin import TOOLS
 from rollbook.pins.approved import Claim
+from rollbook.pins.differences import explain
 from rollbook.pins.recorded import tail_claims
 from tests.support.events import trace
 
