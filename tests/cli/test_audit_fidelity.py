@@ -251,7 +251,7 @@ def test_the_configured_device_is_used(project, start):
 
 
 def test_without_torch_it_gives_the_install_line(project, monkeypatch):
-    for name in [name for name in sys.modules if name.startswith("rollbook.cli.audit_") or name.endswith(".teacher")]:
+    for name in [name for name in sys.modules if ".cli.audit.fidelity" in name or name.endswith(".teacher")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "torch", None)
     assert install_line("torch") in project.cli("audit", "fidelity", "run", status=2).err

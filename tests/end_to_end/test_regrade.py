@@ -312,7 +312,7 @@ def test_a_kill_leaves_whole_tasks_and_another_command_may_take_the_claim(projec
     project.configure(partitions=1, concurrency=1)
     run(project, script("a"), script("b"), script("c"), samples=2)
     correct(project, reward="grading:fatal")
-    small = "from rollbook.consumers import revising as r; r.EPISODES_PER_FETCH = r._VERDICTS_PER_COMMIT = 1"
+    small = f"import {revising.__name__} as r; r.EPISODES_PER_FETCH = r._VERDICTS_PER_COMMIT = 1"
     finish(project.python("-c", f"{small}; from rollbook.cli.main import main; main(['regrade', 'run'])"), status=9)
     assert column(project, "reward") == [2, 2, 0, 0, 0, 0]
     correct(project, reward="grading:grade")

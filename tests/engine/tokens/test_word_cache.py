@@ -80,7 +80,7 @@ def test_ids_and_texts_are_the_tokenisers_own(cutter, normalizer):
 @pytest.mark.model
 def test_the_real_tokeniser_agrees_on_code_and_on_odd_text():
     tokenizer = Tokenizer.from_buffer(ModelFiles("HuggingFaceTB/SmolLM2-135M-Instruct").data("tokenizer.json"))
-    code = [path.read_text() for path in sorted(Path(word_cache.__file__).parent.glob("*.py"))]
+    code = [path.read_text() for path in sorted(Path(word_cache.__file__).parents[1].glob("t*/*.py"))]
     assert_agrees(tokenizer, code + texts(2000))
 
 
