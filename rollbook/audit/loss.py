@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from rollbook.audit.arguments import as_numpy, count, mapping, names, tolerance
 from rollbook.audit.findings import ROGUE_NORMALISER, Report, UnusableEvidence
-from rollbook.schemas.errors import did_you_mean, needs_extra
+from rollbook.schemas.errors import did_you_mean, needs_torch_alone
 
 if TYPE_CHECKING:
     import torch
@@ -24,7 +24,7 @@ def random_batch(
     batch: int = 4, length: int = 12, seed: int = 0, dtype: "torch.dtype | None" = None
 ) -> "dict[str, torch.Tensor]":
     """Inputs on which losses that differ show it: uneven lengths, advantages of both signs, ratios past the clip."""
-    with needs_extra("torch", "random_batch"):
+    with needs_torch_alone("random_batch"):
         import torch
     if count("length", length) < 2:
         raise UnusableEvidence("length should be 2 or more, for sequences to be uneven")
@@ -98,7 +98,7 @@ def check_loss(
 
 
 def _evaluate(role: str, loss: Loss, inputs: dict[str, Any], wrt: list[str]) -> tuple[float, dict[str, _Floats]]:
-    with needs_extra("torch", "check_loss"):
+    with needs_torch_alone("check_loss"):
         import torch
     if not callable(loss):
         raise UnusableEvidence(f"{role} should be a function, not a {type(loss).__name__}")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 from numpy.typing import NDArray
 
 from rollbook.consumers.trainer import tensors
-from rollbook.schemas.errors import InputError, needs_extra
+from rollbook.schemas.errors import InputError, needs_torch_alone
 from rollbook.schemas.events import Callback, LeftOut, Trace
 from rollbook.schemas.text import object_in
 
@@ -123,6 +123,6 @@ class Batch:
         self, pad_id: int = 0, device: "torch.device | str | None" = None, packed: bool = False
     ) -> dict[str, "torch.Tensor"]:
         """`to_numpy`, as tensors."""
-        with needs_extra("torch", "to_torch"):
+        with needs_torch_alone("to_torch, unlike to_numpy,"):
             import torch
         return {name: torch.from_numpy(array).to(device) for name, array in self.to_numpy(pad_id, packed).items()}

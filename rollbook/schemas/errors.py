@@ -163,3 +163,14 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
         package = (error.name or "").partition(".")[0]
         line = install_line(extra_with(package, extra))
         raise ConfigurationError(f"{purpose} needs the package {package!r}. Run: {line}") from None
+
+
+@contextmanager
+def needs_torch_alone(purpose: str) -> Iterator[None]:
+    """On the trainer's side, which has no use for the server that the extra `torch` brings."""
+    try:
+        yield
+    except ModuleNotFoundError:
+        from rollbook.schemas.installation import package_line
+
+        raise ConfigurationError(f"{purpose} needs the package 'torch'. Run: {package_line('torch')}") from None

@@ -40,6 +40,14 @@ def install_line(extra: str) -> str:
     return shlex.join([*_installer(installed), *(_from_origin(origin, extra) or _requirements(installed, extra))])
 
 
+def package_line(package: str) -> str:
+    """For one that the light install can use without an extra."""
+    try:
+        return shlex.join([*_installer(distribution("rollbook")), package])
+    except PackageNotFoundError:
+        return shlex.join([*_installer(None), package])
+
+
 def _installer(installed: Distribution | None) -> list[str]:
     if find_spec("pip") is not None:
         return [sys.executable, "-m", "pip", "install"]

@@ -142,9 +142,9 @@ def test_every_other_call_names_its_extra(light, wheel, finished):
     (finished.folder / "tasks.parquet").write_bytes(b"PAR1")
     said = json.loads(light.run("python", "-c", CALLS, cwd=finished.folder).stdout)
     assert {name: shlex.split(advice_in(error))[-1].removeprefix(str(wheel)) for name, error in said.items()} == {
-        "to_torch": "[torch]",
+        "to_torch": "torch",
         "sql": "[server]",
         "Parquet": "[server]",
-        "random_batch": "[torch]",
-        "check_loss": "[torch]",
+        "random_batch": "torch",
+        "check_loss": "torch",
     }
