@@ -108,7 +108,7 @@ episodes:
     turn_rewards: One for each of its turns, null for a turn that has none. Null where no turn is rewarded
     regraded: Whether its reward comes from `regrade`
     reward_parts: Each part's score before weighting
-    grader_output: The end of each reward command's output
+    grader_output: The end of each reward command's output and judge's answer, and a verifier's other keys as a line of JSON
     end_reason: "[Why it ended](findings.md#end-reasons)"
     status: "`COMPLETED`, `TIMEOUT` or `ERROR`"
     error: How it failed

@@ -101,7 +101,7 @@ class Outcome(Struct):
     """Of its oldest token, from which staleness counts."""
     last_policy_version: int | None = None
     grader_output: str | None = None
-    """The end of each reward command's."""
+    """The end of each reward command's output and judge's answer, and a verifier's other keys as a line of JSON."""
     source: Source = "rollbook"
     session_id: str | None = None
     """Polar's."""
