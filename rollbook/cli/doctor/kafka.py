@@ -78,13 +78,12 @@ async def _rights(cluster: Cluster, topics: Mapping[str, TopicFacts], cannot_cre
         return None
     lacks = ", ".join(f"{' and '.join(names)} on {kind.replace('-', ' ')}s" for kind, names in missing.items())
     detail = f"on names that start with {cluster.name('')!r}, this user lacks {lacks}"
-    fix = ["An administrator grants what is lacking with:"]
     if cannot_create or not all(each.settings for each in topics.values()):
         missing.setdefault("topic", []).append("DescribeConfigs")
     if cannot_create:
         missing["topic"].append("Create")
-    fix += how_to_grant(cluster, missing)
-    fix += ["Leave out Create if the administrator makes the topics"] * cannot_create
+    choice = ", leaving out Create if they make the topics" if cannot_create else ""
+    fix = [f"An administrator runs these{choice}:", *how_to_grant(cluster, missing)]
     return Check("rights", False, detail, "\n".join(fix))
 
 

@@ -32,5 +32,6 @@ def submit(arguments: Namespace) -> None:
         tasks, choice = tasks_of(config, arguments)
         done = on_the_log(config, publish)
     earlier = f" ({done.tasks - done.published} were there already)" if done.published < done.tasks else ""
-    skipped = f", {done.skipped} rows skipped" if done.skipped else ""
-    print_result(arguments, asdict(done), f"{done.run}: {done.tasks} tasks{earlier}, {done.episodes} episodes{skipped}")
+    skipped = f", {done.skipped} row{'s' * (done.skipped != 1)} skipped" if done.skipped else ""
+    counts = f"{done.tasks} task{'s' * (done.tasks != 1)}{earlier}, {done.episodes} episode{'s' * (done.episodes != 1)}"
+    print_result(arguments, asdict(done), f"{done.run}: {counts}{skipped}")

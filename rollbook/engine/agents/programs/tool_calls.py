@@ -31,7 +31,7 @@ class ToolCalls:
             await self._waiting.join()  # before the service's state is graded
 
     async def use(self, call: Call) -> Message:
-        result = asyncio.get_running_loop().create_future()
+        result = asyncio.Future[Message]()
         await self._waiting.put((call, result))
         return replace(await asyncio.shield(result), call_id=call.id)
 
