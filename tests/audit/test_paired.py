@@ -87,10 +87,11 @@ def test_bad_arguments_are_named(arguments, cause):
 
 
 def test_a_difference_that_would_overflow_is_no_tie():
-    report = pth.paired_differences({"a": [1e308, 2.0], "b": [0.0, 1.0]}, "a", "b", scale=100)
+    report = pth.paired_differences({"a": {0: 1e308, 1: 2.0}, "b": {0: 0.0, 1: 1.0}}, "a", "b", scale=100)
     assert report.stats["differences"] == {"1": 100} and "no finite value on seed 0" in report.findings[0].title
 
 
 def test_its_figures_have_one_precision():
-    [finding] = pth.paired_differences({"a": [3.0312, 1.5163, 1.8234], "b": [0, 0, 0]}, "a", "b").findings
+    results = {"a": {0: 3.0312, 1: 1.5163, 2: 1.8234}, "b": dict.fromkeys(range(3), 0)}
+    [finding] = pth.paired_differences(results, "a", "b").findings
     assert finding.title == "mean +2.12 over 3 seeds, range +1.52 to +3.03" and "+0.13 to +4.11." in finding.detail

@@ -39,7 +39,7 @@ class _Axis:
             low, high = low - (margin := max(0.1 * abs(high), 1 if is_whole else 0.1)) * (low != 0), high + margin
         power = 10.0 ** math.floor(math.log10(least := max((high - low) / 6, is_whole)))
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
-        self.ticks = np.arange(math.floor(low / step), math.ceil(high / step) + 1) * step
+        self.ticks: Floats = np.arange(math.floor(low / step), math.ceil(high / step) + 1, dtype=float) * step
         self._start, self._end = start, end
 
     def places(self, values: Floats) -> list[float]:

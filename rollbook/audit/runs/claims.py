@@ -8,10 +8,11 @@ import yaml
 
 from rollbook.audit.arms import check_arms
 from rollbook.audit.findings import Report
+from rollbook.audit.naming import SEED_KEYS
 from rollbook.audit.phrases import some
 from rollbook.audit.runs.between_runs import check_orders, check_restarts
 from rollbook.audit.runs.claim_file import Claim
-from rollbook.audit.runs.comparison import SEED_KEYS, Comparison
+from rollbook.audit.runs.comparison import Comparison
 from rollbook.audit.runs.evidence import Run
 from rollbook.audit.runs.outcomes import paired_arms, reward_curve
 from rollbook.audit.runs.within_runs import check_age, check_clip, check_data
