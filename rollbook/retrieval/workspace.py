@@ -79,8 +79,10 @@ class WorkspaceFiles:
             for path in {".", *special, *(folder for each in special for folder in folders_of(each))}:
                 os.utime(path, _FIXED_TIMES, dir_fd=self._root, follow_symlinks=False)
 
-    def put(self, files: Mapping[str, File]) -> None:
-        """In place of whatever is at those paths, or in the way to them. Nothing may be running."""
+    def put(self, files: Mapping[str, File], instead_of: Sequence[str] = ()) -> None:
+        """In place of whatever is at their paths, in the way to them, or at `instead_of`. Nothing may be running."""
+        for path in instead_of:
+            self.remove(path)
         for path, (content, kind) in files.items():
             *folders, name = path.split("/")
             with _acting_as(self._owner), self._forced_open(folders, create=True) as folder:
@@ -121,11 +123,9 @@ class WorkspaceFiles:
         with _acting_as(self._owner), os.fdopen(self._open(path, os.O_RDONLY), "rb") as file:
             return file.read(min(limit, os.fstat(file.fileno()).st_size))
 
-    def write(self, path: str, content: bytes, executable: bool = False) -> None:
+    def write(self, path: str, content: bytes) -> None:
         with _acting_as(self._owner), os.fdopen(self._open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), "wb") as file:
             file.write(content)
-            if executable:
-                os.fchmod(file.fileno(), 0o755)
 
     def outputs(self, most: int) -> list[Entry]:
         """The first entries under `out/`, in name order. A folder is an entry only if it cannot be listed."""

@@ -35,7 +35,6 @@ class HiddenFiles:
     def enter(self, workspace: WorkspaceFiles) -> None:
         # Python takes a compiled file in place of its source, if the file says so.
         compiled = [f"{folder}__pycache__" for folder in self._folders]
-        for path in (*self._hooks, *compiled, *self._replaced_whole):
-            workspace.remove(path)
-        workspace.put({path: file for path, file in self._hooks.items() if file})
+        hooks = {path: file for path, file in self._hooks.items() if file}
+        workspace.put(hooks, instead_of=[*self._hooks, *compiled, *self._replaced_whole])
         workspace.put(self.files)

@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import shlex
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -16,6 +15,7 @@ from rollbook.infra.shell_syntax import syntax_error
 from rollbook.infra.tasks import in_thread
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import GraderError, InputError, SandboxError
+from rollbook.schemas.rows.workspace_files import File
 from rollbook.schemas.sections.agent import AgentConfig
 from rollbook.schemas.sections.reward import RewardPart
 from rollbook.schemas.text import read_bytes
@@ -43,14 +43,9 @@ class Command:
         part = self._part
         async with grading_room(scope) as room:
             if part.files:
-                names = shlex.join(part.files)
-                await room.run(f"chmod -R u+rwx -- {names}; rm -rf -- {names}")
-                await in_thread(self._copy_into, room)
+                await room.halt()
+                await in_thread(room.files.put, self._files, part.files)
             return await run_and_score(part, part.command, room, scope)
-
-    def _copy_into(self, room: Room) -> None:
-        for path, (content, is_executable) in self._files.items():
-            room.files.write(path, content, executable=is_executable)
 
 
 @asynccontextmanager
@@ -84,13 +79,14 @@ async def run_and_score(
     raise GraderError(f"did not end by printing a finite number: {ending}")
 
 
-def _read_files(folder: Path, names: list[str]) -> dict[str, tuple[bytes, bool]]:
+def _read_files(folder: Path, names: list[str]) -> dict[str, File]:
     files, size = {}, 0
     for path in (folder / name for name in names):
         for file in sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]:
             if (size := size + (file.stat().st_size if file.exists() else 0)) > _MAX_FILES_BYTES:
                 raise InputError(f"its `files` hold more than {_MAX_FILES_BYTES >> 20} MiB")
-            files[str(file.relative_to(folder))] = read_bytes(file), os.access(file, os.X_OK)
+            content, is_executable = read_bytes(file), os.access(file, os.X_OK)
+            files[str(file.relative_to(folder))] = File(content, "executable" if is_executable else "plain")
     return files
 
 

@@ -80,6 +80,16 @@ async def test_its_files_come_after_the_agent_and_replace_what_it_left(project, 
         )
 
 
+@pytest.mark.parametrize("obstacle", ["touch checks", "mkdir checks; chmod 0 checks", "ln -s /usr checks"])
+async def test_an_agent_cannot_escape_its_zero_by_standing_in_the_way_of_the_checks(project, play, obstacle):
+    (project.folder / "checks").mkdir()
+    (project.folder / "checks" / "run.sh").write_text("false")
+    reward = {"kind": "command", "command": "sh checks/run.sh", "files": ["checks/run.sh"]}
+    project.configure(agents={"reader": {"tools": ["bash"], "reward": reward}})
+    callback, _ = await play(call("bash", command=obstacle), "done")
+    assert (callback.outcome.reward, callback.outcome.grader_output) == (0, "command: exit status 1")
+
+
 @pytest.mark.parametrize(
     ("settings", "told"),
     [
