@@ -84,7 +84,7 @@ class Engine:
 
     async def objection(self, release: Release) -> str | None:
         """Why this engine would not run the task as it was submitted."""
-        if changes := self._changes(release.config_json, release.task.agent or ""):
+        if changes := self._changes(release.config_json, release.task.agent_name):
             return f"{self._config.file.name} has other settings: {'; '.join(changes)}"
         unapproved = self._pins.objection(release, self._expected, self.backend.logprob_mode)
         return unapproved or await self._stage.objection(release.task)
@@ -94,7 +94,7 @@ class Engine:
         self._pins.require_mode(self.backend.logprob_mode)
 
     def group_reward(self, release: Release) -> GroupReward | None:
-        grader = self._graders.get(release.task.agent or "")
+        grader = self._graders.get(release.task.agent_name)
         return grader.group_reward if grader else None
 
     async def run(
@@ -143,7 +143,7 @@ class Engine:
             outcome = with_failed_grade(outcome, so_far.grading_failure)
         if keep_submission and so_far.submission:
             keep_submission(so_far.submission)
-        conditions = self._expected.conditions(task.agent or "", release.config_json)
+        conditions = self._expected.conditions(task.agent_name, release.config_json)
         evidence, texts = evidence_of(release, conditions, gateway.shown, journal.model_calls, settings)
         if keep_texts:
             await keep_texts(texts)
@@ -170,13 +170,13 @@ class Engine:
 
     def _gateway(self, playing: Playing, episode_id: str) -> Gateway:
         release = playing.release
-        name = release.task.agent or ""
+        name = release.task.agent_name
         agent = self._config.agents[name]
         terms = Terms(
             seed=playing.seed,
             max_turns=agent.max_turns,
             affinity=release.task_index,
-            policy=release.policy or release.run,
+            policy=release.policy_name,
             episode_id=episode_id,
             answers_bad_calls=agent.kind == "builtin",
         )
@@ -186,14 +186,14 @@ class Engine:
     async def _play(self, playing: Playing, attempt: Attempt, gateway: Gateway, so_far: _SoFar) -> str:
         """Gives the end reason."""
         release, task = playing.release, playing.task
-        agent, grader = self.agents[task.agent or ""], self._graders[task.agent or ""]
+        agent, grader = self.agents[task.agent_name], self._graders[task.agent_name]
         prompt = json.loads(task.messages_json)
         async with AsyncExitStack() as room:
             so_far.scope = scope = await room.enter_async_context(self._stage.scope(release, attempt))
             scope.episode = playing
             await self._equip(task, gateway, scope)
             try:
-                clock = self.backend.timeout(release.policy or release.run, agent.config.timeout)
+                clock = self.backend.timeout(release.policy_name, agent.config.timeout)
                 ending = await self._act(agent, messages_of(task), gateway, scope, clock)
             except Exception:  # but not when the worker stops, since the episode will then run again
                 with suppress(SandboxError):
@@ -219,7 +219,7 @@ class Engine:
 
     async def _equip(self, task: Task, gateway: Gateway, scope: Scope) -> None:
         """Gives the episode its tools, and its session if a service has a part in it."""
-        name = task.agent or ""
+        name = task.agent_name
         agent = self._config.agents[name]
         if task.tools_json is not None:  # whoever routed it may have had another configuration
             check_served(self._config, name, json.loads(task.tools_json))
@@ -255,11 +255,11 @@ def _identity(release: Release, sample: int, attempt: int) -> dict[str, Any]:
         "sample": sample,
         "samples": release.samples,
         "attempt": attempt,
-        "agent": task.agent or "",
+        "agent": task.agent_name,
         "case_id": task.case_id,
         "timestep": task.timestep,
         "split": task.split or "train",
-        "policy": release.policy or release.run,
+        "policy": release.policy_name,
     }
 
 

@@ -63,7 +63,7 @@ class Stage:
     @asynccontextmanager
     async def scope(self, release: Release, attempt: Attempt) -> AsyncIterator[Scope]:
         task, case = release.task, None
-        agent = self.config.agents[task.agent or ""]
+        agent = self.config.agents[task.agent_name]
         if task.case_id is not None and self.cases is not None:
             mode: Mode = "lexical" if searches_lexically(release.config_json) else self.library.mode
             case = await self.cases.open(task, mode if agent.searches_case else None)

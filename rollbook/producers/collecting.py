@@ -117,7 +117,7 @@ class Collector:
             self._refuse_if_closed()
         elif earlier.record.digest != request.digest:
             raise InputError(f"run {self._run!r} has had the key {request.call!r} with other rows or samples")
-        refuse_other_settings(self._opened, request.given, self._config, {task.agent or "" for task in request.tasks})
+        refuse_other_settings(self._opened, request.given, self._config, {task.agent_name for task in request.tasks})
 
     def _refuse_if_closed(self) -> None:
         if self._is_cancelled:

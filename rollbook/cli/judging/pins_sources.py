@@ -102,12 +102,12 @@ class Sources:
 
     def _add_rows(self, tasks: Iterable[Task]) -> None:
         for task in tasks:
-            agent, origin = self.config.agents[task.agent or ""], f"task {task.task_id}"
+            agent, origin = self.config.agents[task.agent_name], f"task {task.task_id}"
             if self.config.model is not None and (task.tools_json is not None or not agent.is_program):
                 claims = system_claims(agent, messages_of(task))
                 if claims[0][:2] not in self.wanted:
-                    claims += self._expected.opening_tail(task.agent or "", claims[0].text or "")
-                claims.append(self._expected.tools(task.agent or "", task.tools_json))
+                    claims += self._expected.opening_tail(task.agent_name, claims[0].text or "")
+                claims.append(self._expected.tools(task.agent_name, task.tools_json))
                 self._add(origin, claims, is_certain=agent.kind == "builtin")
             self._add(origin, filter(None, skill_of(task)[1:]))
 

@@ -64,7 +64,7 @@ class Crew:
         return task
 
     async def _run(self, release: Release, sample: int, attempt: RunningAttempt) -> Callback | None:
-        callback, policy = None, release.policy or release.run
+        callback, policy = None, release.policy_name
         try:
             with suppress(TimeoutError), metrics.episode_in_flight(release.run):
                 async with attempt.until_suspended():

@@ -110,7 +110,7 @@ class PartitionWorker:
         self, release: Release, sample: int, episode: str, past: Past, on_floor: ExitStack, group: HeldGroup | None
     ) -> Finished | None:
         """One attempt, or else one wait for what stands in its way."""
-        crew, policy = self._crew, release.policy or release.run
+        crew, policy = self._crew, release.policy_name
         await crew.steward.until_it_may_go_on(release.run)
         async with crew.slots.taken(release.run, release.task_index):
             objection = await crew.engine.objection(release)
@@ -130,8 +130,8 @@ class PartitionWorker:
         self, release: Release, sample: int, episode: str, past: Past, on_floor: ExitStack
     ) -> Finished | None:
         crew = self._crew
-        setting = crew.config.agents[release.task.agent or ""].on_interruption
-        rollbacks = crew.steward.rollbacks(release.policy or release.run)
+        setting = crew.config.agents[release.task.agent_name].on_interruption
+        rollbacks = crew.steward.rollbacks(release.policy_name)
         try:
             course = past.course(setting, rollbacks, crew.engine.samples_in_process)
         except EpisodeFailure as failure:

@@ -67,7 +67,7 @@ class Project:
 
 async def load_project(config: Config, commits: Commits, task: Task, cases_files: dict[str, bytes]) -> Project:
     """Whoever routed the task may have had another configuration, or have checked nothing. Raises RollbookError."""
-    agent, given = task.agent or "", json.loads(task.workspace_json or "{}")
+    agent, given = task.agent_name, json.loads(task.workspace_json or "{}")
     workspace = TaskWorkspace(**checked_workspace(given, task.case_id is not None) or {})
     check_fit(agent, config.agents[agent], workspace)
 

@@ -81,7 +81,7 @@ class _Survey:
         self.count += 1
         if task.case_id is not None:
             self.corpora[corpus_of(task, self._recorded)] = None
-        name, own = task.agent or "", list(filter(None, skill_of(task)[1:]))
+        name, own = task.agent_name, list(filter(None, skill_of(task)[1:]))
         self._agents.add(name)
         if self._config.model is not None and (agent := self._config.agents[name]).kind == "builtin":
             if has_own_system_prompt(task):
@@ -149,7 +149,7 @@ class WorkerPins:
             return str(error)
         if pins is None:
             return None
-        task, name = release.task, release.task.agent or ""
+        task, name = release.task, release.task.agent_name
         agent = self._config.agents[name]
         claims = [
             *(system_claims(agent) if agent.kind == "builtin" and not has_own_system_prompt(task) else ()),

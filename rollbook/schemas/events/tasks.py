@@ -38,6 +38,11 @@ class Task(RunEvent):
     def task_key(self) -> TaskKey:
         return self.task_id, self.epoch
 
+    @property
+    def agent_name(self) -> str:
+        """Routing gives every task an agent. Until then this may be empty, which names none."""
+        return self.agent or ""
+
 
 class Release(RunEvent):
     """A task, routed and with its defaults filled in, that a worker with the run's settings may now run."""
@@ -53,6 +58,10 @@ class Release(RunEvent):
     """None is the policy with the run's own name."""
     replacement: Natural | None = None
     """The only sample to run. It stands in for the one `samples` below it."""
+
+    @property
+    def policy_name(self) -> str:
+        return self.policy or self.run
 
     @property
     def samples(self) -> int:
