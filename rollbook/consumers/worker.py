@@ -14,8 +14,6 @@ from rollbook.infra.log.base import Log, Writer
 from rollbook.schemas.config import Config
 from rollbook.schemas.topics import Topic
 
-GROUP = ENGINE_GROUP
-
 
 class Worker:
     def __init__(self, log: Log, engine: Engine, config: Config) -> None:
@@ -33,7 +31,7 @@ class Worker:
             await PartitionWorker(crew, number, writer).run()
 
         async with crew.at_work():
-            await share(self._log, GROUP, Topic.RELEASES, work, crew.name)
+            await share(self._log, ENGINE_GROUP, Topic.RELEASES, work, crew.name)
 
     async def drain(self) -> None:
         """What has not finished after `drain_seconds` is left to be resumed."""

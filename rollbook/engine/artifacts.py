@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
@@ -33,16 +34,18 @@ class Artifacts(Mapping[str, bytes]):
         return len(self._files)
 
 
-class Kept(list[Artifact]):
+@dataclass(frozen=True)
+class Kept:
     """The records, with their contents. A grader that read a remote store might take an outage for a zero."""
 
-    contents: Mapping[str, bytes]
+    records: list[Artifact] = field(default_factory=list)
+    contents: Mapping[str, bytes] = field(default_factory=dict)
 
 
 def keep_artifacts(files: WorkspaceFiles, store: BlobStore, attempt: Attempt, max_bytes: int) -> Kept:
     """Whole files in name order, while they fit. Whatever is not kept is listed with the reason."""
     folder = f"{_LAYOUT}/{attempt.episode_id}/{attempt.attempt}"
-    entries, records, room = files.outputs(MAX_FILES + 1), Kept(), max_bytes
+    entries, records, room = files.outputs(MAX_FILES + 1), list[Artifact](), max_bytes
     uploaded: dict[str, bytes] = {}
     if entries and isinstance(store, Path) and (store / folder).exists():  # from a log that has since been deleted
         remove(store / folder)
@@ -63,8 +66,7 @@ def keep_artifacts(files: WorkspaceFiles, store: BlobStore, attempt: Attempt, ma
             store.write(file, content)
         digest = hashlib.sha256(content).hexdigest()
         records.append(Artifact(path=name, size=len(content), sha256=digest, file=file, left_out=None))
-    records.contents = Artifacts(store, records) if isinstance(store, Path) else uploaded
-    return records
+    return Kept(records, Artifacts(store, records) if isinstance(store, Path) else uploaded)
 
 
 def _key_of(name: str) -> str:

@@ -3,7 +3,7 @@
 import json
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
@@ -11,6 +11,7 @@ from typing import Any
 
 from rollbook.engine.agents.base import Agent, Ending
 from rollbook.engine.agents.choosing import checked_renderer, open_agents
+from rollbook.engine.artifacts import Kept
 from rollbook.engine.backends.policies import Deadline, PolicyBackend
 from rollbook.engine.backends.starting import open_model
 from rollbook.engine.frozen.thawing import thawed_in_loop
@@ -33,7 +34,7 @@ from rollbook.engine.stage import Stage, open_stage
 from rollbook.engine.tokens.renderer import Renderer
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import EpisodeFailure, GraderError, RollbookError, SandboxError, ToolCrashed
-from rollbook.schemas.events import Artifact, Attempt, Callback, Outcome, Release, Task
+from rollbook.schemas.events import Attempt, Callback, Outcome, Release, Task
 from rollbook.schemas.experiment import calls_in_hermes, changes_since
 from rollbook.schemas.identity import episode_id
 from rollbook.schemas.rows.tool_servers import check_served, name_of
@@ -51,7 +52,7 @@ class _SoFar:
     """What is known of an episode, however it ends."""
 
     scope: Scope | None = None
-    artifacts: list[Artifact] = field(default_factory=list)
+    artifacts: Kept = field(default_factory=Kept)
     submission: Submission | None = None
     grade: Grade = field(default_factory=lambda: Grade(None))
     grading_failure: str | None = None
@@ -105,9 +106,8 @@ class Engine:
         write_step: WriteStep,
         keep_texts: KeepTexts | None = None,
         oversight: Oversight | None = None,
-        keep_submission: Callable[[Submission], None] | None = None,
     ) -> Callback:
-        """`keep_texts` is given the texts behind the callback's hashes, and `keep_submission` what was graded."""
+        """`keep_texts` is given the texts behind the callback's hashes."""
         task, began = release.task, time.monotonic()
         journal, so_far, failure = Journal(attempt, write_step, oversight), _SoFar(), None
         playing = Playing(release, sample, journal)
@@ -129,7 +129,7 @@ class Engine:
             tool_calls=journal.tool_calls,
             seconds=time.monotonic() - began + journal.replayed_seconds,
             search=case.index.method if case and case.index else None,
-            artifacts=so_far.artifacts,
+            artifacts=so_far.artifacts.records,
             reward_parts=so_far.grade.parts,
             grader_output="\n".join(so_far.scope.grader_output if so_far.scope else ()) or None,
             agent_settings_json=None if settings is None else json.dumps(settings, sort_keys=True),
@@ -141,8 +141,7 @@ class Engine:
         )
         if failure is None and so_far.grading_failure is not None:
             outcome = with_failed_grade(outcome, so_far.grading_failure)
-        if keep_submission and so_far.submission:
-            keep_submission(so_far.submission)
+        journal.oversight.submission = so_far.submission
         conditions = self._expected.conditions(task.agent_name, release.config_json)
         evidence, texts = evidence_of(release, conditions, gateway.shown, journal.model_calls, settings)
         if keep_texts:
@@ -187,7 +186,6 @@ class Engine:
         """Gives the end reason."""
         release, task = playing.release, playing.task
         agent, grader = self.agents[task.agent_name], self._graders[task.agent_name]
-        prompt = json.loads(task.messages_json)
         async with AsyncExitStack() as room:
             so_far.scope = scope = await room.enter_async_context(self._stage.scope(release, attempt))
             scope.episode = playing
@@ -206,9 +204,9 @@ class Engine:
                 reply=ending.answer,
                 answer=json.loads(task.answer_json or "null"),
                 metadata=json.loads(task.metadata_json),
-                artifacts=self._stage.artifacts(so_far.artifacts),
+                artifacts=so_far.artifacts.contents,
                 messages=[as_chat(message) for message in gateway.conversation],
-                prompt=prompt,
+                prompt=json.loads(task.messages_json),
                 turns=[as_chat(message) for message in gateway.sampled_turns()],
             )
             try:

@@ -3,9 +3,13 @@
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import TYPE_CHECKING
 
 from rollbook.engine.gateway.recording import Recording
 from rollbook.schemas.events import Attempt, EnvCall, ModelCall, OtherCall, Step, ToolCall
+
+if TYPE_CHECKING:
+    from rollbook.engine.rewards import Submission
 
 AnyCall = ModelCall | ToolCall | EnvCall | OtherCall
 WriteStep = Callable[[Step], Awaitable[None]]
@@ -16,6 +20,7 @@ class Oversight:
 
     def __init__(self, recording: Recording | None = None) -> None:
         self.recording = recording or Recording()
+        self.submission: Submission | None = None  # what was graded, for its group's reward
 
     def sampling(self) -> AbstractAsyncContextManager[None]:
         """Around a call to any model, until it is recorded."""

@@ -1,7 +1,7 @@
 """Sets each episode's scope: its case, its room, and what may reach in."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -25,7 +25,7 @@ from rollbook.retrieval.snapshot import SnapshotSource
 from rollbook.retrieval.workspace import starting_files
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import SandboxError
-from rollbook.schemas.events import Artifact, Attempt, Release, Task
+from rollbook.schemas.events import Attempt, Release, Task
 from rollbook.schemas.experiment import searches_lexically
 
 if TYPE_CHECKING:
@@ -97,9 +97,9 @@ class Stage:
             return None
         return await load_project(self.config, self.commits, task, starting_files(case.snapshot if case else None))
 
-    async def keep_artifacts(self, scope: Scope, attempt: Attempt) -> list[Artifact]:
+    async def keep_artifacts(self, scope: Scope, attempt: Attempt) -> Kept:
         if (room := scope.opened_room) is None:
-            return []
+            return Kept()
         with suppress(SandboxError):  # a room that has failed still has its files
             await room.halt()
         limit = self.config.sandbox.max_artifact_bytes
@@ -107,10 +107,6 @@ class Stage:
             return await in_thread(keep_artifacts, room.files, blob_store(self.config), attempt, limit)
         except OSError as error:
             raise SandboxError(f"the artifacts cannot be kept: {error}") from None
-
-    def artifacts(self, records: list[Artifact]) -> Mapping[str, bytes]:
-        """The contents of what `keep_artifacts` gave."""
-        return records.contents if isinstance(records, Kept) else {}
 
     async def prepare_search(self) -> None:
         agents = self.config.agents.values()

@@ -71,9 +71,7 @@ class Crew:
                     await attempt.begin()
                     async with self.steward.unless_displaced(policy, release.run):
                         event, keep = attempt.event, self._texts.keep
-                        callback = await self.engine.run(
-                            release, sample, event, attempt.write, keep, attempt, attempt.keep_submission
-                        )
+                        callback = await self.engine.run(release, sample, event, attempt.write, keep, attempt)
             if callback is not None:
                 callback = await attempt.steps.cited_by(callback)
             if callback is None or self.engine.group_reward(release):  # a death while it waits is none of its doing

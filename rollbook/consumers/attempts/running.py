@@ -8,7 +8,6 @@ from rollbook.consumers.attempts.claim import SharedClaim
 from rollbook.consumers.attempts.past import Course, Past
 from rollbook.consumers.judging.step_evidence import AttemptSteps
 from rollbook.engine.journal import Oversight
-from rollbook.engine.rewards import Submission
 from rollbook.infra import metrics
 from rollbook.infra.log.base import Entry
 from rollbook.schemas.events import Attempt, AttemptSuspended, EffectBegun, Step
@@ -23,7 +22,6 @@ class RunningAttempt(Oversight):
         self.event = event
         self.steps = steps
         self.can_resume = course.can_resume
-        self.submission: Submission | None = None
         self._grace = grace
         self._past = past
         self._course = course
@@ -37,9 +35,6 @@ class RunningAttempt(Oversight):
         self._scope: asyncio.Timeout | None = None
         self._named = event.model_dump(include={"run", "episode_id", "attempt"})
         past.note(event)
-
-    def keep_submission(self, submission: Submission) -> None:
-        self.submission = submission
 
     async def begin(self) -> None:
         await self._claim.write(self.event)
