@@ -14,7 +14,7 @@ from rollbook.schemas.errors import InputError, RollbookError, needs_extra
 from rollbook.schemas.text import without_controls
 
 ZIP_MARK = b"PK\x03\x04"
-MAX_CELLS = 2**24  # with the empty ones to the left of a filled one
+MAX_CELLS = 2**22  # with the empty ones to the left of a filled one
 
 _MAX_UNPACKED_BYTES = 2**27
 _MAX_PACKING = 100  # sheets pack about tenfold
@@ -125,13 +125,15 @@ def _shown(book: Any) -> list[Any]:
 
 def _cells(book: Any) -> Iterator[tuple[int, int, Any]]:
     """Those that are stored, each with its row's number and its column's index."""
+    from openpyxl.cell.read_only import EMPTY_CELL
+
     sheet = _shown(book)[0]
     sheet.reset_dimensions()  # some programs state too few rows
     count = 0
     for number, cells in enumerate(sheet.iter_rows(), 1):
         if number > _MAX_ROWS or (count := count + len(cells)) > MAX_CELLS:
             raise InputError(f"its sheet spans more than {_MAX_ROWS:,} rows or {MAX_CELLS:,} cells; {_AS_CSV}")
-        yield from ((number, column, cell) for column, cell in enumerate(cells) if cell.number_format is not None)
+        yield from ((number, column, cell) for column, cell in enumerate(cells) if cell is not EMPTY_CELL)
 
 
 def _put(rows: dict[int, list[Cell]], number: int, column: int, text: Cell) -> None:

@@ -43,11 +43,13 @@ def add_reading(command: ArgumentParser) -> None:
     add("--agent-map", action="append", default=[], metavar="OLD=NEW", help="give OLD's rows to NEW; repeatable")
     add("--prompt-column", metavar="NAME", help="the prompt's key (default: prompt, messages, question or problem)")
     add("--answer-column", metavar="NAME", help="the answer's key (default: answer, expected_answer or ground_truth)")
+    add("--case-column", metavar="NAME", help="the case's key (default: case_id, or a column that plainly names cases)")
+    add("--dates", choices=("dmy", "mdy", "ymd"), help="how to read a row's date such as 01/02/03")
     add("--skip-invalid", action="store_true", help="leave out the invalid rows, and take the others")
 
 
 def add_submission(command: ArgumentParser) -> None:
-    summary = "tasks as JSON, JSON lines, CSV or Parquet; - for standard input"
+    summary = "tasks as JSON, JSON lines, CSV, .xlsx or Parquet; - for standard input"
     command.add_argument("file", metavar="FILE", help=summary)
     command.add_argument("--run", required=True, metavar="NAME", help="the run's name")
     add_pins(command)

@@ -42,7 +42,7 @@ def _collecting_seldom() -> Iterator[None]:
 
 def reading_options(arguments: Namespace) -> dict[str, Any]:
     """For `read_tasks`."""
-    names = ("agent", "skip_invalid", "prompt_column", "answer_column")
+    names = ("agent", "skip_invalid", "prompt_column", "answer_column", "case_column", "dates")
     return {name: getattr(arguments, name) for name in names} | {"agent_map": _agent_map(arguments.agent_map)}
 
 

@@ -145,7 +145,7 @@ def _unnamed(columns: list[str], cells: list[str], header: Header) -> InputError
     """Text under no name is a fault, except before the first named column, where pandas and R put their index."""
     named = [index for index, column in enumerate(columns) if column]
     for index in range(named[0], len(cells)):
-        if cells[index].strip() and index not in named:
+        if cells[index].strip() and (index > named[-1] or not columns[index]):
             if index > named[-1] and header.unit == "line":
                 return InputError(too_many_cells(index + 1, named[-1] + 1, header.delimiter))
             return InputError(f"column {index + 1} holds {cells[index][:40]!r} and has no name; give it one")

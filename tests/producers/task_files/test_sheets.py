@@ -65,6 +65,7 @@ def test_a_formula_is_its_stored_result_and_a_fault_without_one(values):
     assert unnamed == "fault: column 3 holds '2' and has no name; give it one"
 
 
+FAR_CELLS = b"".join(b'<row r="%d"><c r="ZZZ%d"/></row>' % (number, number) for number in range(3, 240))
 REFUSED = {
     "holds no tasks": workbook([]),
     "row 1: found no column 'prompt' or 'question' among 'a', 'b'": workbook([["a", "b"], [1, 2]]),
@@ -76,6 +77,7 @@ REFUSED = {
     "unpacks to more than 8 MiB": edited(PLAIN, b"<sheetData>", b"<sheetData>" + b" " * 2**23),
     "holds XML entities": zipped(parts_of(PLAIN) | {SHEET: '<!DOCTYPE a [<!ENTITY b "c">]><a/>'.encode("utf-16")}),
     "spans more than 1,048,576 rows": edited(PLAIN, b'<row r="2"', b'<row r="99999999999"'),
+    "or 4,194,304 cells": edited(PLAIN, b"</sheetData>", FAR_CELLS + b"</sheetData>"),
     "that is not hidden": edited(PLAIN, b'state="visible"', b'state="hidden"', "xl/workbook.xml"),
 }
 
