@@ -6,6 +6,7 @@ from functools import partial
 
 from rollbook.consumers.batching.plan import BatchPlan, Planned
 from rollbook.consumers.ownership import hold, lead
+from rollbook.consumers.peeking import is_plainly_a_first_verdict
 from rollbook.consumers.policies.state import PolicyState
 from rollbook.consumers.run_standing import Reopening
 from rollbook.infra.log.base import Entry, Log, Offsets, Record, Writer, reached
@@ -146,8 +147,3 @@ class _Batcher:
     async def _write(self, events: list[Planned]) -> None:
         if events:
             await self._writer.commit([Entry.of(event) for event in events])
-
-
-def is_plainly_a_first_verdict(value: bytes) -> bool:
-    """Without decoding it: a verdict ends with its revision and its skipped gates, here 0 and none."""
-    return value.endswith(b"\0\0")

@@ -6,9 +6,9 @@ from collections import Counter
 
 import pytest
 
-from rollbook.consumers.batcher import is_plainly_a_first_verdict
 from rollbook.consumers.batching.failures import FailureWatch
 from rollbook.consumers.batching.plan import BatchPlan
+from rollbook.consumers.peeking import is_plainly_a_first_verdict
 from rollbook.consumers.run_standing import RunStanding
 from rollbook.consumers.scheduling.run_queue import RunQueue
 from rollbook.schemas import codec

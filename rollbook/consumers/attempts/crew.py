@@ -9,8 +9,8 @@ from rollbook.consumers.attempts.cancelling import Cancellations
 from rollbook.consumers.attempts.floor import Floor
 from rollbook.consumers.attempts.running import RunningAttempt
 from rollbook.consumers.attempts.slots import FairSlots
+from rollbook.consumers.attempts.steps import StepWriter
 from rollbook.consumers.attempts.text_keeper import TextKeeper
-from rollbook.consumers.judging.step_evidence import StepWriter
 from rollbook.consumers.policies.steward import Steward
 from rollbook.engine.engine import Engine
 from rollbook.infra import metrics

@@ -9,7 +9,7 @@ import time
 from collections import defaultdict
 
 from rollbook.consumers.attempts.past import Past
-from rollbook.consumers.judging.step_evidence import episode_in
+from rollbook.consumers.peeking import episode_in
 from rollbook.consumers.policies.control import ENGINE_GROUP
 from rollbook.infra.log.base import Log, Offsets, Record, reached
 from rollbook.infra.log.events import event_or_none, scan_events

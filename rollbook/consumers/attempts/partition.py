@@ -11,8 +11,8 @@ from rollbook.consumers.attempts.holds import Holds
 from rollbook.consumers.attempts.inheritance import Inheritance
 from rollbook.consumers.attempts.past import Past
 from rollbook.consumers.attempts.running import RunningAttempt
+from rollbook.consumers.attempts.steps import AttemptSteps
 from rollbook.consumers.attempts.watermark import Watermark, bookmark_in
-from rollbook.consumers.judging.step_evidence import AttemptSteps
 from rollbook.consumers.policies.control import ENGINE_GROUP
 from rollbook.engine.rewards.group import Finished
 from rollbook.infra import guardian

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from rollbook.consumers.attempts.claim import SharedClaim
 from rollbook.consumers.attempts.past import Course, Past
-from rollbook.consumers.judging.step_evidence import AttemptSteps
+from rollbook.consumers.attempts.steps import AttemptSteps
 from rollbook.engine.journal import Oversight
 from rollbook.infra import metrics
 from rollbook.infra.log.base import Entry

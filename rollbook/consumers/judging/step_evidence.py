@@ -1,59 +1,17 @@
-"""Ties an episode to its step events: a worker notes where it wrote them, and whoever judges it reads them there."""
+"""Reads the steps that a callback cites, so that its traces are judged against the log."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 
-from rollbook.infra.log.base import Entry, Log, Record
+from rollbook.infra.log.base import Log, Record
 from rollbook.infra.log.events import event_or_none
-from rollbook.infra.tasks import GroupCommit
 from rollbook.pins.steps import step_checksums, trace_checksum
 from rollbook.schemas.errors import NoSuchRecord
 from rollbook.schemas.events import Callback, ModelCall, Step
 from rollbook.schemas.topics import Position, Topic
 
 _STEPS_PER_FETCH = 2048
-_HEADER_BYTES, _EPISODE_ID_BYTES = 10, 20
-
-
-class StepWriter(GroupCommit[tuple[Entry, list[int]]]):
-    """One for a worker. It adds each step's offset to the list that came with it, even if the caller has given up."""
-
-    def __init__(self, log: Log) -> None:
-        super().__init__(self._append)
-        self._log = log
-        self.ends: dict[int, int] = {}  # by partition: no step that is still to be written lies before this
-
-    async def _append(self, steps: list[tuple[Entry, list[int]]]) -> None:
-        positions = await self._log.append([entry for entry, _ in steps])
-        for (_, offsets), position in zip(steps, positions, strict=True):
-            offsets.append(position.offset)
-            self.ends[position.partition] = position.offset + 1
-
-
-class AttemptSteps:
-    def __init__(self, writer: StepWriter, partition: int) -> None:
-        self._writer = writer
-        self.partition = partition
-        self._model_calls = 0
-        self._offsets: list[int] = []
-
-    async def write(self, step: Step) -> None:
-        self._model_calls += step.model is not None
-        await self._writer.put((Entry.of(step, self.partition), self._offsets if step.model else []))
-
-    async def cited_by(self, callback: Callback) -> Callback:
-        """Returns once they are all durable. A call whose write was cancelled as it waited is in the trace too."""
-        if len(self._offsets) < self._model_calls:
-            await self._writer.put()
-        return _with_evidence(callback, step_offsets=self._offsets)
-
-
-def episode_in(record: Record) -> str:
-    """Without decoding it, since most steps are not wanted. The id follows the run, which is the key."""
-    run_bytes = len(record.key or b"")
-    start = _HEADER_BYTES + (1 if run_bytes < 64 else 2) + run_bytes + 1  # each text follows its length
-    return record.value[start : start + _EPISODE_ID_BYTES].decode(errors="replace")
 
 
 async def with_logged_steps(log: Log, callbacks: Mapping[Position, Callback]) -> dict[Position, Callback]:
@@ -113,9 +71,4 @@ def _with_checksums(callback: Callback, logged: list[int]) -> Callback:
         return callback
     if logged == [*map(trace_checksum, callback.traces)]:
         return callback  # its own checksums are wrong, and would fail it at the trainer, who has no others
-    return _with_evidence(callback, step_checksums=logged)
-
-
-def _with_evidence(callback: Callback, **changes: list[int]) -> Callback:
-    evidence = callback.evidence and callback.evidence.model_copy(update=changes)
-    return callback.model_copy(update={"evidence": evidence})
+    return callback.with_evidence(step_checksums=logged)

@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Iterable
 
-from rollbook.consumers.judging.step_evidence import episode_in
+from rollbook.consumers.peeking import episode_in
 from rollbook.engine.regrading.stored import StoredEpisode
 from rollbook.infra.log.base import Log
 from rollbook.infra.log.events import callback_in, event_in, event_or_none

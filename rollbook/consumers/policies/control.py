@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable
 
-from rollbook.consumers.batcher import is_plainly_a_first_verdict
+from rollbook.consumers.peeking import is_plainly_a_first_verdict
 from rollbook.consumers.policies.state import PolicyState
 from rollbook.infra.log.base import Entry, Log, Record, reached
 from rollbook.infra.log.events import event_or_none

@@ -157,6 +157,10 @@ class Callback(RunEvent):
     reply: str | None = None
     """The text that was graded."""
 
+    def with_evidence(self, **changes: list[int]) -> "Callback":
+        evidence = self.evidence and self.evidence.model_copy(update=changes)
+        return self.model_copy(update={"evidence": evidence})
+
 
 class Verdict(RunEvent):
     """An episode is accepted if it has no findings, and quarantined otherwise. Its highest revision counts."""

@@ -2,8 +2,9 @@ import asyncio
 
 import pytest
 
+from rollbook.consumers.attempts.steps import AttemptSteps, StepWriter
 from rollbook.consumers.judging import step_evidence
-from rollbook.consumers.judging.step_evidence import AttemptSteps, StepWriter, with_logged_steps
+from rollbook.consumers.judging.step_evidence import with_logged_steps
 from rollbook.infra.log.base import Entry
 from rollbook.infra.tasks import alongside
 from rollbook.pins.gates import judge
