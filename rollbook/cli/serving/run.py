@@ -2,12 +2,14 @@
 
 import logging
 from argparse import Namespace
+from contextlib import closing
 from dataclasses import asdict, dataclass
 from statistics import fmean
 
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from rollbook.audit.tool_use import ToolUse, tool_use
 from rollbook.cli.common import config_of, run_async
 from rollbook.cli.output.result import print_result, users_printing_aside
 from rollbook.cli.output.terminal import printable
@@ -15,14 +17,18 @@ from rollbook.cli.results.ledger_access import catch_up_or_warn
 from rollbook.cli.serving.monitoring import Monitor, monitoring
 from rollbook.cli.serving.role_names import ROLES
 from rollbook.cli.serving.roles import draining, serving
+from rollbook.cli.serving.tool_troubles import tool_troubles
 from rollbook.cli.tasks.checking import tasks_of
 from rollbook.cli.tasks.submit import plan_of
+from rollbook.consumers.ledger.manifest import ledger_folder
+from rollbook.consumers.ledger.reader import Ledger
 from rollbook.consumers.run_progress import RunProgress
 from rollbook.engine.pinning.vetting import vet_submission
 from rollbook.infra import cache_hits
-from rollbook.infra.log.base import Log
+from rollbook.infra.log.base import Log, Offsets
 from rollbook.infra.log.opening import open_log
 from rollbook.infra.structured_logs import logs_are_json
+from rollbook.infra.tasks import in_thread
 from rollbook.producers.submit import Plan, resume
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import RunHalted
@@ -84,7 +90,7 @@ async def run_to_end(log: Log, config: Config, plan: Plan, monitor: Monitor | No
             logger.info("Prefix cache hits: %s", hits)
     else:
         await _lift_any_halt(log, progress, name)
-    await catch_up_or_warn(log, config)
+    ends = await catch_up_or_warn(log, config)
     for cause, count in progress.quarantined.most_common(5):
         _warn(f"{count} quarantined", cause)
     if not progress.finished:
@@ -101,7 +107,15 @@ async def run_to_end(log: Log, config: Config, plan: Plan, monitor: Monitor | No
         logger.warning("A process without pins judged some. `rollbook revalidate --all` judges them under these.")
     if judged < episodes:
         logger.warning("The scheduler refused some tasks; `rollbook status` says why.")
+    if ends:  # a ledger that is behind would miss calls
+        for line in tool_troubles(config, await in_thread(lambda: _tools(config, name, ends))):
+            logger.warning("%s", printable(line))
     return Summary(name, judged, judged - quarantined, quarantined, len(rewards), fmean(rewards) if rewards else None)
+
+
+def _tools(config: Config, run: str, ends: Offsets) -> list[ToolUse]:
+    with closing(Ledger(ledger_folder(config), ends=ends)) as ledger:
+        return tool_use(ledger, [run])
 
 
 async def _lift_any_halt(log: Log, progress: RunProgress, name: str) -> None:
