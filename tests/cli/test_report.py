@@ -18,7 +18,8 @@ from tests.support.project import wait_until
 from tests.support.scripted import call, script
 from tests.support.training import rows
 
-SECTIONS = ["verdict", "curves", "evaluation", "reuse", "differences", "findings", "time", "transcripts"]
+SECTIONS = ["verdict", "learning", "curves", "evaluation", "reuse", "differences", "findings", "tools", "time"]
+SECTIONS += ["transcripts"]
 TAGS = ["Idle Clip", "Lost Seed", "Stuck Batch", "Rogue Normaliser"]
 HOSTILE = "</script></svg></title></style><img src=x onerror=alert(1)>\"'{{7*7}}$\\frac{$&lt;"
 UNSEEN, SPELT = "\u202e\x1b[31m\x00", r"\u202e\x1b[31m\x00"

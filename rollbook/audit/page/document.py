@@ -2,9 +2,11 @@
 
 from itertools import zip_longest
 
+from rollbook.audit.learning import Learning, learning_of
 from rollbook.audit.page.curves import over_tasks, over_updates
 from rollbook.audit.page.differences import differences_of
 from rollbook.audit.page.evaluation import Passing, evaluation_of
+from rollbook.audit.page.held_out import drawing_of, spaced
 from rollbook.audit.page.lines import Line, lines_of
 from rollbook.audit.page.markup import MOST_RUNS, render, whole_page
 from rollbook.audit.page.reuse import reuse_of
@@ -13,26 +15,40 @@ from rollbook.audit.page.tallies import codes_of, shares_of, totals_of
 from rollbook.audit.page.transcripts import Fetch, transcripts
 from rollbook.audit.page.verdict import verdict_of
 from rollbook.audit.runs import Audit, Run
+from rollbook.audit.tool_use import tool_use
 from rollbook.consumers.ledger.reader import Ledger
 
 _MOST_BYTES = 9_500_000  # these sections take under 7 MB at their limits, and the transcripts get what is left
-_SECTIONS = ("verdict", "curves", "evaluation", "reuse", "differences", "findings", "time")
+_SECTIONS = ("verdict", "learning", "curves", "evaluation", "reuse", "differences", "findings", "tools", "time")
 
 
 def page(
-    audit: Audit, ledger: Ledger, fetch: Fetch, uses: int | None = 1, version: str = "", passing: Passing | None = None
+    audit: Audit,
+    ledger: Ledger,
+    fetch: Fetch,
+    uses: int | None = 1,
+    version: str = "",
+    passing: Passing | None = None,
+    learning: Learning | None = None,
 ) -> str:
     """`uses` is how many updates the design lets a batch serve; None is any number."""
-    runs = _shown(audit)
+    audited, learning = _shown(audit), learning or learning_of(ledger, audit.runs)
+    runs = [*audited, *(Run(name, {}, {}) for name in learning.evaluations)][:MOST_RUNS]
     names = [run.name for run in runs]
-    every_line = lines_of(runs, audit.arm_of)
+    every_line = lines_of(audited, audit.arm_of)
     lines = _first_of_each_run(every_line)
     trained = [line for line in lines if line.updates is not None]
     totals = totals_of(ledger, names)
     values = {
         **verdict_of(audit.report, "rollbook audit runs"),
         "runs": runs,
-        "more_runs": len(audit.runs) - len(runs),
+        "more_runs": len(audit.runs) - len(audited),
+        "more_evaluations": [name for name in learning.evaluations if name not in names],
+        "learning": learning,
+        "drawing": drawing_of(learning.held_out),
+        "spaced": spaced,
+        "groups": [row for row in learning.groups if row["run"] in names],
+        "tools": tool_use(ledger, names),
         "arm_of": audit.arm_of,
         "totals": totals,
         "lines": lines,
@@ -43,13 +59,14 @@ def page(
         "evaluation": evaluation_of(ledger, names, passing or Passing()),
         "reuse": [reuse_of(line, uses, number) for number, line in enumerate(trained)],
         "differences": differences_of(audit.runs),
-        "codes": codes_of(ledger, [run.name for run in audit.runs]),
+        "codes": codes_of(ledger, [*(run.name for run in audit.runs), *learning.evaluations]),
         "shares": shares_of(ledger, totals),
     }
-    sections = {name: render(name, **values) for name in _SECTIONS}
+    leading = ["learning"] if learning.held_out and audit.report.ok else []  # a failed audit puts any result in doubt
+    sections = {name: render(name, **values) for name in dict.fromkeys([*leading, *_SECTIONS])}
     sample = transcripts(ledger, names, fetch, _MOST_BYTES - sum(len(html.encode()) for html in sections.values()))
     sections["transcripts"] = render("transcripts", transcripts=sample, totals=totals, shade_starts=SHADE_STARTS)
-    return whole_page(names, len(audit.runs), sections, version)
+    return whole_page([run.name for run in audited], len(audit.runs), sections, version)
 
 
 def _shown(audit: Audit) -> list[Run]:

@@ -5,9 +5,10 @@ from argparse import Namespace
 from functools import partial
 
 from rollbook import __version__
+from rollbook.audit.learning import learning_of
 from rollbook.cli.audit.report_episodes import materials
+from rollbook.cli.audit.report_summary import summary_lines
 from rollbook.cli.audit.runs import MEMORY_LIMIT, audited
-from rollbook.cli.audit.verdict import summary
 from rollbook.cli.common import config_of
 from rollbook.cli.output.destination import STANDARD_OUTPUT, destination, output_of
 from rollbook.cli.output.result import print_result
@@ -24,9 +25,10 @@ def report(arguments: Namespace) -> None:
     with destination(output) as file:
         ledger = current_ledger(config, MEMORY_LIMIT)
         audit = audited(arguments, ledger)
+        learning = learning_of(ledger, audit.runs)
         fetch, passing = partial(materials, config, ledger), Passing(arguments.pass_reward, arguments.k)
-        file.write(page(audit, ledger, fetch, arguments.uses, __version__, passing).encode())
+        file.write(page(audit, ledger, fetch, arguments.uses, __version__, passing, learning).encode())
     if output != STANDARD_OUTPUT:
-        tags = f" Found: {', '.join(audit.report.tags)}." if audit.report.tags else ""
+        lines = summary_lines(str(output), audit, learning, has_claims=bool(arguments.claims))
         document = {"output": output, "ok": audit.report.ok, "tags": audit.report.tags}
-        print_result(arguments, document, f"Wrote {printable(str(output))}: {summary(audit.report)}{tags}")
+        print_result(arguments, document, *map(printable, lines))
