@@ -102,7 +102,8 @@ def train(book, run, seed, samples, groups, epochs, rate, max_staleness, eval_ev
         version += 1
         save(checkpoint, version, model, optimizer, batches)
         publish(version)
-        print(f"version {version}: trained on a batch with reward {batch.mean_reward}", flush=True)
+        outcome = "trained on" if metrics else "no step, as each group's rewards were equal, in"
+        print(f"version {version}: {outcome} a batch with reward {batch.mean_reward}", flush=True)
         if version % eval_every == 0:
             evaluate(version)
     if version % eval_every:

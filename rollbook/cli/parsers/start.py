@@ -27,14 +27,15 @@ def _demo(command: ArgumentParser) -> None:
 @section.command(
     "init",
     "project:init",
-    "Write a commented project to start from",
+    "Write a commented project to start from, with a trainer",
     "rollbook init my-project",
+    "rollbook init --empty",
     details="It overwrites nothing.",
-    json=None,
 )
 def _init(command: ArgumentParser) -> None:
     summary = "where to write it (default: the current folder)"
     command.add_argument("folder", nargs="?", type=path, metavar="FOLDER", help=summary)
+    command.add_argument("--empty", action="store_true", help="without the sample cases and tasks")
 
 
 @section.command(

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=rollbook.schema.json
 # A Rollbook project. Paths are relative to this file, and unknown keys are errors.
 
 home: .rollbook                # the embedded log, the ledger, artifacts and stored embeddings
@@ -32,6 +33,8 @@ agents:
     search_hits: 1             # pages in a search result
     max_turns: 3
     reward: contains           # 1 if the last message holds the answer; or exact, regex, math, command, http
+    # `contains` also pays for "Marta has left, and Oscar is captain" if the answer is Marta. Where a reply can name
+    # both the old and the new value, use exact, or your own module:function.
   # mine:
   #   kind: command            # any program that speaks OpenAI's or Anthropic's API, in the sandbox
   #   command: .venv/bin/python agent.py
