@@ -12,6 +12,7 @@ from rollbook.infra.log.kafka.importing import Import
 from rollbook.infra.log.kafka.log import KafkaLog
 from rollbook.schemas.events import Callback, PinnedText, Verdict
 from rollbook.schemas.topics import Partition, Topic
+from tests.support.kafka_admin import Administrator
 from tests.support.project import wait_until
 from tests.support.records import append, written
 from tests.support.roles import logged, running
@@ -99,3 +100,14 @@ def test_a_large_record_arrives_and_topics_that_are_not_the_sources_are_refused(
     monkeypatch.setattr(Import, "_entries", lambda *given: (spoilt if given[1] == mine.partition else real)(*given))
     assert "tasks partition 0 offset 0 differs from it" in import_into("-spoilt", status=2)
     assert "its import has not finished" in project.cli("status", status=2).err
+
+
+def test_topics_that_replace_timestamps_are_refused_before_anything_is_copied(project, kafka_settings):
+    append(project, task := Entry(Partition(Topic.TASKS, 0), None, b"mine"))
+    administrator = Administrator(*kafka_settings["kafka"].values())
+    administrator.create({"message.timestamp.type": "LogAppendTime"})
+    project.configure(**kafka_settings)
+    assert "--add-config message.timestamp.type=CreateTime" in project.cli("kafka", "import", status=2).err
+    administrator.alter({"message.timestamp.type": "CreateTime"})
+    project.cli("kafka", "import")
+    assert written(project, Topic.TASKS) == [task]

@@ -129,7 +129,7 @@ def test_settings_that_delete_records_fail_the_doctor_and_warn_with_a_command_th
     warned = project.cli("submit", project.tasks([{"prompt": "?"}]), "--run", "run").err
     assert [check["fix"] in warned for check in checks] == [True, True, True, False, False]
     for check in checks:
-        settings = dict(pair.split("=") for pair in re.search(r"--add-config ([^ ;]+)", check["fix"])[1].split(","))
+        settings = dict(pair.split("=") for pair in re.search(r"--add-config (\S+)", check["fix"])[1].split(","))
         administrator.alter(settings, re.findall(r"test-\w+\.([\w-]+)", check["fix"]))
     assert about_topics(0) == []
 
@@ -164,7 +164,7 @@ async def test_deleted_records_are_told_of_unless_a_run_was_pruned(config, caplo
 async def test_added_partitions_stop_a_process_that_would_not_read_them(config, administrator):
     async with open_log(config) as old:
         administrator.add_partitions(3, [Topic.STEPS])
-        with pytest.raises(LogError, match=r"equally many partitions.*--partitions 3"):
+        with pytest.raises(LogError, match=r"(?s)equally many partitions.*--partitions 3"):
             async with open_log(config):
                 pass
         administrator.add_partitions(3, [Topic.RELEASES, Topic.ATTEMPTS, Topic.CALLBACKS, Topic.VERDICTS])

@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 
-from rollbook.infra.log.base import FILLER_KEY, Entry, Log, Offsets, Record
+from rollbook.infra.log.base import FILLER_KEY, Entry, Offsets, Record
 from rollbook.infra.log.embedded import EmbeddedLog
 from rollbook.infra.log.kafka.import_note import ImportNote, import_note, where_it_ended
+from rollbook.infra.log.kafka.log import KafkaLog
 from rollbook.infra.tasks import Deadline
 from rollbook.schemas.errors import InputError, LogError
 from rollbook.schemas.events import LogImported
@@ -21,7 +22,7 @@ _START_AFRESH = "Choose another `kafka.prefix`, or delete these topics, and impo
 class Import:
     """`begin`, `copy`, `verify` and `finish`, in that order. After a kill, the same steps go on from where it was."""
 
-    def __init__(self, source: EmbeddedLog, target: Log) -> None:
+    def __init__(self, source: EmbeddedLog, target: KafkaLog) -> None:
         self._source = source
         self._target = target
         self.ends: Offsets = {}
@@ -55,6 +56,8 @@ class Import:
         theirs, ours = (log.partition_counts[EPISODE_TOPICS[0]] for log in (target, self._source))
         if theirs != ours:
             raise InputError(f"the topics have {theirs} partitions, but the embedded log has {ours}. {_START_AFRESH}")
+        if fault := target.replaced_timestamps():
+            raise InputError(f"{fault.detail}. Nothing was copied. To mend it:\n{fault.fix}")
 
     async def copy(self, on_copied: Callable[[int], object]) -> None:
         """`on_copied` is told of offsets, with those that an earlier try had copied."""

@@ -19,7 +19,7 @@ from rollbook.infra.log.kafka.internals import abandon
 from rollbook.infra.log.kafka.losses import loss
 from rollbook.infra.log.kafka.membership import CLIENT_PREFIX, KafkaMembership
 from rollbook.infra.log.kafka.reading import KafkaReader
-from rollbook.infra.log.kafka.topics import TopicFacts, faults
+from rollbook.infra.log.kafka.topics import Fault, TopicFacts, faults, replaced_timestamps
 from rollbook.infra.log.kafka.writing import KafkaWriter, Sender
 from rollbook.schemas.config import KafkaConfig
 from rollbook.schemas.errors import Fenced
@@ -66,6 +66,9 @@ class KafkaLog(Log):
         self._clients.push_async_callback(self._sender.aclose)
         if lost := await loss(cluster, self._fetcher, self._topics):
             logger.warning("Warning: %s", lost)
+
+    def replaced_timestamps(self) -> Fault | None:
+        return replaced_timestamps(self._cluster, self._topics)
 
     async def append(self, entries: Sequence[Entry]) -> list[Position]:
         return await self._sender.append(entries)

@@ -16,8 +16,9 @@ SETTINGS = {
     "cleanup.policy": "delete",
     "max.message.bytes": str(MAX_MESSAGE_BYTES),
 }
-DESCRIBED = (*SETTINGS, "min.insync.replicas", "unclean.leader.election.enable")
+DESCRIBED = (*SETTINGS, "min.insync.replicas", "unclean.leader.election.enable", "message.timestamp.type")
 
+_ALTER = "--alter --entity-type topics --entity-name {} --add-config "
 _DEFAULT_MESSAGE_LIMIT = 2**20
 _HOUR_MS = 3_600_000
 _CENTURY_MS = 100 * 365 * 24 * _HOUR_MS
@@ -93,6 +94,15 @@ def _how_to_create(cluster: Cluster, partitions: Mapping[str, int]) -> str:
     return "\n".join(commands)
 
 
+def replaced_timestamps(cluster: Cluster, topics: Mapping[str, TopicFacts]) -> Fault | None:
+    """It matters only to an import, whose records keep the times that they have."""
+    key = "message.timestamp.type"
+    if not (names := [cluster.name(topic) for topic in topics if topics[topic].settings.get(key) == "LogAppendTime"]):
+        return None
+    fix = _command(cluster, "kafka-configs.sh", names, _ALTER + f"{key}=CreateTime")
+    return Fault(True, f"{', '.join(names)} would replace the records' times with the broker's", fix)
+
+
 def faults(cluster: Cluster, topics: Mapping[str, TopicFacts], brokers: int) -> Iterator[Fault]:
     """Topics with the same fault share one."""
     for rule in _RULES:
@@ -102,8 +112,7 @@ def faults(cluster: Cluster, topics: Mapping[str, TopicFacts], brokers: int) -> 
                 found.setdefault(fault, []).append(cluster.name(topic))
         for (is_grave, detail, fix), names in found.items():
             if "=" in fix:
-                options = f"--alter --entity-type topics --entity-name {{}} --add-config {fix}"
-                fix = _command(cluster, "kafka-configs.sh", names, options)
+                fix = _command(cluster, "kafka-configs.sh", names, _ALTER + fix)
             subject = f"every topic {cluster.name('*')}" if len(names) == len(TOPICS) else ", ".join(names)
             yield Fault(is_grave, f"{subject}: {detail}", fix)
 
