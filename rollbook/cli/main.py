@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from rollbook.cli.audit.mistaken_logs import pointing_to_audit_verl
+from rollbook.cli.collector import spare_all_so_far
 from rollbook.cli.interruption import INTERRUPTED, exiting_at_once, interrupt_on_sigterm, is_from_interruption
 from rollbook.cli.output.log_format import choose_log_format, report_error
 from rollbook.cli.output.result import discard_the_rest
@@ -32,7 +33,7 @@ def _import_for_good(module: str) -> None:
     try:
         with exiting_at_once():
             import_module(module)
-        gc.freeze()
+        spare_all_so_far()
     finally:
         gc.enable()
 

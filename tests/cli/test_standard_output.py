@@ -50,7 +50,7 @@ def test_every_command_prints_one_json_document_whatever_users_code_prints(noisy
     assert [row["id"] for row in document("submit tasks.jsonl --run r --dry-run")] == ["a", "b"]
     assert [row["id"] for row in document("submit tasks.jsonl --run r --dry-run --epochs 2")] == [*"abab"]
     counts = {"episodes": 4, "accepted": 4, "quarantined": 0, "graded": 4, "mean_reward": 1}
-    assert document("run tasks.jsonl --run r -n 2") == {"run": "r", **counts}
+    assert document("run tasks.jsonl --run r -n 2") == {"run": "r", **counts, "tools": []}
     submitted = {"run": "open", "tasks": 2, "episodes": 2, "published": 2, "skipped": 0}
     assert document("submit tasks.jsonl --run open --keep-open") == submitted
     assert document("seal open") == {"run": "open", "sealed": True}
@@ -86,7 +86,7 @@ def test_every_command_prints_one_json_document_whatever_users_code_prints(noisy
         assert document(f"audit {line}")["ok"]
 
     Path("pages.csv").write_text("case,date,text\nbridge,2020-01-01,It opened\n")
-    assert document("corpus import pages.csv")["cases"] == 1
+    assert document("corpus import pages.csv")["imported"] == ["bridge"]
     assert document("corpus build")["corpus_sha256"] == document("corpus validate")["corpus_sha256"]
     assert document("corpus verify")["ok"]
     assert "Fog" in document("corpus search ferry 2 fog")[0]["text"]
@@ -136,3 +136,7 @@ def test_a_closed_pipe_is_quiet_and_hides_no_failure(project, line, status, said
 def test_a_full_disk_is_an_error(project):
     with Path("/dev/full").open("wb") as full:
         assert ended(project, ["schema"], full) == (2, "error: a file: No space left on device\n")
+
+
+def test_an_error_is_the_last_word_of_a_command_that_has_loaded_torch(project):
+    assert ended(project, ["audit", "fidelity", "r"], subprocess.DEVNULL) == (2, "error: there is no run 'r'\n")

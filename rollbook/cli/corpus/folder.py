@@ -5,10 +5,11 @@ from argparse import Namespace
 from collections.abc import Iterable
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING
 
 from rollbook.cli.common import config_of, is_configured
-from rollbook.cli.output.terminal import as_json, printable
+from rollbook.cli.output.result import print_result
+from rollbook.cli.output.terminal import printable
 from rollbook.retrieval.corpus.folder import Corpus
 from rollbook.retrieval.corpus.layout import BANK_FILE, LOCK_FILE
 from rollbook.retrieval.corpus.survey import Survey
@@ -39,10 +40,8 @@ def corpus_of(arguments: Namespace) -> Corpus:
 
 def validate(arguments: Namespace) -> None:
     survey = corpus_of(arguments).survey()
-    if arguments.json:
-        print(as_json({"ok": not survey.faults, **_summary(survey)}))
-    else:
-        _print_lines(survey.faults or [f"No faults in {_sizes(survey)}."], sys.stdout)
+    lines = survey.faults or [f"No faults in {_sizes(survey)}."]
+    _print(arguments, {"ok": not survey.faults, **_summary(survey)}, *lines)
     if survey.faults:
         raise CheckFailed(f"{survey.root} has {_counted(len(survey.faults), 'fault')}")
 
@@ -52,12 +51,13 @@ def build(arguments: Namespace) -> None:
 
     survey = corpus_of(arguments).survey()
     folder = arguments.output or survey.root
-    _print_lines(survey.faults, sys.stderr)
+    _note(survey.faults)
     rows = build(survey, folder)
     if not rows:
         print("The task bank is empty, because no prompts.yaml asks anything.", file=sys.stderr)
     wrote = f"Wrote {BANK_FILE} ({_counted(len(rows), 'task')}) and {LOCK_FILE} in {folder}"
-    _print_lines([wrote, f"Corpus hash: {survey.contents.hash}"], sys.stdout)
+    document = {"output": folder, "tasks": len(rows), "corpus_sha256": survey.contents.hash}
+    _print(arguments, document, wrote, f"Corpus hash: {survey.contents.hash}")
 
 
 def verify(arguments: Namespace) -> None:
@@ -67,12 +67,10 @@ def verify(arguments: Namespace) -> None:
     lock_file = arguments.lock or survey.root / LOCK_FILE
     found = Comparison(survey, lock_file / LOCK_FILE if lock_file.is_dir() else lock_file)
     ok = not found.drift and not survey.faults
-    if arguments.json:
-        drift = [drift._asdict() for drift in found.drift]
-        print(as_json({"ok": ok, **_summary(survey), "drift": drift, "unchecked": found.unchecked}))
-    else:
-        verdict = [f"No drift in {_sizes(survey)}."] if ok else [*found.drift, *survey.faults]
-        _print_lines([*verdict, *(f"Not checked: {what}" for what in found.unchecked)], sys.stdout)
+    drift = [drift._asdict() for drift in found.drift]
+    verdict = [f"No drift in {_sizes(survey)}."] if ok else [*found.drift, *survey.faults]
+    document = {"ok": ok, **_summary(survey), "drift": drift, "unchecked": found.unchecked}
+    _print(arguments, document, *verdict, *(f"Not checked: {what}" for what in found.unchecked))
     if not ok:
         counts = f"{_counted(len(found.drift), 'difference')} from its lock and {_counted(len(survey.faults), 'fault')}"
         raise CheckFailed(f"{survey.root} has {counts}")
@@ -93,17 +91,19 @@ def import_(arguments: Namespace) -> None:
         cases = new_cases.plan_cases(found, arguments.eval)
         if arguments.eval and (moved := new_cases.hold_out(root, cases, arguments.prompt)):
             stale = ["Run `rollbook corpus build` again"] if (root / LOCK_FILE).exists() else []
-            return _print_lines([*(f"Moved {case.id!r} to eval in {root}" for case in moved), *stale], sys.stdout)
+            document = {"output": root, "imported": [], "moved": [case.id for case in moved]}
+            return _print(arguments, document, *(f"Moved {case.id!r} to eval in {root}" for case in moved), *stale)
         new_cases.add_cases(root, cases, arguments.prompt)
     except InputError as error:  # it quotes file names
         raise InputError(printable(str(error), keep="\n")) from None
     pages = [page for case in cases for page in case.pages]
     renamed = [f"the case {case.name!r} has the id {case.id!r}" for case in cases if case.name != case.id]
     empty = [f"{page.origin} has no text, and became an empty page" for page in pages if not page.text.strip()]
-    _print_lines([f"note: {note}" for note in (*found.notes, *renamed, *empty)], sys.stderr)
+    _note(f"note: {note}" for note in (*found.notes, *renamed, *empty))
     sizes = _counts(len(cases), len(pages), sum(len(case.timesteps) for case in cases))
     more = [f"  and {_counted(len(cases) - _MOST_CASES_SHOWN, 'more case')}"] if len(cases) > _MOST_CASES_SHOWN else []
-    _print_lines([f"Imported {sizes} into {root}", *map(_described, cases[:_MOST_CASES_SHOWN]), *more], sys.stdout)
+    document = {"output": root, "imported": [case.id for case in cases], "moved": []}
+    _print(arguments, document, f"Imported {sizes} into {root}", *map(_described, cases[:_MOST_CASES_SHOWN]), *more)
 
 
 def _described(case: "NewCase") -> str:
@@ -120,9 +120,13 @@ def _default_output(arguments: Namespace) -> Path:
     return (config_of(arguments).corpus if is_configured(arguments) else None) or _DEFAULT_FOLDER
 
 
-def _print_lines(lines: Iterable[object], stream: TextIO) -> None:
+def _print(arguments: Namespace, document: object, *lines: object) -> None:
+    print_result(arguments, document, *(printable(str(line)) for line in lines))
+
+
+def _note(lines: Iterable[object]) -> None:
     for line in lines:
-        print(printable(str(line)), file=stream)
+        print(printable(str(line)), file=sys.stderr)
 
 
 def _counted(count: int, noun: str) -> str:

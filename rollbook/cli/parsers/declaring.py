@@ -2,15 +2,14 @@
 
 from argparse import ArgumentParser
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 AddFlags = Callable[[ArgumentParser], None]
 
 ONE_DOCUMENT = "print the result as one JSON document"
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(NamedTuple):
     name: str  # such as "corpus build"
     handler: str  # module:function, under rollbook.cli
     summary: str
@@ -21,13 +20,13 @@ class Command:
     add_flags: AddFlags
 
 
-@dataclass
 class Section:
     """Commands under one title of `rollbook --help`, in the order of their declarations."""
 
-    title: str
-    commands: list[Command] = field(default_factory=list)
-    families: dict[str, str] = field(default_factory=dict)  # the summary of each first word that commands share
+    def __init__(self, title: str) -> None:
+        self.title = title
+        self.commands: list[Command] = []
+        self.families: dict[str, str] = {}  # the summary of each first word that commands share
 
     def command(
         self,

@@ -6,10 +6,8 @@ from rollbook.schemas.errors import InputError
 
 
 def listen(host: str, port: int) -> socket.socket:
-    if not 0 <= port < 65536:
-        raise InputError(f"--port: should be from 0 to 65535, not {port}")
     if not host.strip("[]"):  # to a socket it would mean every address
-        raise InputError("--host: is empty")
+        raise InputError(f"cannot listen on {host!r}, which names no host")
     try:
         return socket.create_server((host.strip("[]"), port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, TypeError) as error:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
 
+from rollbook.cli.collector import spare_all_so_far
 from rollbook.cli.common import config_of
 from rollbook.cli.output.result import users_printing_aside
 from rollbook.producers.checking import read_tasks
@@ -58,7 +59,7 @@ def tasks_of(config: Config, arguments: Namespace) -> tuple[TaskSet, Choice]:
 
 
 def dry_run(arguments: Namespace) -> None:
-    atexit.register(gc.freeze)  # a last collection would take as long as 10,000 rows, and has nothing to save
+    atexit.register(spare_all_so_far)  # a last collection would take as long as 10,000 rows, and has nothing to save
     config = config_of(arguments)
     with users_printing_aside():
         tasks, choice = tasks_of(config, arguments)

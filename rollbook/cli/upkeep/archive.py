@@ -24,7 +24,7 @@ from rollbook.schemas.topics import Partition, Position, Topic
 FORMAT_VERSION = 1
 _DESCRIPTION = "archive.json"
 _CONFIGURATION = "# An archived run. Name this file with --config to query or export it.\nhome: .\n"
-_ANOTHER_FOLDER = "Name a new folder with --to"
+_ANOTHER_FOLDER = "Name a new folder with -o"
 _OURS = {_DESCRIPTION, "rollbook.yaml", "log", "artifacts", "ledger"}
 _RECORDS_PER_WRITE, _BYTES_PER_WRITE = 2000, 16 * 2**20
 

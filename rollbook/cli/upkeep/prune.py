@@ -58,7 +58,7 @@ def _folder_name(run: str) -> str:
 
 async def _archive(log: Log, config: Config, run: str, folder: Path, despite_trainers: bool) -> str:
     if not folder.name:
-        raise InputError(f"{folder}: exists already. Name a new folder with --to")
+        raise InputError(f"{folder}: exists already. Name a new folder with -o")
     ends = await log.ends(log.partitions(*Topic))  # first, so that whatever changes after the check is noticed below
     await refuse_if_needed(log, run, despite_trainers=despite_trainers)
     archive = Archive(log, run, folder)
