@@ -78,6 +78,8 @@ class Gateway:
         """Gives up on answers that are still being sampled."""
         if waiting := [asked.answer for asked in self._asked.values() if asked.answer.cancel()]:
             await asyncio.wait(waiting)
+        if self.refusal:  # its frames hold this gateway, which would keep the episode until the collector came
+            self.refusal.__traceback__ = None
 
     def traces(self) -> list[Trace]:
         return self._sampler.traces.finished()

@@ -57,7 +57,7 @@ class Contained(RuntimeError):
         return str(self)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Outcome:
     """An error travels as a value, since futures and loops take some kinds of error for orders."""
 
@@ -65,11 +65,15 @@ class _Outcome:
     error: BaseException | None = None
 
     def unwrap(self) -> Any:
+        """Once. It lets go of the error, whose frames hold this, so that no cycle keeps the caller's episode."""
         if self.error is None:
             return self.value
-        if isinstance(self.error, Exception) and not isinstance(self.error, StopIteration):
-            raise self.error
-        raise Contained(repr(self.error)) from self.error
+        try:
+            if isinstance(self.error, Exception) and not isinstance(self.error, StopIteration):
+                raise self.error
+            raise Contained(repr(self.error)) from self.error
+        finally:
+            self.error = None
 
 
 class UserCode:

@@ -188,10 +188,13 @@ async def test_each_epoch_of_a_task_is_sampled_with_other_seeds(play, model):
     assert first != second == again
 
 
-@pytest.mark.parametrize("agent", [{}, {"env": "one_move:Game"}])
+@pytest.mark.parametrize(
+    "agent", [{}, {"env": "one_move:Game"}, {"max_turns": 1}, {"tools": ["one_move:write"]}], ids=str
+)
 async def test_a_finished_episode_is_freed_without_the_garbage_collector(project, agent):
     game = "class Game:\n    def reset(self): return 'Go'\n    def step(self, action): return 'Over', 1, True"
-    (project.folder / "one_move.py").write_text(game)
+    failing_tool = "def write(path: str, content: str):\n    'Writes.'\n    raise KeyError(path)"
+    (project.folder / "one_move.py").write_text(f"{game}\n{failing_tool}")
     project.configure(agents={"reader": {"tools": ["write"], **agent}})
     async with open_engine(project.config) as engine:
         gc.disable()
