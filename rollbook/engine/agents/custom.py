@@ -4,9 +4,7 @@ import asyncio
 import copy
 import inspect
 import json
-import traceback
 from collections.abc import Awaitable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from rollbook.engine.agents.base import Ending, conclude
@@ -21,13 +19,12 @@ from rollbook.engine.dialects.wire import Json, decode
 from rollbook.engine.gateway.conversation import Call, Message, Refusal, as_chat, with_system_prompt
 from rollbook.engine.gateway.gateway import Gateway
 from rollbook.engine.scope import Scope
+from rollbook.engine.user_code.blame import place_of
 from rollbook.engine.user_code.loop import DaemonThreads
 from rollbook.engine.user_code.plugins import UserCode, load_object, unusable
 from rollbook.infra.tasks import uninterrupted
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import AgentError, EpisodeFailure
-
-_LIBRARIES = (str(Path(__file__).parents[2]), str(Path(traceback.__file__).parent))
 
 
 class _OwnFault(EpisodeFailure):
@@ -72,7 +69,7 @@ class CustomAgent:
                 reply = await UserCode(self._in_own_thread)(episode, bridge)
             except Exception as error:
                 kind = AgentError if gateway.failures or _is_a_refusal(error) else _OwnFault
-                raise kind(f"{self.config.kind} raised {_described(error)}") from None
+                raise kind(f"{self.config.kind} raised {error!r:.500}{place_of(error)}") from None
             finally:
                 await uninterrupted(bridge.close())
         if not isinstance(reply, str | None):
@@ -96,12 +93,6 @@ def _is_a_refusal(error: BaseException | None) -> bool:
             return True
         error = error and error.__cause__
     return False
-
-
-def _described(error: BaseException) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if not (frame.filename.startswith(_LIBRARIES) or "-packages" in frame.filename)]
-    return f"{error!r:.500}" + (f", at {Path(theirs[-1].filename).name}:{theirs[-1].lineno}" if theirs else "")
 
 
 class AgentEpisode:

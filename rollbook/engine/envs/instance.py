@@ -11,19 +11,17 @@ import traceback
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 from rollbook.engine.envs.gym_text import Choices, Pictures, choices_of, is_gymnasiums
 from rollbook.engine.envs.results import Ended, Nonsense, as_text, info_lines, read_reset, read_step
+from rollbook.engine.user_code.blame import place_of
 from rollbook.engine.user_code.loop import DaemonThreads
 
 RESET_OPTIONS = "reset_options"  # in a task's metadata
 
 Method = Literal["make", "reset", "step", "close"]
 Answer = tuple[Any, str | None]  # a value, or what went wrong
-
-_OURS, _PYTHONS = f"{Path(__file__).parents[2]}/", (str(Path(traceback.__file__).parent), "<")
 
 
 class Interrupt(BaseException):
@@ -150,8 +148,5 @@ class Instance:
 
 
 def _described(error: BaseException) -> str:
-    frames = [each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith(_OURS)]
-    theirs = [each for each in frames if not (each.filename.startswith(_PYTHONS) or "-packages" in each.filename)]
-    place = f", at {Path(last.filename).name}:{last.lineno}" if (last := [None, *frames, *theirs][-1]) else ""
     words = "".join(traceback.format_exception_only(error))[:500].split()  # on one line
-    return " ".join(words) + place
+    return " ".join(words) + place_of(error, or_in_a_library=True)
