@@ -37,6 +37,7 @@ from rollbook.schemas.errors import EpisodeFailure, GraderError, RollbookError, 
 from rollbook.schemas.events import Attempt, Callback, Outcome, Release, Task
 from rollbook.schemas.experiment import calls_in_hermes, changes_since
 from rollbook.schemas.identity import episode_id
+from rollbook.schemas.ignored_settings import ignored_settings
 from rollbook.schemas.rows.tool_servers import check_served, name_of
 from rollbook.schemas.sections.reward import needs_service
 
@@ -276,6 +277,8 @@ def _cause(error: Exception) -> tuple[str, str]:
 async def open_engine(config: Config) -> AsyncIterator[Engine]:
     """Checks the sandbox and loads the model, so that a worker that cannot work fails before it takes any."""
     config = await thawed_in_loop(config)
+    for ignored in ignored_settings(config):
+        logger.warning("%s: %s. %s", config.file.name, ignored.detail, ignored.fix)
     pins, graders = WorkerPins(config), {name: Grader(config, name) for name in config.agents}
     services = services_of(config)
     async with open_stage(config) as stage, open_agents(config, stage) as agents, open_model(config) as model:

@@ -18,6 +18,7 @@ from rollbook.cli.output.result import print_lines, users_printing_aside
 from rollbook.engine.backends.checks import Check
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, RollbookError
+from rollbook.schemas.ignored_settings import ignored_settings
 
 SECONDS = 120.0
 
@@ -44,6 +45,7 @@ def doctor(arguments: Namespace) -> None:
 def _checks(config: Config, scratch: Path) -> Checks:
     look, examine = Examinations(config, scratch), partial(_examine, config)
     yield Check("configuration", True, str(config.file))
+    yield from (Check(ignored.key, None, ignored.detail, ignored.fix) for ignored in ignored_settings(config))
     yield from examine("frozen agent", partial(examine_frozen, config), "See docs/frozen.md")
     yield from examine("home", look.home, "Set `home` to a folder on a local disk")
     kafka_fix = "Correct the `kafka` section, or the cluster; see docs/kafka.md"
