@@ -47,7 +47,7 @@ def _write(config: Config, name: str | None, file: Path) -> str:
     name, target, root = _agent(config, name), Path(os.path.realpath(file)), config.agent_folder.resolve()
     if target.exists() and not _holds_a_frozen_agent(target):
         raise InputError(f"{file}: is there, and is not a frozen agent; move it, or name another file with -o")
-    made = freezing.freeze(config, name, ignoring=[target])
+    made = freezing.freeze(config, name, freezing.tree_of(config, target))
     for counted in (*made.folders, *made.files):
         if target.is_relative_to((root / counted).resolve()):
             raise InputError(

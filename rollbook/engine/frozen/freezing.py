@@ -1,12 +1,11 @@
 """Freezes one of a configuration's agents."""
 
 import logging
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from rollbook.engine.frozen.build import this_build
-from rollbook.engine.frozen.git_state import state_of
+from rollbook.engine.frozen.git_state import GitState, state_of
 from rollbook.engine.frozen.portable import Portable, inside
 from rollbook.engine.frozen.resolving import MODEL, Resolved
 from rollbook.engine.frozen.weights import Weights
@@ -31,8 +30,13 @@ def no_such_agent(config: Config, name: str) -> str:
     return f"{config.file} has no agent {name!r:.60}{did_you_mean(name, config.agents)}"
 
 
-def freeze(config: Config, name: str, ignoring: Iterable[Path] = ()) -> Freezing:
-    """Raises ConfigurationError. Changes to the paths in `ignoring` do not make the tree dirty."""
+def tree_of(config: Config, *outputs: Path) -> GitState:
+    """What Rollbook itself writes there, `outputs` included, does not make the agent's folder dirty."""
+    return state_of(config.agent_folder, [config.home, Path(DEFAULT_NAME), *outputs])
+
+
+def freeze(config: Config, name: str, tree: GitState | None = None) -> Freezing:
+    """Raises ConfigurationError."""
     if name not in config.agents:
         raise ConfigurationError(no_such_agent(config, name))
     resolved = Resolved(config, name).with_weights()
@@ -41,15 +45,14 @@ def freeze(config: Config, name: str, ignoring: Iterable[Path] = ()) -> Freezing
     if config.frozen_agent:
         frozen = config.frozen_agent.model_copy(update={"root": "."})
     else:
-        frozen = _document(config, name, resolved, ignoring)
+        frozen = _document(config, name, resolved, tree or tree_of(config))
     pins = inside(config.agent_folder, config.pins) if config.pins else None
     files = sorted({*resolved.code.files, *filter(None, [pins])})
     return Freezing(frozen, files, resolved.code.folders, resolved.weights)
 
 
-def _document(config: Config, name: str, resolved: Resolved, ignoring: Iterable[Path]) -> FrozenAgent:
+def _document(config: Config, name: str, resolved: Resolved, git: GitState) -> FrozenAgent:
     portable = Portable(config, name)
-    git = state_of(config.agent_folder, [config.home, Path(DEFAULT_NAME), *ignoring])
     if resolved.weights[MODEL].hash is None:
         logger.warning(
             "The model is known only by its name, so the identity does not cover its weights."
