@@ -21,8 +21,8 @@ from rollbook.infra.log.kafka.membership import CLIENT_PREFIX, KafkaMembership
 from rollbook.infra.log.kafka.reading import KafkaReader
 from rollbook.infra.log.kafka.topics import Fault, TopicFacts, faults, replaced_timestamps
 from rollbook.infra.log.kafka.writing import KafkaWriter, Sender
-from rollbook.schemas.config import KafkaConfig
 from rollbook.schemas.errors import Fenced
+from rollbook.schemas.sections.kafka import KafkaConfig
 from rollbook.schemas.topics import Partition, Position
 
 logger = logging.getLogger(__name__)
