@@ -105,12 +105,17 @@ def _paired(comparison: Comparison, runs: list[LoggedRun], a: str, b: str, metri
             return report
     add_part(report, pair_by_seed(entrants, a, b, False, scale), None)
     report.findings = [replace(each, level="warn") if each.level == "fail" else each for each in report.findings]
+    is_uneven = len({each.basis for each in scores.values()}) > 1
     for finding in report.by_level("info"):
         finding.detail += f" Differences are multiplied by {scale:g}." * (scale != 1)
         for arm in (a, b):
-            values = (f"{each.score.value:.4g} on seed {each.seed}" for each in entrants if each.arm == arm)
+            values = (_shown(each, is_uneven) for each in entrants if each.arm == arm)
             finding.detail += f"\n{arm} has {some(values, 20)}."
     if report.stats and _is_validation(metric):
         scored = [run for run in runs if run.name in scores and run.last_step]
         judge_evaluations(report, {run.name: (max(run.curve(metric)), run.last_step) for run in scored}, "step")
     return report
+
+
+def _shown(entrant: Entrant, with_basis: bool) -> str:
+    return f"{entrant.score.value:.4g} on seed {entrant.seed}" + f" ({entrant.score.basis})" * with_basis

@@ -159,6 +159,7 @@ def test_runs_that_end_early_or_unequally(audit, verdict, tmp_path):
     assert verdict("logs")["faults"] == [*[("warn", 5, "")] * 3, ("warn", 6, "")]
     printed = audit("verl", "logs", "-q").out
     assert "grpo, all 3 runs: ends at step 20, and trainer.total_training_steps is 40" in printed
+    assert "grpo has 0.75 on seed 43 (step 20), " in audit("verl", "logs").out
     assert "logs/grpo-45.log has 20, logs/tis-43.log has 40" in printed
 
 
