@@ -20,10 +20,10 @@ from benchmarks.simulated_episodes import RUN, SAMPLES, Lengths
 from benchmarks.simulated_server import simulated_server
 from rollbook.client.asynchronous import AsyncBook
 from rollbook.consumers.policies.state import PolicyState
+from rollbook.infra.async_tools import Deadline
 from rollbook.infra.log.base import Log
 from rollbook.infra.log.events import event_or_none, scan_events
 from rollbook.infra.log.opening import open_log
-from rollbook.infra.tasks import Deadline
 from rollbook.schemas.config import Config
 from rollbook.schemas.config_file import load_config
 from rollbook.schemas.events import Attempt, Verdict

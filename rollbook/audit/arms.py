@@ -10,7 +10,7 @@ from rollbook.audit.config_files import load_config
 from rollbook.audit.findings import Report
 from rollbook.audit.phrases import counted, some
 from rollbook.audit.replicates import judge_replicates
-from rollbook.schemas.settings import flatten, matches
+from rollbook.schemas.dotted_settings import flatten, matches
 
 __all__ = ["DEFAULT_IGNORE", "check_arms", "flatten", "load_config"]
 

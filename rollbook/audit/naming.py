@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection
 
+from rollbook.schemas.dotted_settings import matches
 from rollbook.schemas.errors import InputError, did_you_mean
-from rollbook.schemas.settings import matches
 
 SEED_KEYS = ("seed", "*[._]seed")
 NUMBERED = re.compile(r"(.*?)(?:[-_./ ]+(?:seed|s)?|seed)[-_=]?(\d{1,6})", re.IGNORECASE)  # a stem, and a number

@@ -15,10 +15,10 @@ from rollbook.consumers.trainer.collection import Collection
 from rollbook.consumers.trainer.subscribing import announce, checked_subscription, record_settings
 from rollbook.consumers.trainer.subscription import AsyncSubscription
 from rollbook.engine.pinning.vetting import vet_submission
+from rollbook.infra.async_tools import Deadline
 from rollbook.infra.blobs import blob_store
 from rollbook.infra.log.base import Log
 from rollbook.infra.log.opening import open_log
-from rollbook.infra.tasks import Deadline
 from rollbook.producers.checking import read_tasks
 from rollbook.producers.collecting import Collector
 from rollbook.producers.run_settings import RunSettings
@@ -26,10 +26,10 @@ from rollbook.producers.selection import Choice
 from rollbook.producers.submit import Submitted, cancel, plan_submission, resume, seal
 from rollbook.producers.task_files.source import TaskSource
 from rollbook.schemas.config_file import DEFAULT_FILE, load_config, with_pins
+from rollbook.schemas.dotted_settings import settings_json
 from rollbook.schemas.errors import InputError, needs_extra
 from rollbook.schemas.events import OnFailure, Order
 from rollbook.schemas.identity import checked_number
-from rollbook.schemas.settings import settings_json
 
 if TYPE_CHECKING:
     from rollbook.client.querying import Querier

@@ -14,9 +14,9 @@ from rollbook.client.background import Background
 from rollbook.consumers.ledger.manifest import Manifest, ledger_folder
 from rollbook.consumers.ledger.reader import Ledger, Parameters, Relation
 from rollbook.consumers.ledger.writer import catch_up
+from rollbook.infra.async_tools import mark_seen
 from rollbook.infra.log.base import Log, Offsets
 from rollbook.infra.log.opening import open_log
-from rollbook.infra.tasks import mark_seen
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, InputError, LogError
 

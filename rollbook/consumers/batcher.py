@@ -9,9 +9,9 @@ from rollbook.consumers.ownership import hold, lead
 from rollbook.consumers.peeking import is_plainly_a_first_verdict
 from rollbook.consumers.policies.state import PolicyState
 from rollbook.consumers.run_standing import Reopening
+from rollbook.infra.async_tools import task_group
 from rollbook.infra.log.base import Entry, Log, Offsets, Record, Writer, reached
 from rollbook.infra.log.events import event_or_none, scan_events
-from rollbook.infra.tasks import task_group
 from rollbook.schemas.events import (
     DataEnded,
     Halted,

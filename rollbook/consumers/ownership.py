@@ -11,8 +11,8 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
+from rollbook.infra.async_tools import cancellable, task_group
 from rollbook.infra.log.base import Log, Writer
-from rollbook.infra.tasks import cancellable, task_group
 from rollbook.schemas.errors import Fenced
 from rollbook.schemas.topics import Topic
 

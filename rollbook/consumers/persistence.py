@@ -7,9 +7,9 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from rollbook.infra import metrics
+from rollbook.infra.async_tools import cancellable
 from rollbook.infra.log.base import Log
 from rollbook.infra.structured_logs import about
-from rollbook.infra.tasks import cancellable
 from rollbook.schemas.errors import (
     ConfigurationError,
     KeepsDying,

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
 
 from rollbook.engine.scope import Case
-from rollbook.infra.tasks import mark_seen
+from rollbook.infra.async_tools import mark_seen
 from rollbook.retrieval.search.index import SearchIndex
 from rollbook.retrieval.search.library import Library
 from rollbook.retrieval.search.ranking import Mode

@@ -35,9 +35,9 @@ from rollbook.engine.tokens.renderer import Renderer
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import EpisodeFailure, GraderError, RollbookError, SandboxError, ToolCrashed
 from rollbook.schemas.events import Attempt, Callback, Outcome, Release, Task
-from rollbook.schemas.experiment import calls_in_hermes, changes_since
 from rollbook.schemas.identity import episode_id
 from rollbook.schemas.ignored_settings import ignored_settings
+from rollbook.schemas.recorded_settings import calls_in_hermes, changes_since
 from rollbook.schemas.rows.tool_servers import check_served, name_of
 from rollbook.schemas.sections.reward import needs_service
 

@@ -14,9 +14,9 @@ from rollbook.engine.sandbox.base import Furnishing, Room, Sandbox
 from rollbook.engine.sandbox.opening import allow_many_descriptors, configured_sandbox
 from rollbook.engine.sandbox.unconfined import Unconfined
 from rollbook.engine.scope import UNTIL_STOPPED, Case, Scope
+from rollbook.infra.async_tools import in_thread
 from rollbook.infra.blobs import RemoteStore, blob_store
 from rollbook.infra.scratch import worker_folder
-from rollbook.infra.tasks import in_thread
 from rollbook.retrieval.corpus.folder import Corpus
 from rollbook.retrieval.git.source import GitHost
 from rollbook.retrieval.search.library import Library
@@ -26,7 +26,7 @@ from rollbook.retrieval.workspace import starting_files
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import SandboxError
 from rollbook.schemas.events import Attempt, Release, Task
-from rollbook.schemas.experiment import searches_lexically
+from rollbook.schemas.recorded_settings import searches_lexically
 
 if TYPE_CHECKING:
     from rollbook.engine.mcp_socket import McpSocket

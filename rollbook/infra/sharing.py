@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from rollbook.infra.tasks import mark_seen
+from rollbook.infra.async_tools import mark_seen
 
 
 class SharedCall:

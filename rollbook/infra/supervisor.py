@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rollbook.infra.tasks import uninterrupted
+from rollbook.infra.async_tools import uninterrupted
 from rollbook.schemas.errors import ConfigurationError
 
 logger = logging.getLogger(__name__)

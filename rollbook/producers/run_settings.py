@@ -6,8 +6,8 @@ from numbers import Real
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import MAX_REPLACEMENTS, MAX_STALENESS, RunOpened
-from rollbook.schemas.experiment import changes_since, differences
 from rollbook.schemas.identity import checked_name, checked_number
+from rollbook.schemas.recorded_settings import changes_since, differences
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from collections import Counter
 
 from rollbook.consumers.scheduler import schedule
 from rollbook.consumers.scheduling.dealing import Dealer
+from rollbook.infra.async_tools import alongside
 from rollbook.infra.log.base import Entry
 from rollbook.infra.log.events import event_in
 from rollbook.infra.log.opening import open_log
-from rollbook.infra.tasks import alongside
 from rollbook.producers.routing import Router
 from rollbook.schemas.config import Config
 from rollbook.schemas.events import RunOpened, WorkerJoined

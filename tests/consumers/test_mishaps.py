@@ -7,9 +7,9 @@ import rollbook
 from rollbook.consumers.batching.failures import FailureCount, FailureWatch
 from rollbook.consumers.ledger import segments, writer
 from rollbook.consumers.ledger.manifest import Manifest
+from rollbook.infra.async_tools import alongside
 from rollbook.infra.log.base import Entry
 from rollbook.infra.log.embedded import EmbeddedLog
-from rollbook.infra.tasks import alongside
 from rollbook.schemas.events import Batch, Release, RunReleased, RunSealed, Update, Verdict
 from rollbook.schemas.topics import Partition, Topic
 from tests.support import events

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from rollbook.consumers import ownership
-from rollbook.infra.tasks import task_group
+from rollbook.infra.async_tools import task_group
 from rollbook.schemas.errors import Fenced
 
 

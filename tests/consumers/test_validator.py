@@ -7,9 +7,9 @@ import pytest
 import rollbook
 from rollbook.consumers.judging.judge import Judge
 from rollbook.consumers.validator import validate
+from rollbook.infra.async_tools import alongside
 from rollbook.infra.log.base import Entry
 from rollbook.infra.log.opening import open_log
-from rollbook.infra.tasks import alongside
 from rollbook.pins.files import read_pins
 from rollbook.schemas.config_file import with_pins
 from tests.support import events

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import rollbook
-from rollbook.schemas.experiment import changes_since, record_of
+from rollbook.schemas.recorded_settings import changes_since, record_of
 from tests.support.examples import use_example
 from tests.support.extras import LAYERS, assert_extras_follow_the_tokens
 from tests.support.scripted import call, script

@@ -9,8 +9,8 @@ from rollbook.consumers.lag.offsets import group_lag, ledger_lag
 from rollbook.consumers.lag.trainers import TrainerLag
 from rollbook.consumers.ledger.writer import catch_up
 from rollbook.consumers.validator import validate
+from rollbook.infra.async_tools import alongside
 from rollbook.infra.log.base import Entry, Progress
-from rollbook.infra.tasks import alongside
 from rollbook.schemas.events import Batch, Release, RunPruned, Update
 from rollbook.schemas.topics import Partition, Topic
 from tests.support import events

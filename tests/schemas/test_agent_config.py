@@ -5,7 +5,7 @@ import pytest
 from rollbook.schemas.config import Config
 from rollbook.schemas.config_file import load_config
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.experiment import changes_since, record_of
+from rollbook.schemas.recorded_settings import changes_since, record_of
 from rollbook.schemas.sections.agent import AgentConfig
 
 

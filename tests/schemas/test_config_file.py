@@ -4,7 +4,7 @@ import pytest
 
 from rollbook.schemas.config_file import load_config
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.experiment import record_of
+from rollbook.schemas.recorded_settings import record_of
 
 CLEAN = "corpus: cases\nsampling:\n  max_tokens: 7\nagents:\n  léser:\n    tools: [read]\n"
 

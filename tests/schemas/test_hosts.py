@@ -5,7 +5,7 @@ import pytest
 from rollbook.engine.pinning.settings import settings_of
 from rollbook.pins.locked_settings import settings_lock
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.experiment import changes_since, record_of
+from rollbook.schemas.recorded_settings import changes_since, record_of
 from rollbook.schemas.sections.hosts import AllowList, Host, address_in
 
 

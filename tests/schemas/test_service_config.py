@@ -8,7 +8,7 @@ from rollbook.engine.pinning.settings import settings_of
 from rollbook.schemas.config import Config
 from rollbook.schemas.config_file import load_config
 from rollbook.schemas.errors import ConfigurationError, InputError
-from rollbook.schemas.experiment import changes_since, record_of
+from rollbook.schemas.recorded_settings import changes_since, record_of
 from rollbook.schemas.rows.tool_servers import check_served
 from tests.support.resources_server import function
 

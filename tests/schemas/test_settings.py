@@ -11,13 +11,13 @@ from types import SimpleNamespace
 import pydantic
 import pytest
 
-from rollbook.schemas.settings import flatten, settings_json
+from rollbook.schemas.dotted_settings import flatten, settings_json
 from tests.support.needs import unavailable
 
 WITH_HYDRA = """
 import json, sys
 from omegaconf import OmegaConf
-from rollbook.schemas.settings import flatten, settings_json
+from rollbook.schemas.dotted_settings import flatten, settings_json
 
 config = OmegaConf.create(json.loads(sys.argv[1]))
 print(json.dumps([flatten(config), flatten(json.loads(settings_json(config)))]))

@@ -5,9 +5,9 @@ import json
 
 from rollbook.consumers.judging.judge import Judge
 from rollbook.consumers.validator import validate
+from rollbook.infra.async_tools import alongside
 from rollbook.infra.log.base import Entry
 from rollbook.infra.log.events import scan_events
-from rollbook.infra.tasks import alongside
 from rollbook.pins.approved import TAIL_IDS
 from rollbook.pins.own_gates import own_claims
 from rollbook.pins.steps import step_checksums

@@ -9,7 +9,7 @@ from rollbook.audit.naming import SEED_KEYS
 from rollbook.audit.orders import DATA_ORDER, check_data_orders
 from rollbook.audit.phrases import some
 from rollbook.audit.runs.comparison import Comparison
-from rollbook.schemas.settings import matches
+from rollbook.schemas.dotted_settings import matches
 
 _FEW_TASKS = 5  # two shuffles of so few may agree by chance
 

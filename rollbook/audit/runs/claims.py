@@ -17,8 +17,8 @@ from rollbook.audit.runs.evidence import Run
 from rollbook.audit.runs.outcomes import paired_arms, reward_curve
 from rollbook.audit.runs.within_runs import check_age, check_clip, check_data
 from rollbook.audit.stability import range_of
+from rollbook.schemas.dotted_settings import matches
 from rollbook.schemas.errors import did_you_mean
-from rollbook.schemas.settings import matches
 
 HOLDS, FAILS, NO_EVIDENCE = "holds", "fails", "no evidence"
 

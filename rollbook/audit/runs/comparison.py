@@ -12,8 +12,8 @@ from rollbook.audit.arms import DEFAULT_IGNORE
 from rollbook.audit.naming import NUMBERED, SEED_KEYS, checked_arm, full_key
 from rollbook.audit.runs.design import Design
 from rollbook.audit.runs.evidence import Opening, Run, evaluates
+from rollbook.schemas.dotted_settings import matches
 from rollbook.schemas.errors import InputError, no_such_run
-from rollbook.schemas.settings import matches
 
 # What a run may not have recorded, by the key that shows that it did, and how it would.
 _OPTIONAL_PARTS = {

@@ -10,7 +10,7 @@ from rollbook.audit.pairing import Score
 from rollbook.audit.runs.design import Design
 from rollbook.audit.runs.updates import Updates, read_updates
 from rollbook.consumers.ledger.reader import Ledger
-from rollbook.schemas.settings import flatten
+from rollbook.schemas.dotted_settings import flatten
 from rollbook.schemas.text import object_in
 
 _FIRST_TASKS = 1000

@@ -9,7 +9,7 @@ from rollbook.audit.orders import DATA_ORDER, check_data_orders
 from rollbook.audit.phrases import counted, some
 from rollbook.audit.verl.comparison import Comparison
 from rollbook.audit.verl.logged_runs import PROMPT_LENGTH, LoggedRun
-from rollbook.schemas.settings import matches
+from rollbook.schemas.dotted_settings import matches
 
 _MOST_KEYS_SHOWN = 20
 _BY_LENGTHS = f"This rests on {PROMPT_LENGTH} in the first steps, since a log shows no prompt."

@@ -9,7 +9,7 @@ from rollbook.audit.naming import SEED_KEYS, checked_arm, full_key
 from rollbook.audit.verl.design import Design
 from rollbook.audit.verl.grouping import inferred_arms, number_in_name
 from rollbook.audit.verl.logged_runs import IGNORED, LoggedRun
-from rollbook.schemas.settings import matches
+from rollbook.schemas.dotted_settings import matches
 
 
 class Comparison:

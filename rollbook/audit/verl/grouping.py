@@ -8,7 +8,7 @@ from rollbook.audit.arguments import label
 from rollbook.audit.arm_settings import ArmSettings
 from rollbook.audit.naming import NUMBERED, SEED_KEYS
 from rollbook.audit.verl.logged_runs import LoggedRun
-from rollbook.schemas.settings import matches
+from rollbook.schemas.dotted_settings import matches
 
 Labels = dict[str, str]  # by run
 

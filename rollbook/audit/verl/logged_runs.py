@@ -15,7 +15,7 @@ from rollbook.audit.verl.design import Design
 from rollbook.audit.verl.files import Files
 from rollbook.audit.verl.history import Config, Steps
 from rollbook.audit.verl.reading import Log
-from rollbook.schemas.settings import flatten, matches
+from rollbook.schemas.dotted_settings import flatten, matches
 
 REWARD, RESPONSE_LENGTH, PROMPT_LENGTH = "critic/score/mean", "response_length/mean", "prompt_length/mean"
 VALIDATION = re.compile(r"val-core/.*/mean@\d+|val/test_score/.*")  # the second is from before verl had the first

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from rollbook.audit.findings import Report, UnusableEvidence
-from rollbook.schemas.settings import flatten
+from rollbook.schemas.dotted_settings import flatten
 
 LOG_PROBS = "actor_rollout_ref.rollout.calculate_log_probs"
 _ACTOR = "actor_rollout_ref.actor."

@@ -16,8 +16,8 @@ from rollbook.consumers.lag.roles import RoleStandings
 from rollbook.consumers.ledger.manifest import Manifest, ledger_folder
 from rollbook.consumers.ledger.reader import Ledger
 from rollbook.consumers.ledger.writer import STALL_SECONDS, catch_up
+from rollbook.infra.async_tools import in_thread
 from rollbook.infra.log.opening import open_log
-from rollbook.infra.tasks import in_thread
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import LogError
 

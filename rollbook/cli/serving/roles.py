@@ -15,8 +15,8 @@ from rollbook.consumers.judging.judge import Judge
 from rollbook.consumers.persistence import persist
 from rollbook.consumers.scheduler import schedule
 from rollbook.infra import guardian
+from rollbook.infra.async_tools import alongside
 from rollbook.infra.log.base import Log, reached
-from rollbook.infra.tasks import alongside
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import LogError
 from rollbook.schemas.topics import Topic

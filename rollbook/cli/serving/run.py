@@ -25,10 +25,10 @@ from rollbook.consumers.ledger.reader import Ledger
 from rollbook.consumers.run_progress import RunProgress
 from rollbook.engine.pinning.vetting import vet_submission
 from rollbook.infra import cache_hits
+from rollbook.infra.async_tools import in_thread
 from rollbook.infra.log.base import Log, Offsets
 from rollbook.infra.log.opening import open_log
 from rollbook.infra.structured_logs import logs_are_json
-from rollbook.infra.tasks import in_thread
 from rollbook.producers.submit import Plan, resume
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import RunHalted

@@ -12,11 +12,11 @@ from pydantic import BaseModel, ValidationError
 from rollbook.cli.upkeep.artifacts import copy_artifacts
 from rollbook.consumers.ledger.manifest import synced
 from rollbook.consumers.pruning import run_of
+from rollbook.infra.async_tools import in_thread
 from rollbook.infra.blobs import BlobStore
 from rollbook.infra.log.base import Log, Offsets, Record
 from rollbook.infra.log.embedded import EmbeddedLog
 from rollbook.infra.log.events import event_or_none
-from rollbook.infra.tasks import in_thread
 from rollbook.schemas.errors import InputError, LogError
 from rollbook.schemas.events import Artifact, Callback, Verdict
 from rollbook.schemas.topics import Partition, Position, Topic

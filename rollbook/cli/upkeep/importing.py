@@ -12,13 +12,13 @@ from rollbook.cli.upkeep.lock import alone_in
 from rollbook.consumers.policies.remote_store import weight_store
 from rollbook.consumers.policies.state import PolicyState
 from rollbook.consumers.pruning import live_roles
+from rollbook.infra.async_tools import in_thread
 from rollbook.infra.blobs import blob_store
 from rollbook.infra.log.base import Log
 from rollbook.infra.log.embedded import EmbeddedLog
 from rollbook.infra.log.events import event_or_none
 from rollbook.infra.log.kafka.importing import Import
 from rollbook.infra.log.kafka.log import KafkaLog
-from rollbook.infra.tasks import in_thread
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, InputError, ModelError
 from rollbook.schemas.events import PolicyPublished

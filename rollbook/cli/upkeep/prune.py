@@ -14,10 +14,10 @@ from rollbook.cli.upkeep.artifacts import episodes_with_artifacts, remove_artifa
 from rollbook.cli.upkeep.lock import alone_in
 from rollbook.cli.upkeep.removal import remove_records
 from rollbook.consumers.pruning import prunings, refuse_if_needed, run_of
+from rollbook.infra.async_tools import in_thread
 from rollbook.infra.blobs import blob_store
 from rollbook.infra.log.base import Entry, Log
 from rollbook.infra.log.events import scan_events
-from rollbook.infra.tasks import in_thread
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import Attempt, RunPruned, pointers

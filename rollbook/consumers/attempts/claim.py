@@ -3,8 +3,8 @@
 import time
 
 from rollbook.consumers.attempts.watermark import Watermark
+from rollbook.infra.async_tools import GroupCommit
 from rollbook.infra.log.base import Entry, Writer
-from rollbook.infra.tasks import GroupCommit
 from rollbook.schemas.events import Event
 from rollbook.schemas.topics import Partition
 

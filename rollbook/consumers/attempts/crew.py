@@ -14,8 +14,8 @@ from rollbook.consumers.attempts.text_keeper import TextKeeper
 from rollbook.consumers.policies.steward import Steward
 from rollbook.engine.engine import Engine
 from rollbook.infra import metrics
+from rollbook.infra.async_tools import alongside, task_group
 from rollbook.infra.log.base import Entry, Log
-from rollbook.infra.tasks import alongside, task_group
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import LogError
 from rollbook.schemas.events import Callback, Release

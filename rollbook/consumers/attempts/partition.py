@@ -16,10 +16,10 @@ from rollbook.consumers.attempts.watermark import Watermark, bookmark_in
 from rollbook.consumers.policies.control import ENGINE_GROUP
 from rollbook.engine.rewards.group import Finished
 from rollbook.infra import guardian
+from rollbook.infra.async_tools import task_group
 from rollbook.infra.log.base import Progress, Writer
 from rollbook.infra.log.events import event_or_none
 from rollbook.infra.structured_logs import about
-from rollbook.infra.tasks import task_group
 from rollbook.schemas.errors import EpisodeFailure
 from rollbook.schemas.events import CANCELLED, Attempt, Release
 from rollbook.schemas.identity import episode_id

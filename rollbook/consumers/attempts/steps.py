@@ -1,7 +1,7 @@
 """Writes attempts' steps, and notes where, so that each callback can cite its own."""
 
+from rollbook.infra.async_tools import GroupCommit
 from rollbook.infra.log.base import Entry, Log
-from rollbook.infra.tasks import GroupCommit
 from rollbook.schemas.events import Callback, Step
 
 

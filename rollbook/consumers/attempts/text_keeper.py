@@ -2,8 +2,8 @@
 
 from collections import OrderedDict
 
+from rollbook.infra.async_tools import GroupCommit
 from rollbook.infra.log.base import Entry, Log
-from rollbook.infra.tasks import GroupCommit
 from rollbook.schemas.events import PinnedText
 
 MOST_REMEMBERED = 50_000  # one that is forgotten is only written again

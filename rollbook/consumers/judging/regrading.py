@@ -18,9 +18,9 @@ from rollbook.consumers.judging.step_evidence import with_logged_steps
 from rollbook.consumers.judging.stored_episodes import StoredEpisodes
 from rollbook.engine.regrading.regrader import Regraded, Regrader, was_graded
 from rollbook.engine.regrading.stored import StoredEpisode, with_recorded_template
+from rollbook.infra.async_tools import task_group
 from rollbook.infra.log.base import Entry, Log, Writer
 from rollbook.infra.log.events import scan_events
-from rollbook.infra.tasks import task_group
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import Callback, Pointer, TaskKey, TrainerSubscribed, Verdict

@@ -14,9 +14,9 @@ from pathlib import Path
 from rollbook.consumers.policies.control import ENGINE_GROUP, Control
 from rollbook.consumers.policies.remote_store import weight_store
 from rollbook.consumers.policies.store import WeightStore
+from rollbook.infra.async_tools import alongside, in_thread, mark_seen
 from rollbook.infra.blobs import BlobStore, StoreError
 from rollbook.infra.log.base import Entry, Log
-from rollbook.infra.tasks import alongside, in_thread, mark_seen
 from rollbook.schemas.errors import Fenced, InputError, PublishFailed, WaitTimeout, did_you_mean
 from rollbook.schemas.events import (
     PolicyPublished,

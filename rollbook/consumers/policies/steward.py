@@ -14,9 +14,9 @@ from rollbook.consumers.policies.remote_store import weight_store
 from rollbook.consumers.policies.state import Change
 from rollbook.engine.backends.base import Synced, Weights
 from rollbook.engine.backends.policies import PolicyBackend
+from rollbook.infra.async_tools import GroupCommit, alongside
 from rollbook.infra.blobs import RemoteStore, blob_store
 from rollbook.infra.log.base import Entry, Log, Writer
-from rollbook.infra.tasks import GroupCommit, alongside
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import Fenced, ModelError
 from rollbook.schemas.events import PolicyPublished, PolicyWanted, Stage, WorkerAnswered, WorkerJoined

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from rollbook.consumers import batcher
 from rollbook.consumers.run_standing import halt_in_words
 from rollbook.consumers.trainer.obstacles import Obstacles
+from rollbook.infra.async_tools import Deadline
 from rollbook.infra.log.base import Entry, Log, Offsets, Reader, Record, reached
 from rollbook.infra.log.events import event_or_none
-from rollbook.infra.tasks import Deadline
 from rollbook.schemas.errors import Fenced, InputError, LogError, LogInterrupted, RunHalted, WaitTimeout
 from rollbook.schemas.events import Batch, BatchWanted, DataEnded, RunOpened, TrainerSubscribed
 from rollbook.schemas.topics import Partition, Topic

@@ -11,7 +11,7 @@ from rollbook.infra.log.events import callback_in
 from rollbook.pins.fingerprints import episode_fingerprint
 from rollbook.schemas import events
 from rollbook.schemas.errors import CheckFailed
-from rollbook.schemas.experiment import rewards_turns
+from rollbook.schemas.recorded_settings import rewards_turns
 from rollbook.schemas.topics import Topic
 
 

@@ -6,10 +6,10 @@ from rollbook.consumers.episodes import Episode
 from rollbook.consumers.judging.judge import Judge
 from rollbook.consumers.run_standing import halt_in_words
 from rollbook.consumers.trainer.obstacles import Obstacles
+from rollbook.infra.async_tools import Deadline
 from rollbook.infra.log.base import Log, reached
 from rollbook.infra.log.events import callback_in, event_or_none
 from rollbook.infra.log.tail import Tail
-from rollbook.infra.tasks import Deadline
 from rollbook.pins.fingerprints import episode_fingerprint
 from rollbook.schemas.errors import CheckFailed, RunCancelledError, RunHalted, WaitTimeout
 from rollbook.schemas.events import CANCELLED, Collecting, Verdict, offsets_on

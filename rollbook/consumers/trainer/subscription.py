@@ -14,8 +14,8 @@ from rollbook.consumers.trainer.batch_reading import first_layout, read_batch
 from rollbook.consumers.trainer.receipts import Receipts
 from rollbook.consumers.trainer.repeats import Repeats
 from rollbook.consumers.trainer.tensors import Layout
+from rollbook.infra.async_tools import Deadline
 from rollbook.infra.log.base import Log, Progress
-from rollbook.infra.tasks import Deadline
 from rollbook.schemas.errors import InputError, NoSuchRecord
 from rollbook.schemas.events import TrainerSubscribed, Update
 from rollbook.schemas.identity import checked_number

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from rollbook.engine.gateway.conversation import Message
 from rollbook.engine.gateway.gateway import Gateway
 from rollbook.engine.scope import Scope
-from rollbook.infra.tasks import mark_seen, uninterrupted
+from rollbook.infra.async_tools import mark_seen, uninterrupted
 from rollbook.schemas.errors import AgentError, PromptTooLong
 from rollbook.schemas.sections.agent import AgentConfig
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from rollbook.engine.dialects.wire import Json
 from rollbook.engine.gateway.conversation import Refusal
-from rollbook.infra.tasks import mark_seen
+from rollbook.infra.async_tools import mark_seen
 
 
 class Bridge:

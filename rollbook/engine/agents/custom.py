@@ -22,7 +22,7 @@ from rollbook.engine.scope import Scope
 from rollbook.engine.user_code.blame import place_of
 from rollbook.engine.user_code.loop import DaemonThreads
 from rollbook.engine.user_code.plugins import UserCode, load_object, unusable
-from rollbook.infra.tasks import uninterrupted
+from rollbook.infra.async_tools import uninterrupted
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import AgentError, EpisodeFailure
 

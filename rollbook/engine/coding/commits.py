@@ -5,7 +5,7 @@ from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from rollbook.infra.tasks import mark_seen
+from rollbook.infra.async_tools import mark_seen
 from rollbook.retrieval.git.checkout import checkout, files_at
 from rollbook.schemas.rows.workspace_files import File
 

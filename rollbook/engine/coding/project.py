@@ -10,7 +10,7 @@ from rollbook.engine.coding.commits import Commits
 from rollbook.engine.coding.hidden import HiddenFiles
 from rollbook.engine.sandbox.base import Room
 from rollbook.engine.sandbox.last_words import run_for_last_words
-from rollbook.infra.tasks import in_thread
+from rollbook.infra.async_tools import in_thread
 from rollbook.retrieval.workspace import MOUNT_POINT, OUT
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import EpisodeFailure, RollbookError, SandboxError

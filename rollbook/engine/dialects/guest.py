@@ -12,7 +12,7 @@ from rollbook.engine.dialects.errors import ApiError, as_api_error, from_refusal
 from rollbook.engine.dialects.fields import chat_call_of, refuse_prefill
 from rollbook.engine.dialects.wire import json_response, read_body
 from rollbook.engine.gateway.conversation import Answer, Call, Chat, Message, Refusal, as_chat
-from rollbook.infra.tasks import mark_seen
+from rollbook.infra.async_tools import mark_seen
 
 KEEP_ALIVE_SECONDS = 3.0  # under httpx's default time-out, the shortest that agents are likely to have
 _STREAM_HEADERS = {"Content-Type": "text/event-stream; charset=utf-8", "Cache-Control": "no-cache"}

@@ -15,7 +15,7 @@ from rollbook.pins.own_gates import sampling_claim
 from rollbook.retrieval.corpus.folder import Corpus
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.experiment import calls_in_hermes, searches_lexically
+from rollbook.schemas.recorded_settings import calls_in_hermes, searches_lexically
 
 if TYPE_CHECKING:
     from rollbook.engine.pinning.evidence import Conditions

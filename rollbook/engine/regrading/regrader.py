@@ -14,7 +14,7 @@ from rollbook.engine.rewards import Grader
 from rollbook.engine.rewards.group import Finished
 from rollbook.engine.rewards.judge import grade_in
 from rollbook.engine.scope import Playing, Scope
-from rollbook.infra.tasks import task_group
+from rollbook.infra.async_tools import task_group
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import GraderError
 from rollbook.schemas.events import Attempt, Callback, Outcome, Step

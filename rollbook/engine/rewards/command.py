@@ -11,8 +11,8 @@ from rollbook.engine.rewards.base import Submission
 from rollbook.engine.sandbox.base import Room
 from rollbook.engine.sandbox.last_words import run_for_last_words
 from rollbook.engine.scope import Scope
+from rollbook.infra.async_tools import in_thread
 from rollbook.infra.shell_syntax import syntax_error
-from rollbook.infra.tasks import in_thread
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import GraderError, InputError, SandboxError
 from rollbook.schemas.rows.workspace_files import File

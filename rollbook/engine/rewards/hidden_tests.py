@@ -8,7 +8,7 @@ from rollbook.engine.coding.project import Project
 from rollbook.engine.rewards.base import Submission
 from rollbook.engine.rewards.command import grading_room, run_and_score
 from rollbook.engine.scope import Scope
-from rollbook.infra.tasks import in_thread
+from rollbook.infra.async_tools import in_thread
 from rollbook.schemas.rows.workspace_files import folders_of
 from rollbook.schemas.sections.reward import RewardPart
 

@@ -23,7 +23,7 @@ from rollbook.engine.robot.socket_door import SocketDoor, open_socket_door
 from rollbook.engine.sandbox.base import Room, Sandbox
 from rollbook.engine.scope import Scope
 from rollbook.engine.services.hosting import Hosted, open_hosted
-from rollbook.infra.tasks import in_thread
+from rollbook.infra.async_tools import in_thread
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError
 from rollbook.schemas.sections.agent import needs_an_evaluator

@@ -17,7 +17,7 @@ from rollbook.engine.sandbox.base import CommandResult, Room
 from rollbook.engine.scope import UNTIL_STOPPED, ToolError
 from rollbook.engine.services.hosting import ServiceRefusal
 from rollbook.engine.services.seats import OnLoading
-from rollbook.infra.tasks import alongside, in_thread
+from rollbook.infra.async_tools import alongside, in_thread
 from rollbook.schemas.sections.sandbox import SandboxConfig
 
 OVER = "the evaluator has ended the episode"

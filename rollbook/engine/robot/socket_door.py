@@ -10,8 +10,8 @@ from typing import Any
 
 from rollbook.engine.portable import wire
 from rollbook.engine.scope import ToolError
+from rollbook.infra.async_tools import alongside
 from rollbook.infra.scratch import socket_for_sandboxes
-from rollbook.infra.tasks import alongside
 
 MAX_REQUEST_BYTES = 64 * 2**20
 

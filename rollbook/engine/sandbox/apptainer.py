@@ -20,7 +20,7 @@ from rollbook.engine.sandbox.base import ENVIRONMENT, Furnishing, Room, check, m
 from rollbook.engine.sandbox.relay import Relay
 from rollbook.engine.sandbox.shell import BEST_SHELL, NOBODY, Launch, shell_room
 from rollbook.engine.sandbox.usage import SHARED_MEMORY_BYTES, HardLimits, counts_processes_by_namespace
-from rollbook.infra.tasks import in_thread
+from rollbook.infra.async_tools import in_thread
 from rollbook.retrieval.workspace import MOUNT_POINT, User
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, SandboxError

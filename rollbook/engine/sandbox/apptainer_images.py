@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from rollbook.infra.async_tools import Deadline, in_thread
 from rollbook.infra.scratch import removed_at_exit
-from rollbook.infra.tasks import Deadline, in_thread
 from rollbook.retrieval.workspace import User
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import SandboxError

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 
 from rollbook.engine.sandbox.base import CommandResult, Furnishing, Listener, Room
 from rollbook.engine.sandbox.usage import Meter, in_words
-from rollbook.infra.tasks import in_thread, uninterrupted
+from rollbook.infra.async_tools import in_thread, uninterrupted
 from rollbook.retrieval.workspace import MOUNT_POINT, User, WorkspaceFiles
 from rollbook.schemas.errors import SandboxError
 from rollbook.schemas.secrets import environment_without_secrets

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rollbook.engine.sandbox.base import ENVIRONMENT, CommandResult, Furnishing, Listener, Room
+from rollbook.infra.async_tools import in_thread
 from rollbook.infra.scratch import remove
-from rollbook.infra.tasks import in_thread
 from rollbook.retrieval.workspace import MOUNT_POINT, WorkspaceFiles
 from rollbook.schemas.errors import SandboxError
 from rollbook.schemas.sections.sandbox import SandboxConfig

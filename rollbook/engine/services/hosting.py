@@ -15,9 +15,9 @@ from rollbook.engine.services.connection import Connection, ServiceRefusal, open
 from rollbook.engine.services.occupants import Outside, Processes
 from rollbook.engine.services.process import Launcher
 from rollbook.engine.services.seats import OnLoading, Seat
+from rollbook.infra.async_tools import cancellable, task_group, uninterrupted
 from rollbook.infra.gpus import visible_gpus
 from rollbook.infra.placement import Placement, in_gib, plan
-from rollbook.infra.tasks import cancellable, task_group, uninterrupted
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, InputError, ToolCrashed
 from rollbook.schemas.sections.service import ServiceConfig

@@ -19,9 +19,9 @@ from urllib.parse import quote
 
 from rollbook.engine.portable import launcher
 from rollbook.engine.portable.host import TOKEN_VARIABLE
+from rollbook.infra.async_tools import uninterrupted
 from rollbook.infra.gpus import Gpu
 from rollbook.infra.supervisor import Supervised
-from rollbook.infra.tasks import uninterrupted
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError
 from rollbook.schemas.paths import expanded

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from rollbook.engine.portable.host import Pieces
 from rollbook.engine.services.client import ServiceFailed
 from rollbook.engine.services.connection import Connection
-from rollbook.infra.tasks import mark_seen
+from rollbook.infra.async_tools import mark_seen
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from rollbook.schemas.config import Config
 from rollbook.schemas.events.base import Natural, Pointer, Positive, RunEvent, Samples, Source
-from rollbook.schemas.experiment import record_of
+from rollbook.schemas.recorded_settings import record_of
 from rollbook.schemas.topics import Topic
 
 MAX_REPLACEMENTS = 16

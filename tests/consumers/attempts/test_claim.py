@@ -4,8 +4,8 @@ import pytest
 
 from rollbook.consumers.attempts import claim
 from rollbook.consumers.attempts.watermark import Watermark
+from rollbook.infra.async_tools import alongside
 from rollbook.infra.log.base import Progress
-from rollbook.infra.tasks import alongside
 from rollbook.schemas.topics import Partition, Topic
 
 

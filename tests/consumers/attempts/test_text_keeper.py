@@ -1,8 +1,8 @@
 import asyncio
 
 from rollbook.consumers.attempts import text_keeper
+from rollbook.infra.async_tools import alongside
 from rollbook.infra.log.events import scan_events
-from rollbook.infra.tasks import alongside
 from rollbook.schemas.events import PinnedText
 from rollbook.schemas.topics import Topic
 

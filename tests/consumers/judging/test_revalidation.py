@@ -12,10 +12,10 @@ from rollbook.consumers.judging.judge import Judge
 from rollbook.consumers.judging.revalidation import revalidate
 from rollbook.consumers.ledger.manifest import ledger_folder
 from rollbook.consumers.run_progress import RunProgress
+from rollbook.infra.async_tools import alongside
 from rollbook.infra.log.base import Entry
 from rollbook.infra.log.embedded import _Reader
 from rollbook.infra.log.opening import open_log
-from rollbook.infra.tasks import alongside
 from rollbook.pins.files import read_pins
 from tests.support import deliveries, events
 from tests.support.logged_runs import approve, episode, judge_run, until, verdicts_on

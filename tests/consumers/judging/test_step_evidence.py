@@ -5,8 +5,8 @@ import pytest
 from rollbook.consumers.attempts.steps import AttemptSteps, StepWriter
 from rollbook.consumers.judging import step_evidence
 from rollbook.consumers.judging.step_evidence import with_logged_steps
+from rollbook.infra.async_tools import alongside
 from rollbook.infra.log.base import Entry
-from rollbook.infra.tasks import alongside
 from rollbook.pins.gates import judge
 from rollbook.schemas.errors import LogError
 from rollbook.schemas.events import ToolCall

@@ -14,11 +14,11 @@ from rollbook.consumers.policies.publisher import Publisher
 from rollbook.engine.backends.base import Completion
 from rollbook.engine.backends.checks import PROBE
 from rollbook.engine.backends.policies import PolicyBackend
+from rollbook.infra.async_tools import alongside
 from rollbook.infra.blobs import RemoteStore, blob_store
 from rollbook.infra.log.base import Entry
 from rollbook.infra.log.events import scan_events
 from rollbook.infra.log.opening import open_log
-from rollbook.infra.tasks import alongside
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ModelError
 from rollbook.schemas.events import PolicyPublished, PolicyWanted, SamplingPaused, WorkerAnswered, WorkerJoined

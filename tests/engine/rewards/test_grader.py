@@ -7,7 +7,7 @@ import pytest
 from rollbook.engine.rewards import Grade, GradingFailed, text
 from rollbook.schemas.config_file import load_config
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.experiment import changes_since, record_of
+from rollbook.schemas.recorded_settings import changes_since, record_of
 from tests.support.modules import write_module
 from tests.support.project import finish
 from tests.support.scripted import call, script

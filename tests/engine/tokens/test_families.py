@@ -9,7 +9,7 @@ import pytest
 from rollbook.engine.gateway.conversation import Call, Message
 from rollbook.engine.tokens.chat_tokenizer import ChatTokenizer
 from rollbook.engine.tokens.renderer import Renderer
-from rollbook.schemas.experiment import changes_since
+from rollbook.schemas.recorded_settings import changes_since
 from tests.support import tiny_tokenizer
 from tests.support.exactness import assert_exact
 from tests.support.families import FAMILIES, SETUPS

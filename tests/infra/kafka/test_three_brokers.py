@@ -13,9 +13,9 @@ import pytest
 from aiokafka import AIOKafkaProducer
 
 import rollbook
+from rollbook.infra.async_tools import alongside
 from rollbook.infra.log.base import Entry, Progress
 from rollbook.infra.log.opening import open_log
-from rollbook.infra.tasks import alongside
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import Fenced, LogInterrupted
 from rollbook.schemas.topics import Partition, Topic

@@ -18,7 +18,7 @@ from typing import Any
 
 from rollbook.engine.sandbox.base import Room
 from rollbook.engine.sandbox.forwarder import forwarder_files
-from rollbook.infra.tasks import alongside, in_thread
+from rollbook.infra.async_tools import alongside, in_thread
 from rollbook.schemas.errors import AgentError, SandboxError
 from rollbook.schemas.text import without_controls
 

@@ -10,7 +10,7 @@ from rollbook.engine.agents.toolbox import Toolbox
 from rollbook.engine.gateway.conversation import Answer, Call, Message
 from rollbook.engine.gateway.gateway import Gateway
 from rollbook.engine.scope import Scope
-from rollbook.infra.tasks import alongside
+from rollbook.infra.async_tools import alongside
 
 
 class ToolCalls:

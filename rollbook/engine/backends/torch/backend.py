@@ -15,7 +15,7 @@ from rollbook.engine.backends.torch.scheduler import Scheduler
 from rollbook.engine.backends.torch.sequence import Sequence
 from rollbook.engine.backends.torch.versions import Shelf
 from rollbook.infra import cache_hits
-from rollbook.infra.tasks import in_thread
+from rollbook.infra.async_tools import in_thread
 from rollbook.schemas.errors import ConfigurationError, ModelError
 from rollbook.schemas.sections.model import ModelConfig, Sampling
 

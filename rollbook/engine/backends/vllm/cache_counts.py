@@ -13,7 +13,7 @@ from typing import NamedTuple
 from rollbook.engine.backends.vllm.server import Server
 from rollbook.engine.backends.vllm.wire import Refused
 from rollbook.infra import cache_hits
-from rollbook.infra.tasks import alongside
+from rollbook.infra.async_tools import alongside
 from rollbook.schemas.errors import ModelError
 
 INTERVAL_SECONDS = 15.0

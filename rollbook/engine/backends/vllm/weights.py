@@ -25,7 +25,7 @@ from rollbook.engine.backends.vllm.reloading import (
 )
 from rollbook.engine.backends.vllm.server import Server
 from rollbook.engine.backends.vllm.wire import Unfit, Unreachable
-from rollbook.infra.tasks import uninterrupted
+from rollbook.infra.async_tools import uninterrupted
 from rollbook.schemas.errors import ModelError
 
 logger = logging.getLogger(__name__)

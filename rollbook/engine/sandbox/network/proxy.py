@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 
 from rollbook.engine.sandbox.network.dialling import Dialler, Refusal
 from rollbook.engine.sandbox.network.requests import answer_requests, refusal_bytes
-from rollbook.infra.tasks import uninterrupted
+from rollbook.infra.async_tools import uninterrupted
 
 MAX_CONNECTIONS = 128
 _PAUSE_SECONDS = 0.1

@@ -10,7 +10,7 @@ from contextlib import suppress
 import h11
 
 from rollbook.engine.sandbox.network.dialling import Dialler, Line, Refusal, Upstream
-from rollbook.infra.tasks import alongside, task_group
+from rollbook.infra.async_tools import alongside, task_group
 from rollbook.schemas.sections.hosts import Host
 
 _CHUNK_BYTES = 2**16

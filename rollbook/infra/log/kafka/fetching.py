@@ -10,6 +10,7 @@ from functools import partial
 from aiokafka import AIOKafkaConsumer, ConsumerRecord
 from aiokafka.errors import OffsetOutOfRangeError
 
+from rollbook.infra.async_tools import task_group
 from rollbook.infra.log.base import FORMAT_VERSION, Record
 from rollbook.infra.log.kafka import overflow
 from rollbook.infra.log.kafka.admin import Admin
@@ -19,7 +20,6 @@ from rollbook.infra.log.kafka.kept_client import KeptClient
 from rollbook.infra.log.kafka.read_ahead import ReadAhead
 from rollbook.infra.log.kafka.topics import TopicFacts, partitions_of
 from rollbook.infra.log.kafka.writing import FORMAT_HEADER
-from rollbook.infra.tasks import task_group
 from rollbook.schemas.errors import LogError, NewerFormat, NoSuchRecord
 from rollbook.schemas.topics import Partition, Position, Topic
 

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 
+from rollbook.infra.async_tools import Deadline
 from rollbook.infra.log.base import FILLER_KEY, Entry, Offsets, Record
 from rollbook.infra.log.embedded import EmbeddedLog
 from rollbook.infra.log.kafka.import_note import ImportNote, import_note, where_it_ended
 from rollbook.infra.log.kafka.log import KafkaLog
-from rollbook.infra.tasks import Deadline
 from rollbook.schemas.errors import InputError, LogError
 from rollbook.schemas.events import LogImported
 from rollbook.schemas.topics import EPISODE_TOPICS, Partition, Topic

@@ -8,12 +8,12 @@ from contextlib import asynccontextmanager
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import InvalidSessionTimeoutError
 
+from rollbook.infra.async_tools import mark_seen
 from rollbook.infra.log.kafka.admin import Admin
 from rollbook.infra.log.kafka.cluster import Cluster
 from rollbook.infra.log.kafka.internals import member_id, raise_any_group_error
 from rollbook.infra.log.kafka.kept_client import KeptClient
 from rollbook.infra.log.kafka.reading import refuse_added_partitions
-from rollbook.infra.tasks import mark_seen
 from rollbook.schemas.errors import LogInterrupted
 
 CLIENT_PREFIX = "rollbook-"

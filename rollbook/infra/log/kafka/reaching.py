@@ -12,7 +12,7 @@ from aiokafka.conn import create_conn, get_ip_port_afi
 from aiokafka.errors import IllegalSaslStateError, KafkaError, SaslAuthenticationFailed, UnsupportedSaslMechanismError
 from aiokafka.protocol.metadata import MetadataRequest
 
-from rollbook.infra.tasks import mark_seen
+from rollbook.infra.async_tools import mark_seen
 from rollbook.schemas.text import without_controls
 
 

@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 from aiokafka import AIOKafkaProducer, errors
 
+from rollbook.infra.async_tools import mark_seen, task_group
 from rollbook.infra.log.base import FORMAT_VERSION, Entry, Progress
 from rollbook.infra.log.kafka import overflow
 from rollbook.infra.log.kafka.admin import Admin
 from rollbook.infra.log.kafka.cluster import MAX_MESSAGE_BYTES, Cluster
 from rollbook.infra.log.kafka.internals import take_back
 from rollbook.infra.log.kafka.kept_client import KeptClient
-from rollbook.infra.tasks import mark_seen, task_group
 from rollbook.schemas.errors import LogError
 from rollbook.schemas.topics import Partition, Position
 
