@@ -12,7 +12,7 @@ from rollbook.cli.stopping import draining_on_sigterm
 from rollbook.consumers import validator
 from rollbook.consumers.batcher import batch
 from rollbook.consumers.judging.judge import Judge
-from rollbook.consumers.persistence import persist
+from rollbook.consumers.restarting import persist
 from rollbook.consumers.scheduler import schedule
 from rollbook.infra import guardian
 from rollbook.infra.async_tools import alongside

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rollbook.consumers import persistence
+from rollbook.consumers import restarting
 from rollbook.schemas.errors import ConfigurationError, KeepsDying, LogInterrupted, NewerFormat, NotAllowed
 
 
@@ -21,12 +21,12 @@ class Log:
 @pytest.fixture
 def starts_with(monkeypatch):
     """Runs a role that raises these errors in turn and then ends, with a clock that leaps at each look."""
-    monkeypatch.setattr(persistence, "PAUSES", (0,) * 6)
-    monkeypatch.setattr(persistence, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(restarting, "PAUSES", (0,) * 6)
+    monkeypatch.setattr(restarting, "_RETRY_SECONDS", 0)
 
     async def starts_with(errors, *, leap=1, log=None):
         clock, errors = itertools.count(0, leap), iter(errors)
-        monkeypatch.setattr(persistence, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+        monkeypatch.setattr(restarting, "time", SimpleNamespace(monotonic=lambda: next(clock)))
 
         async def role():
             starts_with.count += 1
@@ -34,7 +34,7 @@ def starts_with(monkeypatch):
                 raise error
 
         starts_with.count = 0
-        await persistence.persist("validator", log or Log(), role)
+        await restarting.persist("validator", log or Log(), role)
         return starts_with.count
 
     return starts_with
