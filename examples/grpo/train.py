@@ -108,6 +108,7 @@ def train(book, run, seed, samples, groups, epochs, rate, max_staleness, eval_ev
             evaluate(version)
     if version % eval_every:
         evaluate(version)
+    book.seal(f"{run}-eval")
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ def test_a_trained_run_leads_with_its_policys_held_out_reward(trained):
         change,
         "later: reward 1.000 at version 2.",
         "run: in 1 of 2 batches, each group's rewards were all equal.",
-        "Not checked, for want of evidence: the clip, the loss. The page says what each needs.",
+        "Not checked, for want of evidence: the clip, the loss, stable range. The page says what each needs.",
     ]
     learning = page.find(".//section")
     assert learning.get("id") == "learning" and words_of(having(learning, "change")[0]) == change

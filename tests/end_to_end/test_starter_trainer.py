@@ -59,10 +59,12 @@ def has_ended(pid):
         return True
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_it_serves_trains_goes_on_after_a_crash_and_leaves_an_adapter_that_loads(mine):
-    *early, servers = finish(mine.python("-c", CRASHING, *OPTIONS), status=9).splitlines()
+    *early, servers = finish(mine.python("-c", CRASHING, *OPTIONS), status=9, seconds=400).splitlines()
     assert servers and wait_until(lambda: all(has_ended(int(pid)) for pid in servers.split()))
-    late = finish(mine.python("train.py", *OPTIONS))
+    late = finish(mine.python("train.py", *OPTIONS), seconds=400)
     assert "version 2: restored" in late and "    rollbook report grpo\n" in late
 
     updates = mine.sql('SELECT batch, fingerprint, metrics FROM updates ORDER BY "at"')

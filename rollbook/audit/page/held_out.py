@@ -37,5 +37,8 @@ def drawing_of(held_out: Sequence[HeldOut]) -> Drawing | None:
             x, y = [each["version"] for each in points], [each["reward"] for each in points]
             dashes = style.dashes or (None, None)
             plot.plot(x, y, "o-", color=style.colour, dashes=dashes, markersize=3.5, lw=1.4, gid=f"line-{number}")
+            for each in points:
+                if each["low"] is not None and each["high"] - each["low"] < _OFF_SCALE:
+                    plot.plot([each["version"]] * 2, [each["low"], each["high"]], color=style.colour, alpha=0.35)
         svg = svg_of(plot, "Held-out reward over policy versions", [curve.label for curve in curves])
     return Drawing(svg, [Line(c.run, c.label, c.label, style, None) for c, style in zip(curves, styles, strict=True)])

@@ -7,7 +7,7 @@ from rollbook.audit.learning import Learning
 from rollbook.audit.phrases import counted
 from rollbook.audit.runs import Audit
 
-_BETWEEN_RUNS, _CLAIMS = {2, 5, 6}, 7
+_BETWEEN_RUNS, _CLAIMS = {2, 6}, 7
 _MOST_RUNS = 4
 
 

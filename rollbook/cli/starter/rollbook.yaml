@@ -30,6 +30,7 @@ agents:
     kind: builtin              # or command, pi, mini-swe-agent or module:Class
     tools: [search_case]       # also case_status, read, write, bash (in bubblewrap) and module:function
     tool_format: tags          # <search>words</search> suits very small models; leave it out for larger ones
+    # A very small model calls a tool of your own only after worked examples, as messages in a task's prompt.
     search_hits: 1             # pages in a search result
     max_turns: 3
     reward: contains           # 1 if the last message holds the answer; or exact, regex, math, command, http
