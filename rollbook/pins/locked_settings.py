@@ -15,6 +15,7 @@ from rollbook.schemas.errors import ConfigurationError
 from rollbook.schemas.frozen_agent import FrozenAgent
 from rollbook.schemas.sections.agent import AgentConfig
 from rollbook.schemas.sections.base import Section, names_code
+from rollbook.schemas.sections.model import OF_THE_DEPLOYMENT
 from rollbook.schemas.sections.reward import parts_of
 from rollbook.schemas.sections.service import KINEMATICS
 
@@ -32,10 +33,7 @@ _NEVER = {
         *("tool_format", "system_prompt", "reward", "options", "environment", "mounts", "files", "embodiment"),
         *("env", "user"),
     ),
-    "model": (
-        *("urls", "launch", "api_key_env", "request_timeout", "device"),
-        *("name", "weights", "tokenizer", "backend", "options"),
-    ),
+    "model": (*OF_THE_DEPLOYMENT, "name", "weights", "tokenizer", "backend", "options"),
     "env": ("options", "timeout", "isolated"),
     "models": ("url", "api_key_env", "timeout", "options"),
     "sandbox": ("kind", "options"),

@@ -8,6 +8,7 @@ from rollbook.pins.free_options import sort_options
 from rollbook.pins.locked_settings import ALWAYS, chosen, searches, services_used
 from rollbook.schemas.config import Config
 from rollbook.schemas.paths import expanded
+from rollbook.schemas.sections.model import OF_THE_DEPLOYMENT
 from rollbook.schemas.sections.reward import parts_of
 from rollbook.schemas.sections.service import KINEMATICS
 
@@ -46,7 +47,7 @@ class Portable:
     def _model(self) -> Settings:
         model = self._config.model
         assert model is not None
-        settings = chosen(model, ("backend",), never=("urls", "launch", "api_key_env", "request_timeout", "device"))
+        settings = chosen(model, ("backend",), never=OF_THE_DEPLOYMENT)
         settings["name"] = self._relative(model.name) or Path(model.name).name
         if self._relative(model.name) is None and model.weights is None:
             self.left_out.append("model.weights")

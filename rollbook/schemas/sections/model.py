@@ -18,6 +18,7 @@ from rollbook.schemas.sections.base import Count, Place, Seconds, Section, known
 
 BACKENDS = ("torch", "vllm")
 EXTRAS = ("top_logprobs", "routed_experts")  # of `sampling`. Being off is not recorded
+OF_THE_DEPLOYMENT = ("urls", "launch", "api_key_env", "request_timeout", "device")  # of `model`. Never recorded
 
 Gpus = Annotated[list[Annotated[int, Field(ge=0, strict=True)]], Field(min_length=1)]
 
@@ -126,9 +127,7 @@ class ModelConfig(Section):
 
     def recorded(self) -> dict[str, object]:
         """What a run keeps of it: no path, address or secret."""
-        return self.model_dump(
-            mode="json", exclude={"weights", "urls", "launch", "api_key_env", "request_timeout", "options", "device"}
-        )
+        return self.model_dump(mode="json", exclude={"weights", "options", *OF_THE_DEPLOYMENT})
 
 
 class Sampling(Section):
