@@ -1,6 +1,6 @@
 """A small home with something of every stored kind, and all that can be read from it.
 
-When the log's version is raised, `pytest tests/end_to_end/stored_home.py` stores that version's. Stored ones never change.
+When the log's version is raised, `pytest tests/end_to_end/stored_home.py` stores its home. Stored ones never change.
 """
 
 import hashlib
