@@ -40,7 +40,7 @@ def corpus_of(arguments: Namespace) -> Corpus:
 
 def validate(arguments: Namespace) -> None:
     survey = corpus_of(arguments).survey()
-    lines = survey.faults or [f"No faults in {_sizes(survey)}."]
+    lines = [*map(str, survey.faults)] or [f"No faults in {_sizes(survey)}."]
     _print(arguments, {"ok": not survey.faults, **_summary(survey)}, *lines)
     if survey.faults:
         raise CheckFailed(f"{survey.root} has {_counted(len(survey.faults), 'fault')}")

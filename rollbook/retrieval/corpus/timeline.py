@@ -15,7 +15,8 @@ _MAX_DATE_LENGTH = 100
 def written_date(text: str) -> WrittenDate:
     """Raises InputError with the cause, but not the place."""
     if (date := date_in_cell(text) if len(text) <= _MAX_DATE_LENGTH else None) is None:
-        raise InputError(f"{text!r:.60} is not a date in a known spelling, such as 2024-03-05")
+        hint = "; if it is a spreadsheet's day number, format it as a date" if re.fullmatch(r"\d{5}", text) else ""
+        raise InputError(f"{text!r:.60} is not a date in a known spelling, such as 2024-03-05{hint}")
     if not date.readings:
         raise InputError(f"{text!r} is not a date in the calendar")
     return date
