@@ -50,7 +50,7 @@ def test_every_command_prints_one_json_document_whatever_users_code_prints(noisy
     assert [row["id"] for row in document("submit tasks.jsonl --run r --dry-run")] == ["a", "b"]
     assert [row["id"] for row in document("submit tasks.jsonl --run r --dry-run --epochs 2")] == [*"abab"]
     counts = {"episodes": 4, "accepted": 4, "quarantined": 0, "graded": 4, "mean_reward": 1}
-    assert document("run tasks.jsonl --run r -n 2") == {"run": "r", **counts, "tools": []}
+    assert document("run tasks.jsonl --run r -n 2") == {"run": "r", **counts}
     submitted = {"run": "open", "tasks": 2, "episodes": 2, "published": 2, "skipped": 0}
     assert document("submit tasks.jsonl --run open --keep-open") == submitted
     assert document("seal open") == {"run": "open", "sealed": True}

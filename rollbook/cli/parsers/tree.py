@@ -41,7 +41,7 @@ def build_parser() -> Parser:
 
 def command_parsers(root: Parser) -> dict[str, Parser]:
     """By name, such as "corpus build"."""
-    found = {}
+    found: dict[str, Parser] = {}
     for each in commands_under(root).values():
         found |= command_parsers(each) or {each.prog.partition(" ")[2]: each}
     return found
