@@ -74,7 +74,7 @@ def _configured(folder: Path, kafka: bool) -> Iterator[Config]:
 async def _sample(config: Config, run: str) -> None:
     tasks = read_tasks(config, config.file.with_name(TASK_FILE), run, samples=SAMPLES)
     async with open_log(config) as log:
-        await run_to_end(log, config, await plan_submission(log, config, tasks, samples=SAMPLES))
+        print(await run_to_end(log, config, await plan_submission(log, config, tasks, samples=SAMPLES)))
 
 
 def _show_transcript(config: Config, run: str) -> None:
