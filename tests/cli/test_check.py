@@ -5,9 +5,9 @@ import uuid
 
 import pytest
 
-from rollbook.cli.judging import result_files
 from rollbook.cli.main import main
 from rollbook.cli.results.export_polar import conversations
+from rollbook.pins import result_files
 from tests.support.logs import embedded_only
 from tests.support.needs import shared_data
 from tests.support.scripted import call, refusal, script
