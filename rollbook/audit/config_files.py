@@ -10,9 +10,9 @@ import yaml
 
 from rollbook.audit.findings import UnusableEvidence
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.json_text import no_repeated_keys
-from rollbook.schemas.text import read_text
-from rollbook.schemas.yaml_text import StrictLoader
+from rollbook.schemas.files.json_text import no_repeated_keys
+from rollbook.schemas.files.text import read_text
+from rollbook.schemas.files.yaml_text import StrictLoader
 
 _MAX_BYTES = 16 * 2**20
 _MAX_VALUES = 1_000_000  # counting an alias as what it stands for

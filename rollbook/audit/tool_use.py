@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rollbook.consumers.ledger.reader import Ledger
+from rollbook.schemas.files.text import object_in
 from rollbook.schemas.sections.agent import PROGRAM_KINDS
-from rollbook.schemas.text import object_in
 
 # Only the calls of the attempt that was judged, each once.
 _CALLS = """

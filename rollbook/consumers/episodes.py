@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from rollbook.consumers.trainer import tensors
 from rollbook.schemas.errors import InputError, needs_torch_alone
 from rollbook.schemas.events import Callback, LeftOut, Trace
-from rollbook.schemas.text import object_in
+from rollbook.schemas.files.text import object_in
 
 if TYPE_CHECKING:
     import torch

@@ -13,7 +13,7 @@ from rollbook.schemas.events import (
     RunRevalidated,
     TrainerSubscribed,
 )
-from rollbook.schemas.text import without_controls
+from rollbook.schemas.files.text import without_controls
 
 Reopening = RunRevalidated | Resumed | RunCancelled  # a cancellation gives a halted run's data another end
 

@@ -8,7 +8,7 @@ import numpy as np
 from rollbook.schemas import extras
 from rollbook.schemas.events import TokenArray, Trace
 from rollbook.schemas.extras import ROUTED_EXPERTS, TOP_IDS, TOP_LOGPROBS
-from rollbook.schemas.text import object_in
+from rollbook.schemas.files.text import object_in
 
 
 @lru_cache(64)

@@ -8,8 +8,8 @@ from typing import Any
 
 from rollbook.pins.approved import GATE_OF, TAIL_IDS, Pins
 from rollbook.schemas.errors import InputError, PinsConfigurationError
-from rollbook.schemas.json_text import no_repeated_keys
-from rollbook.schemas.text import decode_text
+from rollbook.schemas.files.json_text import no_repeated_keys
+from rollbook.schemas.files.text import decode_text
 
 FORMAT = "gsj-pins/1"
 MAX_BYTES = 256 * 2**20

@@ -10,8 +10,8 @@ from rollbook.pins.polar_gates import polar_findings
 from rollbook.pins.polar_reading import Json
 from rollbook.pins.received import is_read_from
 from rollbook.schemas.events import Callback
+from rollbook.schemas.files.text import object_in
 from rollbook.schemas.sections.gates import GateConfig
-from rollbook.schemas.text import object_in
 
 
 def judge(callback: Callback, settings: GateConfig, pins: Pins | None = None) -> list[str]:

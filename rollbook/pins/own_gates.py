@@ -11,8 +11,8 @@ from rollbook.pins.extra_gates import asked_for, extra_findings
 from rollbook.pins.hashes import NO_SYSTEM_PROMPT, NO_TOOLS, UNHASHABLE
 from rollbook.pins.steps import trace_checksum
 from rollbook.schemas.events import Callback, Evidence, Trace
+from rollbook.schemas.files.text import object_in
 from rollbook.schemas.sections.gates import GateConfig
-from rollbook.schemas.text import object_in
 
 # Having none is a choice like any other, and can be approved. Where it is not, gsj has a code for it.
 ABSENCES = {

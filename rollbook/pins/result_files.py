@@ -11,7 +11,7 @@ from typing import IO, NamedTuple
 
 from rollbook.pins.polar_reading import Json
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.text import encoding_of
+from rollbook.schemas.files.text import encoding_of
 
 MAX_DOCUMENT = 2**30  # characters, in a line or in a file that is not JSON lines
 

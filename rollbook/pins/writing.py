@@ -12,7 +12,7 @@ from rollbook.pins.approved import Claim
 from rollbook.pins.approving import Approval, Document, with_approved
 from rollbook.pins.files import MAX_BYTES, read_document, unusable
 from rollbook.schemas.errors import PinsConfigurationError
-from rollbook.schemas.replacing import replacing
+from rollbook.schemas.files.replacing import replacing
 
 
 def document_so_far(path: Path) -> Document:

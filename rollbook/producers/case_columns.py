@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rollbook.producers.routing import Router
-from rollbook.schemas.delimited import column_name
 from rollbook.schemas.errors import InputError
+from rollbook.schemas.files.delimited import column_name
 from rollbook.schemas.rows.native import number_as_text
 from rollbook.schemas.rows.shapes import AGENT_COLUMNS, Fields, Shapes
 

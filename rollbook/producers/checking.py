@@ -15,8 +15,8 @@ from rollbook.producers.task_set import Origin, TaskSet
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, did_you_mean
 from rollbook.schemas.events import MAX_SAMPLES, TaskKey
+from rollbook.schemas.files.paths import expanded
 from rollbook.schemas.identity import checked_name, checked_number
-from rollbook.schemas.paths import expanded
 from rollbook.schemas.rows.cells import unpacked
 from rollbook.schemas.rows.native import Row, Split, row_fingerprint
 from rollbook.schemas.rows.routes import DEFAULT, merged_map

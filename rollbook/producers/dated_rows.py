@@ -24,8 +24,8 @@ from rollbook.producers.routing import Router
 from rollbook.producers.task_files.batches import BATCH_BYTES, Rows
 from rollbook.producers.task_files.source import Source
 from rollbook.retrieval.corpus.folder import Corpus
-from rollbook.schemas.delimited import column_name
 from rollbook.schemas.errors import InputError
+from rollbook.schemas.files.delimited import column_name
 from rollbook.schemas.rows.shapes import GYM_REQUEST, Shapes
 
 

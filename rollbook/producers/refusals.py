@@ -4,8 +4,8 @@ from collections import Counter
 
 from rollbook.producers.routing import Unroutable
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.json_text import RowTooLong
-from rollbook.schemas.text import without_controls
+from rollbook.schemas.files.json_text import RowTooLong
+from rollbook.schemas.files.text import without_controls
 
 _MAX_SHOWN = 10
 _MAX_NAMES_SHOWN = 200

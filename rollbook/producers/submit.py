@@ -35,8 +35,8 @@ from rollbook.schemas.events import (
     Verdict,
     pointers,
 )
+from rollbook.schemas.files.text import without_controls
 from rollbook.schemas.identity import checked_name, short_hash
-from rollbook.schemas.text import without_controls
 from rollbook.schemas.topics import Topic
 
 logger = logging.getLogger(__name__)

@@ -9,11 +9,11 @@ from typing import Any
 
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError
+from rollbook.schemas.files.text import read_bytes
 from rollbook.schemas.rows.native import Row
 from rollbook.schemas.rows.places import check_unseen, task_folder
 from rollbook.schemas.rows.workspace_files import MAX_FILES, File, checked_files, spelling_of
 from rollbook.schemas.rows.workspaces import MAX_BYTES, checked_workspace
-from rollbook.schemas.text import read_bytes
 
 # They come and go by themselves, and would change the task's id.
 _LEFT_OUT = (".git", "__pycache__", ".pytest_cache", ".DS_Store")

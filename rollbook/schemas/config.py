@@ -7,8 +7,8 @@ from pydantic import Field, PrivateAttr, ValidationError, ValidationInfo, field_
 from pydantic_core import InitErrorDetails
 
 from rollbook.schemas.errors import ConfigurationError, did_you_mean
+from rollbook.schemas.files.paths import expanded, is_folder
 from rollbook.schemas.frozen_agent import FrozenAgent
-from rollbook.schemas.paths import expanded, is_folder
 from rollbook.schemas.rows.routes import AgentMap
 from rollbook.schemas.sections.agent import AgentConfig
 from rollbook.schemas.sections.base import Count, Seconds, Section

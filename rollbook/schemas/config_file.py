@@ -10,12 +10,12 @@ from pydantic import ValidationError
 
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, InputError, PinsConfigurationError
+from rollbook.schemas.files.paths import expanded, is_folder
+from rollbook.schemas.files.text import object_in, read_text
+from rollbook.schemas.files.yaml_text import StrictLoader, yaml_errors
 from rollbook.schemas.frozen_agent import is_frozen_agent, read_frozen
 from rollbook.schemas.frozen_base import laid_over, own_model_folders
-from rollbook.schemas.paths import expanded, is_folder
-from rollbook.schemas.text import object_in, read_text
 from rollbook.schemas.unknown_keys import explain_in
-from rollbook.schemas.yaml_text import StrictLoader, yaml_errors
 
 DEFAULT_FILE = "rollbook.yaml"
 PINS_VARIABLES = ("ROLLBOOK_PINS_PATH", "GSJ_PINS_PATH")

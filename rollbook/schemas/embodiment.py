@@ -15,10 +15,10 @@ from pydantic import ValidationError
 from rollbook.schemas.config_file import line_of
 from rollbook.schemas.embodiment_profile import MUJOCO, Arm, Profile
 from rollbook.schemas.errors import ConfigurationError, InputError, did_you_mean
-from rollbook.schemas.paths import expanded, is_folder
-from rollbook.schemas.text import read_bytes, read_text
+from rollbook.schemas.files.paths import expanded, is_folder
+from rollbook.schemas.files.text import read_bytes, read_text
+from rollbook.schemas.files.yaml_text import StrictLoader, yaml_errors
 from rollbook.schemas.unknown_keys import explain_in
-from rollbook.schemas.yaml_text import StrictLoader, yaml_errors
 
 __all__ = ["BUILT_IN", "MUJOCO", "Arm", "Embodiment", "load_embodiment"]
 

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, model_validator
 
 from rollbook.schemas.errors import ConfigurationError, InputError
-from rollbook.schemas.json_text import json_field, no_repeated_keys
+from rollbook.schemas.files.json_text import json_field, no_repeated_keys
+from rollbook.schemas.files.text import explain, read_text
 from rollbook.schemas.sections.base import Place
-from rollbook.schemas.text import explain, read_text
 
 FORMAT = 1
 DEFAULT_NAME = "agent.json"

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from rollbook.schemas.files.paths import expanded, is_folder
 from rollbook.schemas.frozen_agent import FrozenAgent
-from rollbook.schemas.paths import expanded, is_folder
 from rollbook.schemas.sections.base import names_code
 
 Document = dict[str, Any]

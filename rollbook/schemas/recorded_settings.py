@@ -6,9 +6,9 @@ from functools import lru_cache
 from typing import Any
 
 from rollbook.schemas.config import Config
+from rollbook.schemas.files.text import object_in
 from rollbook.schemas.sections.agent import OPTIONAL
 from rollbook.schemas.sections.model import EXTRAS
-from rollbook.schemas.text import object_in
 
 
 def record_of(config: Config, corpus_hash: str | None = None) -> str:

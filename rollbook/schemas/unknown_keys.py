@@ -6,7 +6,7 @@ from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
 
-from rollbook.schemas.text import explain
+from rollbook.schemas.files.text import explain
 
 _ANY_NAME = "NAME"
 

@@ -5,8 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from rollbook.producers.checking import read_tasks
-from rollbook.schemas import json_text
 from rollbook.schemas.errors import InputError
+from rollbook.schemas.files import json_text
 from tests.support.events import row_from_task
 from tests.support.needs import shared_data
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import yaml
 
 from rollbook.schemas.errors import InputError, did_you_mean
-from rollbook.schemas.text import read_text
-from rollbook.schemas.yaml_text import StrictLoader, yaml_errors
+from rollbook.schemas.files.text import read_text
+from rollbook.schemas.files.yaml_text import StrictLoader, yaml_errors
 
 FORMAT = 1
 MAX_BYTES = 2**18

@@ -11,7 +11,7 @@ from rollbook.audit.runs.design import Design
 from rollbook.audit.runs.updates import Updates, read_updates
 from rollbook.consumers.ledger.reader import Ledger
 from rollbook.schemas.dotted_settings import flatten
-from rollbook.schemas.text import object_in
+from rollbook.schemas.files.text import object_in
 
 _FIRST_TASKS = 1000
 

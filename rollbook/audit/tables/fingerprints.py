@@ -8,7 +8,7 @@ from rollbook.audit.batches import check_batch_ids
 from rollbook.audit.findings import Report, UnusableEvidence, add_part
 from rollbook.audit.tables.numbers import read_numbers, whole_number
 from rollbook.audit.tables.table import Row, Table, check_filling, read_table
-from rollbook.schemas.delimited import column_name
+from rollbook.schemas.files.delimited import column_name
 
 # Best first. A batch's number may go up while its content stays.
 _FINGERPRINTS = (

@@ -6,7 +6,7 @@ from pathlib import Path
 from rollbook.audit.findings import UnusableEvidence
 from rollbook.audit.tables.numbers import read_numbers, readings, whole_number
 from rollbook.audit.tables.table import Table, read_table
-from rollbook.schemas.delimited import column_name, too_many_cells
+from rollbook.schemas.files.delimited import column_name, too_many_cells
 
 _SUMMARIES = frozenset({"mean", "average", "avg", "median", "total", "sum", "std", "sd", "all", "overall"})
 

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from rollbook.audit.findings import UnusableEvidence
 from rollbook.audit.phrases import some
 from rollbook.audit.sources import name_of, opened
-from rollbook.schemas import delimited
-from rollbook.schemas.delimited import column_name
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.text import decode_text
+from rollbook.schemas.files import delimited
+from rollbook.schemas.files.delimited import column_name
+from rollbook.schemas.files.text import decode_text
 
 MAX_BYTES = 2**27
 _MOST_ROWS_ABOVE_HEADER = 50

@@ -12,7 +12,7 @@ from pathlib import Path
 from rollbook.audit.findings import UnusableEvidence
 from rollbook.audit.verl.design import Design
 from rollbook.audit.verl.lines import numbered_lines
-from rollbook.schemas.paths import expanded
+from rollbook.schemas.files.paths import expanded
 
 # What lies beside a run's log, and may be too large to look through.
 _NO_LOG = re.compile(

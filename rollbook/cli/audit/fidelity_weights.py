@@ -13,7 +13,7 @@ from rollbook.engine.backends.torch.teacher import Checkpoint
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, ModelError
 from rollbook.schemas.events import PolicyPublished
-from rollbook.schemas.paths import expanded
+from rollbook.schemas.files.paths import expanded
 
 
 class Source(NamedTuple):

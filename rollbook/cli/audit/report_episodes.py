@@ -21,7 +21,7 @@ from rollbook.pins.hashes import git_blob_id
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import LogError, NoSuchRecord
 from rollbook.schemas.events import Callback
-from rollbook.schemas.text import object_in
+from rollbook.schemas.files.text import object_in
 
 logger = logging.getLogger(__name__)
 

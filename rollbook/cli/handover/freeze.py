@@ -12,9 +12,9 @@ from rollbook.pins.lock import differences
 from rollbook.pins.locked_settings import edits_of
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import CheckFailed, InputError
+from rollbook.schemas.files.replacing import replacing
+from rollbook.schemas.files.text import object_in, read_text
 from rollbook.schemas.frozen_agent import DEFAULT_NAME, is_frozen_agent, read_frozen
-from rollbook.schemas.replacing import replacing
-from rollbook.schemas.text import object_in, read_text
 
 
 def freeze(arguments: Namespace) -> None:

@@ -11,7 +11,7 @@ from rollbook.cli.output.result import print_lines, print_result, users_printing
 from rollbook.cli.output.terminal import printable
 from rollbook.engine.backends.checks import Check
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.text import read_text
+from rollbook.schemas.files.text import read_text
 from rollbook.vendor.xpolicylab.debug_loop import debug_loops
 from rollbook.vendor.xpolicylab.export import Export
 from rollbook.vendor.xpolicylab.review import review

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.replacing import replacing
+from rollbook.schemas.files.replacing import replacing
 
 STANDARD_OUTPUT = Path("-")
 

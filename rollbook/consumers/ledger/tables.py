@@ -9,8 +9,8 @@ import pyarrow as pa
 from rollbook.consumers.ledger import column_types
 from rollbook.schemas import events
 from rollbook.schemas.errors import UnreadableRecord
+from rollbook.schemas.files.text import object_in
 from rollbook.schemas.rows.native import task_fingerprint
-from rollbook.schemas.text import object_in
 
 Row = dict[str, Any]
 

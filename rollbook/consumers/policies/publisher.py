@@ -26,8 +26,8 @@ from rollbook.schemas.events import (
     SamplingResumed,
     WorkersGone,
 )
+from rollbook.schemas.files.paths import expanded
 from rollbook.schemas.identity import checked_name, checked_number, short_hash
-from rollbook.schemas.paths import expanded
 
 logger = logging.getLogger(__name__)
 

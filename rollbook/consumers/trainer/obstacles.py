@@ -15,7 +15,7 @@ from rollbook.schemas.events import (
     SamplingResumed,
     TrainerSubscribed,
 )
-from rollbook.schemas.text import without_controls
+from rollbook.schemas.files.text import without_controls
 
 logger = logging.getLogger(__name__)
 

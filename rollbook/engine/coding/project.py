@@ -15,11 +15,11 @@ from rollbook.retrieval.workspace import MOUNT_POINT, OUT
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import EpisodeFailure, RollbookError, SandboxError
 from rollbook.schemas.events import Task
+from rollbook.schemas.files.text import without_controls
 from rollbook.schemas.rows.places import repository_of
 from rollbook.schemas.rows.workspace_agents import check_fit
 from rollbook.schemas.rows.workspace_files import File, file_in, folders_of, overlaid
 from rollbook.schemas.rows.workspaces import TaskWorkspace, checked_workspace
-from rollbook.schemas.text import without_controls
 
 _KEPT = 2000  # characters of a failed set-up's output
 

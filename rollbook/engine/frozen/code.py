@@ -13,7 +13,7 @@ from rollbook.pins.lock import CODE, Lock, entry, hashed, identity_of
 from rollbook.pins.locked_settings import services_used
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.paths import is_file, is_folder
+from rollbook.schemas.files.paths import is_file, is_folder
 from rollbook.schemas.sections.base import names_code
 from rollbook.schemas.sections.reward import parts_of
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.paths import is_file, is_folder
+from rollbook.schemas.files.paths import is_file, is_folder
 
 
 def files_below(folder: Path, skips: Callable[[Path], bool], above: tuple[Path, ...] = ()) -> Iterator[Path]:

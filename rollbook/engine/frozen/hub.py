@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rollbook.engine.frozen.hashing import file_hash
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.paths import is_file, is_folder
+from rollbook.schemas.files.paths import is_file, is_folder
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _COMMIT = re.compile(r"[0-9a-f]{40,64}")

@@ -8,7 +8,7 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
-from rollbook.schemas.paths import is_file
+from rollbook.schemas.files.paths import is_file
 
 
 def own_file(root: Path, module: str) -> Path | None:

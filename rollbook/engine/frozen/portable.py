@@ -7,7 +7,7 @@ from typing import Any
 from rollbook.pins.free_options import sort_options
 from rollbook.pins.locked_settings import ALWAYS, chosen, searches, services_used
 from rollbook.schemas.config import Config
-from rollbook.schemas.paths import expanded
+from rollbook.schemas.files.paths import expanded
 from rollbook.schemas.sections.model import OF_THE_DEPLOYMENT
 from rollbook.schemas.sections.reward import parts_of
 from rollbook.schemas.sections.service import KINEMATICS

@@ -20,7 +20,7 @@ from rollbook.pins.locked_settings import edits_of, searches, services_used, set
 from rollbook.schemas.config import Config
 from rollbook.schemas.embodiment import load_embodiment
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.paths import is_folder
+from rollbook.schemas.files.paths import is_folder
 from rollbook.schemas.rows.tool_servers import name_of
 from rollbook.schemas.sections.base import names_code
 

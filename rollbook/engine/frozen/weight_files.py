@@ -7,7 +7,7 @@ from pathlib import Path
 from rollbook.engine.frozen.hashing import file_hash, file_hashes, files_below
 from rollbook.pins.hashes import json_hash
 from rollbook.pins.lock import hashed
-from rollbook.schemas.paths import is_file
+from rollbook.schemas.files.paths import is_file
 
 Choose = Callable[[Iterable[str]], list[str]]
 

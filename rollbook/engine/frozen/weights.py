@@ -9,7 +9,7 @@ from rollbook.engine.frozen.hub import HubError, NotOnTheHub, Repository, has_an
 from rollbook.engine.frozen.weight_files import Choose, content_hash, hash_over, names_in, of_a_model, of_a_service
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.paths import expanded, is_file, is_folder
+from rollbook.schemas.files.paths import expanded, is_file, is_folder
 
 logger = logging.getLogger(__name__)
 

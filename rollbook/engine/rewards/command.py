@@ -15,10 +15,10 @@ from rollbook.infra.async_tools import in_thread
 from rollbook.infra.shell_syntax import syntax_error
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import GraderError, InputError, SandboxError
+from rollbook.schemas.files.text import read_bytes
 from rollbook.schemas.rows.workspace_files import File
 from rollbook.schemas.sections.agent import AgentConfig
 from rollbook.schemas.sections.reward import RewardPart
-from rollbook.schemas.text import read_bytes
 
 _CANNOT_RUN = (126, 127)  # a shell's statuses for a program that is not executable, or not there
 _KEPT = 1000  # characters of its output, in the episode's record

@@ -18,7 +18,7 @@ from rollbook.infra.scratch import removed_at_exit
 from rollbook.retrieval.workspace import User
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import SandboxError
-from rollbook.schemas.paths import expanded, is_file, is_folder
+from rollbook.schemas.files.paths import expanded, is_file, is_folder
 from rollbook.schemas.secrets import environment_without_secrets
 from rollbook.schemas.sections.sandbox import REGISTRY_SCHEMES, is_sif, looks_like_a_path
 

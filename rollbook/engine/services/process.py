@@ -24,7 +24,7 @@ from rollbook.infra.gpus import Gpu
 from rollbook.infra.supervisor import Supervised
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.paths import expanded
+from rollbook.schemas.files.paths import expanded
 from rollbook.schemas.secrets import environment_without_secrets
 from rollbook.schemas.sections.service import ServiceConfig
 

@@ -11,7 +11,7 @@ from rollbook.engine.services.bodies import Json, response_of
 from rollbook.engine.services.client import Reply, Service, ServiceFailed
 from rollbook.engine.services.other_keys import other_keys
 from rollbook.schemas.errors import EpisodeFailure, GraderError, ToolCrashed
-from rollbook.schemas.text import object_in, without_controls
+from rollbook.schemas.files.text import object_in, without_controls
 
 _MAX_VERDICT_BYTES = 128 * 2**20  # it repeats the whole request
 _MAX_SEED_BYTES = 2**20

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Protocol
 
 from rollbook.engine.gateway.conversation import Call, Message, ToolSchema
-from rollbook.schemas.json_text import nests_deeper
+from rollbook.schemas.files.json_text import nests_deeper
 
 Parsed = tuple[str, list[Call]]  # the text without its well-formed calls, and every call
 Parser = Callable[[str, Sequence[ToolSchema]], Parsed]

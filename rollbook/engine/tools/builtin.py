@@ -16,7 +16,7 @@ from rollbook.engine.tools.functions import TRUNCATED, UserTool
 from rollbook.retrieval.search.index import Hit
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, SandboxError
-from rollbook.schemas.text import explain
+from rollbook.schemas.files.text import explain
 
 ToolFunction = Callable[..., Awaitable[object]]
 

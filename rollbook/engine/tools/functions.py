@@ -21,7 +21,7 @@ from rollbook.engine.tools.schema import Signature
 from rollbook.engine.user_code.plugins import Contained, UserCode, load_object, unusable
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ToolCrashed
-from rollbook.schemas.text import explain
+from rollbook.schemas.files.text import explain
 
 logger = logging.getLogger(__name__)
 

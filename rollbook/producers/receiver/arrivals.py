@@ -10,8 +10,8 @@ from rollbook.pins.polar_reading import Json, spelt
 from rollbook.pins.received import Seat, received_callback
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import Callback, Task
+from rollbook.schemas.files.json_text import MAX_NESTING, nests_deeper
 from rollbook.schemas.identity import episode_id, short_hash
-from rollbook.schemas.json_text import MAX_NESTING, nests_deeper
 from rollbook.schemas.sections.gates import PolarRules
 
 MAX_RESULTS = 20_000

@@ -17,10 +17,10 @@ from rollbook.producers.receiver.desk import Desks
 from rollbook.producers.receiver.roll import Answer, Conflict, Delivery
 from rollbook.schemas.errors import InputError, LogError, PinsConfigurationError
 from rollbook.schemas.events import MAX_SAMPLES, Callback
+from rollbook.schemas.files.text import without_controls
 from rollbook.schemas.identity import checked_name, checked_number
 from rollbook.schemas.sections.gates import PolarRules
 from rollbook.schemas.sections.receiver import ReceiverConfig
-from rollbook.schemas.text import without_controls
 
 logger = logging.getLogger(__name__)
 

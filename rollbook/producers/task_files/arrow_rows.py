@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 
 from rollbook.producers.task_files.batches import BATCH_BYTES, BATCH_ROWS, Rows
 from rollbook.producers.task_files.python_rows import read_python_rows
-from rollbook.schemas import json_text
 from rollbook.schemas.errors import InputError
+from rollbook.schemas.files import json_text
+from rollbook.schemas.files.text import without_controls
 from rollbook.schemas.rows.shapes import BANK_COLUMNS
-from rollbook.schemas.text import without_controls
 
 _Convert = Callable[[Any], Any]
 _PANDAS_INDEX = "__index_level_"

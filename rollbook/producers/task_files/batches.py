@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from rollbook.schemas.json_text import RowTooLong
+from rollbook.schemas.files.json_text import RowTooLong
 
 BATCH_ROWS = 1000
 BATCH_BYTES = 2**20

@@ -7,7 +7,8 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from rollbook.schemas.delimited import (
+from rollbook.schemas.errors import InputError
+from rollbook.schemas.files.delimited import (
     DELIMITERS,
     ONE_COLUMN,
     cell_reader,
@@ -16,7 +17,6 @@ from rollbook.schemas.delimited import (
     is_spaced,
     stated_delimiter,
 )
-from rollbook.schemas.errors import InputError
 from rollbook.schemas.rows.native import Row
 from rollbook.schemas.rows.shapes import PROMPT_COLUMNS
 

@@ -7,8 +7,9 @@ from itertools import islice
 from rollbook.producers.task_files.batches import Rows, in_batches
 from rollbook.producers.task_files.csv_header import Header
 from rollbook.producers.task_files.text_stream import decoded, whole_lines
-from rollbook.schemas import json_text
-from rollbook.schemas.delimited import (
+from rollbook.schemas.errors import InputError
+from rollbook.schemas.files import json_text
+from rollbook.schemas.files.delimited import (
     BAD_QUOTES,
     ONE_COLUMN,
     cell_reader,
@@ -16,7 +17,6 @@ from rollbook.schemas.delimited import (
     column_name,
     too_many_cells,
 )
-from rollbook.schemas.errors import InputError
 
 _START = 200  # characters of a cell that are compared with the header
 _FENCE = "```"  # around a table that was copied from Markdown

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from rollbook.producers.task_files.batches import Rows
 from rollbook.producers.task_files.json_rows import decode_rows
-from rollbook.schemas import json_text
 from rollbook.schemas.errors import InputError
+from rollbook.schemas.files import json_text
 
 _QUOTE, _COMMA, _LINE_FEED, _BACKSLASH = b'",\n\\'
 _SPACE = b" \t\n"

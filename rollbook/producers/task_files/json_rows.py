@@ -10,8 +10,8 @@ import numpy as np
 
 from rollbook.producers.task_files.batches import BATCH_ROWS, Rows
 from rollbook.producers.task_files.text_stream import MARK, decoded, whole_lines
-from rollbook.schemas import json_text
 from rollbook.schemas.errors import InputError
+from rollbook.schemas.files import json_text
 
 _decode = msgspec.json.Decoder().decode
 _MOST_SPACES_SKIPPED = 40

@@ -13,8 +13,8 @@ import numpy as np
 
 from rollbook.producers.task_files.batches import Rows, in_batches
 from rollbook.producers.task_files.json_rows import check_fields
-from rollbook.schemas import json_text
 from rollbook.schemas.errors import InputError
+from rollbook.schemas.files import json_text
 
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 _LISTS = (list, tuple)

@@ -9,10 +9,10 @@ from typing import IO
 from rollbook.producers.task_files.batches import Rows, in_batches
 from rollbook.producers.task_files.csv_header import MOST_LINES_SEARCHED, find_header, no_header
 from rollbook.producers.task_files.csv_rows import Record, named_rows
-from rollbook.schemas import json_text
-from rollbook.schemas.delimited import column_name
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.workbooks import Cell, read_sheet
+from rollbook.schemas.files import json_text
+from rollbook.schemas.files.delimited import column_name
+from rollbook.schemas.files.workbooks import Cell, read_sheet
 
 logger = logging.getLogger(__name__)
 

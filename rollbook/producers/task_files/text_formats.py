@@ -12,8 +12,8 @@ from rollbook.producers.task_files.csv_rows import read_csv
 from rollbook.producers.task_files.json_documents import read_json_documents
 from rollbook.producers.task_files.json_rows import read_json_lines
 from rollbook.producers.task_files.text_stream import not_text, open_text
-from rollbook.schemas.delimited import column_name
 from rollbook.schemas.errors import InputError
+from rollbook.schemas.files.delimited import column_name
 
 TextFormat = Literal["JSON lines", "JSON list", "CSV", "TSV"]
 

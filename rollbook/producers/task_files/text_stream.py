@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from rollbook.producers.task_files.byte_stream import ByteStream
-from rollbook.schemas import json_text
 from rollbook.schemas.errors import InputError
+from rollbook.schemas.files import json_text
 
 MARK = codecs.BOM_UTF8
 _HEAD_BYTES = 2**16

@@ -13,7 +13,7 @@ from rollbook.retrieval.corpus.lock import SETTING_NAMES, LockedCase, read_lock,
 from rollbook.retrieval.corpus.survey import Survey
 from rollbook.retrieval.snapshot import Page
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.text import decode_text
+from rollbook.schemas.files.text import decode_text
 
 Key = TypeVar("Key", int, str)
 Change = Literal["added", "removed", "changed"]

@@ -18,8 +18,8 @@ from rollbook.retrieval.corpus.survey import Survey
 from rollbook.retrieval.snapshot import Page, Snapshot, page_name
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, InputError, did_you_mean
-from rollbook.schemas.paths import is_folder
-from rollbook.schemas.text import decode_text
+from rollbook.schemas.files.paths import is_folder
+from rollbook.schemas.files.text import decode_text
 
 if TYPE_CHECKING:
     from rollbook.retrieval.corpus.timeline import Timeline

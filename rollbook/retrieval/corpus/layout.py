@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.paths import is_folder
-from rollbook.schemas.text import decode_text
+from rollbook.schemas.files.paths import is_folder
+from rollbook.schemas.files.text import decode_text
 
 SPLITS = ("train", "eval")
 SETTINGS_FILE = "corpus.yaml"

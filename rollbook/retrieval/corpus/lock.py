@@ -13,7 +13,7 @@ from rollbook.retrieval.corpus.contents import Contents, record_hash
 from rollbook.retrieval.corpus.layout import BANK_FILE, SPLITS, read_plain_text
 from rollbook.retrieval.corpus.settings import CorpusSettings
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.text import explain
+from rollbook.schemas.files.text import explain
 
 VERSION = 1
 FORMAT = f"rollbook-corpus-lock/{VERSION}"

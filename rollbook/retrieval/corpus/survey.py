@@ -16,7 +16,7 @@ from rollbook.retrieval.corpus.settings import CorpusSettings, read_settings
 from rollbook.retrieval.git.identity import Identity, configured_identity
 from rollbook.retrieval.snapshot import page_name
 from rollbook.schemas.errors import InputError, did_you_mean
-from rollbook.schemas.paths import is_folder
+from rollbook.schemas.files.paths import is_folder
 
 _LIKE_A_PAGE = re.compile(r"page[ _-]?0*([0-9]{1,9})(\.(md|txt|markdown))*", re.IGNORECASE)
 _LIKE_A_TIMESTEP = re.compile(r"time[ _-]?step[ _-]?0*([0-9]{1,9})", re.IGNORECASE)

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.paths import expanded
+from rollbook.schemas.files.paths import expanded
 
 TOKEN_VARIABLE = "ROLLBOOK_GIT_TOKEN"
 _FORMS = "give http(s)://HOST/OWNER, a file:// URL or a folder"

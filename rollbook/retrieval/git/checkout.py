@@ -15,7 +15,7 @@ from rollbook.retrieval.git.commits import WORKSPACE_CONFIG
 from rollbook.retrieval.git.program import GitFailed, git, read_blobs
 from rollbook.retrieval.git.transport import fetch_commit
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.paths import is_file, is_folder
+from rollbook.schemas.files.paths import is_file, is_folder
 from rollbook.schemas.rows.workspace_files import File, Kind, clash_in, folders_of
 
 MAX_BYTES = 512 * 2**20

@@ -12,7 +12,7 @@ from rollbook.retrieval.git.program import check_git, git, read_blobs, temporary
 from rollbook.retrieval.git.transport import Remote
 from rollbook.retrieval.snapshot import Page, Snapshot, page_name
 from rollbook.schemas.errors import ConfigurationError, InputError
-from rollbook.schemas.text import decode_text
+from rollbook.schemas.files.text import decode_text
 
 _PAGE = re.compile(r"md/page_([0-9]{1,18})\.md")
 _INSTRUCTION = re.compile(r"AGENTS\.md|skills/([^/]+)/SKILL\.md")

@@ -12,7 +12,7 @@ from pathlib import Path
 import jwt
 
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.text import read_text
+from rollbook.schemas.files.text import read_text
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, 
 from rollbook.retrieval.search.dense import Embeddings
 from rollbook.retrieval.search.ranking import Mode, Ranking
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.text import explain, read_text
+from rollbook.schemas.files.text import explain, read_text
 
 
 def _no_boolean(value: object) -> object:

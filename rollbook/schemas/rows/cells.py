@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.json_text import MAX_NESTING, json_field, parse_json
+from rollbook.schemas.files.json_text import MAX_NESTING, json_field, parse_json
 
 _MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](role|content|type)["']\s*:""")
 _MAX_LITERAL_LENGTH = 2**20  # Python's parser needs a hundred times the memory

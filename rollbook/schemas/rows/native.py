@@ -9,13 +9,13 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import MAX_SAMPLES, Task
+from rollbook.schemas.files.json_text import compact
+from rollbook.schemas.files.text import explain
 from rollbook.schemas.identity import short_hash
-from rollbook.schemas.json_text import compact
 from rollbook.schemas.rows.prompts import messages_in, prompt_of
 from rollbook.schemas.rows.tool_lists import tools_of
 from rollbook.schemas.rows.workspaces import checked_workspace
 from rollbook.schemas.sections.base import Count
-from rollbook.schemas.text import explain
 
 MAX_EPOCHS = 10_000
 _MAX_LABEL_LENGTH = 1000

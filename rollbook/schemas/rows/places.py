@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.paths import expanded, is_folder
+from rollbook.schemas.files.paths import expanded, is_folder
 from rollbook.schemas.rows.workspaces import is_url
 from rollbook.schemas.sections.blobs import blob_folder
 

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from rollbook.schemas.errors import InputError, did_you_mean
-from rollbook.schemas.json_text import json_field, parse_json
+from rollbook.schemas.files.json_text import json_field, parse_json
 
 Message = dict[str, Any]
 Prompt = str | list[Message]  # text is a lone user message

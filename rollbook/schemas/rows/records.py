@@ -8,12 +8,12 @@ import msgspec
 from rollbook.schemas import codec
 from rollbook.schemas.errors import InputError, UnreadableRecord
 from rollbook.schemas.events import Task
+from rollbook.schemas.files.json_text import MAX_NESTING, MAX_ROW_BYTES, json_field, parse_json
+from rollbook.schemas.files.text import decode_text
 from rollbook.schemas.identity import checked_name
-from rollbook.schemas.json_text import MAX_NESTING, MAX_ROW_BYTES, json_field, parse_json
 from rollbook.schemas.rows.native import checked_row, number_as_text, task_of
 from rollbook.schemas.rows.prompts import messages_in
 from rollbook.schemas.rows.shapes import Shapes
-from rollbook.schemas.text import decode_text
 from rollbook.schemas.topics import Position
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Iterable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from rollbook.schemas.delimited import column_name
 from rollbook.schemas.errors import InputError, did_you_mean
+from rollbook.schemas.files.delimited import column_name
 from rollbook.schemas.rows.cells import holds_messages, unpacked, without_nulls
 from rollbook.schemas.rows.native import Row, Split, checked_row, number_as_text
 from rollbook.schemas.rows.prompts import NO_PICTURES, messages_in

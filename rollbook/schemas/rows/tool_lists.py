@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.json_text import MAX_NESTING, json_field, parse_json
+from rollbook.schemas.files.json_text import MAX_NESTING, json_field, parse_json
 from rollbook.schemas.rows.tool_servers import RowTool, name_of
 
 _MAX_NAME_LENGTH = 200

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from pydantic import BeforeValidator
 
-from rollbook.schemas.paths import expanded
+from rollbook.schemas.files.paths import expanded
 
 _PROTOCOL = r"[A-Za-z][A-Za-z0-9+._-]*"
 

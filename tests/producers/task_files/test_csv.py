@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from rollbook.schemas import json_text
 from rollbook.schemas.errors import InputError
+from rollbook.schemas.files import json_text
 
 TABLE = [["id", "prompt", "case_id"], ["007", 'Wer fährt, "wohin";\nund\twann?', "ferry"], ["1e3", "Who?", ""]]
 ROWS = [{"id": "007", "prompt": TABLE[1][1], "case_id": "ferry"}, {"id": "1e3", "prompt": "Who?"}]

@@ -4,8 +4,8 @@ import random
 import pytest
 
 from rollbook.producers.task_files.json_rows import decode_carefully, decode_quickly
-from rollbook.schemas import json_text
 from rollbook.schemas.errors import InputError
+from rollbook.schemas.files import json_text
 
 ROWS = [
     {"id": "007", "prompt": 'Wer fährt?\u2028 😀 "]}, \\', "answer": 10**30, "metadata": {"a": [{"b": None}, 0.1]}},

@@ -4,8 +4,8 @@ from datetime import date, datetime, time
 
 import pytest
 
-from rollbook.schemas import workbooks
 from rollbook.schemas.errors import InputError
+from rollbook.schemas.files import workbooks
 from tests.support.sheets import SHEET, edited, parts_of, workbook, zipped
 
 PLAIN = workbook([["Question", "Answer"], ["Who?", "Marta"]])

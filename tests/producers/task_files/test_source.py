@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from rollbook.producers.task_files.source import open_source
-from rollbook.schemas import json_text
 from rollbook.schemas.errors import InputError
+from rollbook.schemas.files import json_text
 
 ROWS = [{"prompt": f"Question {number}"} for number in range(2500)]
 

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from rollbook.producers.task_files.source import open_source
-from rollbook.schemas import json_text
 from rollbook.schemas.errors import InputError
+from rollbook.schemas.files import json_text
 
 NOON = datetime.datetime(2024, 2, 1, 12)
 PNG = b"\x89PNG\r\n\x1a\n"

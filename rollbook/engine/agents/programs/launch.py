@@ -20,7 +20,7 @@ from rollbook.engine.sandbox.base import Room
 from rollbook.engine.sandbox.forwarder import forwarder_files
 from rollbook.infra.async_tools import alongside, in_thread
 from rollbook.schemas.errors import AgentError, SandboxError
-from rollbook.schemas.text import without_controls
+from rollbook.schemas.files.text import without_controls
 
 _FOLDER = ".rollbook-agent"
 _TAIL_BYTES = 2000

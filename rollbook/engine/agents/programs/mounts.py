@@ -10,7 +10,7 @@ from rollbook.engine.sandbox.base import SOCKETS_MOUNT_POINT, SYSTEM
 from rollbook.retrieval.workspace import MOUNT_POINT, OUT
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError
-from rollbook.schemas.paths import expanded
+from rollbook.schemas.files.paths import expanded
 from rollbook.schemas.rows.places import private_stores
 from rollbook.schemas.sections.agent import AgentConfig
 

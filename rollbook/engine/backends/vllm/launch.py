@@ -15,8 +15,8 @@ from rollbook.engine.backends.vllm.server import DEFAULT_KEY_VARIABLE, Server, a
 from rollbook.infra.supervisor import Supervised, supervising
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, ModelError
+from rollbook.schemas.files.paths import expanded
 from rollbook.schemas.installation import install_line
-from rollbook.schemas.paths import expanded
 from rollbook.schemas.secrets import environment_without_secrets
 from rollbook.schemas.sections.model import Launch, ModelConfig
 

@@ -10,7 +10,7 @@ import orjson
 
 from rollbook.engine.backends.base import Completion, Request
 from rollbook.schemas.errors import ModelError
-from rollbook.schemas.text import without_controls
+from rollbook.schemas.files.text import without_controls
 
 T = TypeVar("T")
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from rollbook.schemas.errors import ConfigurationError, InputError
-from rollbook.schemas.paths import expanded
+from rollbook.schemas.files.paths import expanded
+from rollbook.schemas.files.text import encoding_of, read_bytes, read_text
 from rollbook.schemas.secrets import variable_in_words
 from rollbook.schemas.sections.kafka import KafkaConfig, TlsConfig
-from rollbook.schemas.text import encoding_of, read_bytes, read_text
 
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----", re.ASCII)
 

@@ -13,7 +13,7 @@ from aiokafka.errors import IllegalSaslStateError, KafkaError, SaslAuthenticatio
 from aiokafka.protocol.metadata import MetadataRequest
 
 from rollbook.infra.async_tools import mark_seen
-from rollbook.schemas.text import without_controls
+from rollbook.schemas.files.text import without_controls
 
 
 class Answer(NamedTuple):

@@ -8,7 +8,7 @@ from pathlib import Path
 from rollbook.retrieval.corpus.importing.dates import Span
 from rollbook.retrieval.corpus.layout import read_plain_bytes
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.text import decode_text
+from rollbook.schemas.files.text import decode_text
 
 _MOST_ERRORS_SHOWN = 20
 

@@ -10,10 +10,17 @@ from typing import IO, NamedTuple
 
 from rollbook.retrieval.corpus.importing.columns import known_names
 from rollbook.retrieval.corpus.importing.source import Options, read_source_text, refuse
-from rollbook.schemas.delimited import DELIMITERS, NOT_TABLES, cells_of_any_size, is_spaced, records, too_many_cells
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.json_text import parse_json
-from rollbook.schemas.workbooks import MAX_CELLS, ZIP_MARK, read_sheet
+from rollbook.schemas.files.delimited import (
+    DELIMITERS,
+    NOT_TABLES,
+    cells_of_any_size,
+    is_spaced,
+    records,
+    too_many_cells,
+)
+from rollbook.schemas.files.json_text import parse_json
+from rollbook.schemas.files.workbooks import MAX_CELLS, ZIP_MARK, read_sheet
 
 _MOST_ROWS_ABOVE_HEADER = 20
 

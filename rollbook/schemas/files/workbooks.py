@@ -11,7 +11,7 @@ from decimal import Decimal
 from typing import IO, Any, NamedTuple
 
 from rollbook.schemas.errors import InputError, RollbookError, needs_extra
-from rollbook.schemas.text import without_controls
+from rollbook.schemas.files.text import without_controls
 
 ZIP_MARK = b"PK\x03\x04"
 MAX_CELLS = 2**22  # with the empty ones to the left of a filled one
