@@ -3,7 +3,7 @@ name: rollbook
 
 services:
   kafka:
-    # Prefer ROLLBOOK_KAFKA=4.2.2, unless 4.3 has made the volume. docs/kafka.md says why.
+    # Prefer ROLLBOOK_KAFKA=4.2.2, unless 4.3 has made the volume. docs/how-to/cluster.md says why.
     image: apache/kafka:${ROLLBOOK_KAFKA:-4.3.1}
     restart: unless-stopped
     stop_grace_period: 30s

@@ -56,12 +56,14 @@ def _checks(config: Config, scratch: Path) -> Checks:
         "tokeniser files", look.tokenizer, "Set `model.tokenizer` to the model's folder, or its name on the hub"
     )
     yield from examine("model", look.model, "Correct the `model` section")
-    yield from examine("sandbox", look.sandbox, "Install it, or choose another `sandbox.kind`; see docs/sandboxes.md")
+    yield from examine(
+        "sandbox", look.sandbox, "Install it, or choose another `sandbox.kind`; see docs/how-to/sandbox.md"
+    )
     if config.model and not config.agents:
         yield Check("agents", None, "there are none, so no task can run", "Add one under `agents`")
     for name in config.agents:
         key = f"agents.{name}"
-        yield from examine(f"template for {name}", partial(look.template, name), "See docs/gateway.md")
+        yield from examine(f"template for {name}", partial(look.template, name), "See docs/reference/gateway.md")
         yield from examine(f"agent {name}", partial(look.agent, name), f"Correct `{key}`, or the code that it names")
         yield from examine(f"reward of {name}", partial(look.reward, name), f"Correct `{key}.reward`, or its code")
     for name in config.models:
