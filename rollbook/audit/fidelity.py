@@ -10,7 +10,7 @@ FORMAT = 1
 
 
 class Tolerance(NamedTuple):
-    """On the absolute difference in logprob. docs/fidelity.md has the measurements behind the defaults."""
+    """On the absolute difference in logprob. docs/measurements.md has the figures behind the defaults."""
 
     mean: float
     max: float

@@ -31,8 +31,10 @@ def test_the_example_tells_its_agents_apart_and_counts_failures_apart(project, m
     _, by_level = re.findall(r"rollbook sql (.*)", (EXAMPLES / "evaluation" / "rollbook.yaml").read_text())
     rates = {row["slice"]: row["pass_at_k"] for row in project.sql(*shlex.split(by_level))}
     assert rates == {"easy": 1, "hard": pytest.approx(0.4)}
-    queries = re.findall(r"```sql\n(.*?)```", (EXAMPLES.parent / "docs" / "evaluation.md").read_text(), re.DOTALL)
+    manual = (EXAMPLES.parent / "docs/how-to/query.md").read_text().partition("## Evaluate")[2]
+    queries = re.findall(r"```sql\n(.*?)```", manual.replace("grpo-43", "evaluation"), re.DOTALL)
     assert queries and all(map(project.sql, queries))
+    assert project.sql("SELECT slice.agent, slice.epoch FROM evaluate(slice := {'agent': agent, 'epoch': epoch})")
 
     def reported(*options):
         project.cli("report", "evaluation", "-o", path := project.folder / "report.html", *options)

@@ -1,4 +1,4 @@
--- pass@k, pass^k and mean reward, as docs/evaluation.md explains them. Tasks are the units, and weigh equally.
+-- pass@k, pass^k and mean reward, as docs/how-to/query.md explains them. Tasks are the units, and weigh equally.
 -- Sums are ordered, so that a rebuilt ledger gives the same digits.
 
 -- Agresti and Coull's interval: z² / 2 made-up tasks at 0 and as many at 1 join the real ones. It goes by the spread that

@@ -104,7 +104,9 @@ def test_a_mistake_is_named_with_its_line(tmp_path, text, cause):
 
 
 def test_the_manual_has_every_form_and_its_example_reads(tmp_path):
-    manual = (Path(__file__).parents[3] / "docs/audits.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/how-to/audit.md").read_text()
     assert [form for form in FORMS.values() if f"| `{form}` |" not in manual] == []
-    arms, claims = read_claims(claims_file(tmp_path, manual.partition("```yaml")[2].partition("```")[0]))
+    arms, claims = read_claims(
+        claims_file(tmp_path, manual.partition('```yaml title="claims.yaml"')[2].partition("```")[0])
+    )
     assert [*arms] == ["grpo", "tis"] and [claim.kind for claim in claims] == ["differ", "age", "every_seed"]

@@ -1,12 +1,14 @@
-"""Every query on the page of queries, on a trained run."""
+"""The manual's queries and those in the examples give the right answers."""
 
 import re
 from unittest.mock import ANY
 
 import pytest
 
+from tests.docs.markdown import ROOT, blocks
 from tests.support.study import study
-from tests.test_docs import page
+
+PAGE = ROOT / "docs/how-to/query.md"
 
 ANSWERS = {
     "Reward by policy version": [(0, 4, 0.25, ANY), (1, 3, pytest.approx(4 / 3), ANY), (2, 4, 2.5, ANY)],
@@ -36,11 +38,23 @@ ANSWERS = {
 
 def test_each_gives_its_answer(project, gym, model):
     study(project, gym, model)
-    queries = dict(re.findall(r"^## ([^\n]+)\n.*?```sql\n(.*?)```", page("queries"), re.DOTALL | re.MULTILINE))
-    assert len(queries) == page("queries").count("```sql")
+    common = PAGE.read_text().partition("## Common questions")[2].partition("\n## ")[0]
+    further = (ROOT / "examples/queries.sql").read_text()
+    queries = dict(re.findall(r"^### ([^\n]+)\n.*?```sql\n(.*?)```", common, re.DOTALL | re.MULTILINE))
+    queries |= re.findall(r"\n\n-- ([^\n]+)\n(?:--[^\n]+\n)*(.*?;)", further, re.DOTALL)
+    assert len(queries) == common.count("```sql") + further.count(";")
     answers = {title: [tuple(row.values()) for row in project.sql(query)] for title, query in queries.items()}
     times = answers.pop("Time by tool")
     assert answers == ANSWERS
     assert {spent_in: calls for spent_in, calls, _, _ in times} == {"model": 15, "read": 2, "write": 2}
     assert all(0 < p95 <= total for _, _, total, p95 in times)
     assert "nowhere" in answers["Tool failures"][0][3] and "out of order" in answers["How episodes end"][1][3]
+
+
+def test_python_and_a_duckdb_of_ones_own_get_the_rows(project, monkeypatch):
+    project.cli("run", project.tasks([{"prompt": "?", "answer": "hello"}] * 3), "--run", "grpo-43")
+    monkeypatch.chdir(project.folder)
+    from_python, from_duckdb = (block.text for block in blocks(PAGE) if block.language == "python")
+    for example in (from_python, from_duckdb):
+        exec(example, names := {})
+        assert names["table"]["reward"].to_pylist() == [1] * 3
