@@ -1,4 +1,4 @@
-# Coding tasks: each brings its files, and tests that the agent never sees. See docs/coding.md.
+# Coding tasks: each brings its files, and tests that the agent never sees. See docs/how-to/environment.md.
 #   rollbook run tasks.jsonl --run coding
 model:
   name: HuggingFaceTB/SmolLM2-135M-Instruct

@@ -22,6 +22,7 @@ GIVEN = {
     "OPENAI_MODEL ANTHROPIC_MODEL ROLLBOOK_MODEL": "`model.name`.",
     "ROLLBOOK_CONTEXT_WINDOW ROLLBOOK_MAX_TOKENS": "Tokens in a conversation, and in a turn.",
     "ROLLBOOK_MESSAGES_FILE": "The path of the whole task, as a JSON list of chat messages.",
+    "ROLLBOOK_TOOLS_FILE": "The path of the row's own tools, as a JSON list in Chat Completions' shape.",
     "ROLLBOOK_SYSTEM_PROMPT": "`system_prompt`, then the task's own system message.",
     "ROLLBOOK_PROMPT ROLLBOOK_PROMPT_FILE": "The rest of the task as text, and the path of that text.",
     "ROLLBOOK_MCP_URL ROLLBOOK_MCP_SOCKET ROLLBOOK_MCP_TOKEN": (

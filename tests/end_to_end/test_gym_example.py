@@ -1,15 +1,13 @@
 """examples/gym: its own server, and its program with OpenAI's client in bubblewrap."""
 
-import socket
 import sys
 import threading
-from contextlib import suppress
 
 import pytest
 
 from rollbook.infra.local_kafka import free_port
 from tests.support.examples import use_example
-from tests.support.project import child_of, finish, wait_until
+from tests.support.project import child_of, finish, is_listening, wait_until
 from tests.support.scripted import call, follow_script, script
 from tests.support.tiny_tokenizer import decode, encode
 
@@ -27,11 +25,6 @@ WANTED = [{"accepted": True, "reward": r, "tool_calls": 2, "moves": m} for r, m 
 def respond(request):
     own_turns = decode(request["prompt"]).count("<|im_start|>assistant") - 1
     return follow_script({**request, "prompt": encode(script(TURNS[own_turns]) + "<|im_start|>assistant")})
-
-
-def is_listening(port):
-    with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-        return True
 
 
 @pytest.fixture

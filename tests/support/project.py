@@ -2,10 +2,12 @@
 
 import json
 import signal
+import socket
 import subprocess
 import sys
 import time
 import uuid
+from contextlib import suppress
 
 import psutil
 import yaml
@@ -30,6 +32,11 @@ def wait_until(condition, seconds=90):
         assert time.monotonic() < deadline, "the condition did not come true in time"
         time.sleep(0.05)
     return result
+
+
+def is_listening(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        return True
 
 
 class Project:

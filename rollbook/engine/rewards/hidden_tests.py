@@ -37,7 +37,7 @@ async def hidden_tests(part: RewardPart, _: Submission, scope: Scope) -> float |
 def _why_not_run(project: Project, output: str) -> str | None:
     """Slips in a task that would give every episode a 0, or with unittest a 1, whatever its agent did."""
     if _NO_PYTEST.search(output):
-        return "the sandbox has no pytest where `test` looks for it; see docs/coding.md"
+        return "the sandbox has no pytest where `test` looks for it; see docs/how-to/environment.md#use-pytest"
     hidden = project.hidden.files
     if script := _NO_SCRIPT.search(output):  # any other script may have been the agent's to write
         meant = next((path for path in hidden if path.rpartition("/")[2] == script[1]), None)

@@ -42,7 +42,7 @@ _FIXTURES = {"/dev": "dev", "/etc/hostname": "hostname", "/etc/resolv.conf": "re
 _HOSTS_PATHS = " ".join(f"{own}_{name}" for own in ("APPTAINER", "SINGULARITY") for name in ("BIND", "CONTAINER"))
 _ADVICE = """
 Apptainer rooms need Linux's unprivileged user and network namespaces. Ask the cluster's administrators whether
-`unshare --map-root-user --net true` may work on its nodes; see docs/sandboxes.md."""
+`unshare --map-root-user --net true` may work on its nodes; see docs/how-to/sandbox.md."""
 
 
 class Apptainer:

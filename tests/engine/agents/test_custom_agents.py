@@ -5,11 +5,11 @@ import re
 import sys
 import textwrap
 import uuid
-from pathlib import Path
 
 import pytest
 
 from rollbook.engine.engine import open_engine
+from tests.docs.markdown import ROOT, blocks
 from tests.support.episodes import run_episode
 from tests.support.exactness import assert_exact
 from tests.support.project import wait_until
@@ -37,9 +37,8 @@ def with_body(body, asynchronous=False):
 
 
 def test_the_documented_agent_runs(project, agent):
-    page = (Path(__file__).parents[3] / "docs" / "gateway.md").read_text()
-    source = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1].replace("class Checker", "class Mine")
-    agent(source, tools=["search_case"], options={"challenge": "Sure?"})
+    [source] = [block.text for block in blocks(ROOT / "docs/how-to/agent.md") if block.title == "checker.py"]
+    agent(source.replace("class Checker", "class Mine"), tools=["search_case"], options={"challenge": "Sure?"})
     prompt = script(call("search_case", query="captain"), "Oscar", "Marta")
     project.cli("run", project.tasks([{"prompt": prompt, "answer": "Marta", **CASE}]), "--run", "r")
     [episode] = project.exported("r")

@@ -1,26 +1,31 @@
-"""The examples in docs/rewards.md, as they are written there."""
+"""The manual's rewards and its tool give what it says, with a model that plays along."""
 
 import json
 import re
-from pathlib import Path
 
 import yaml
 
+from tests.docs.markdown import ROOT, blocks
 from tests.support.project import finish
 from tests.support.scripted import call, script
 
-PAGE = (Path(__file__).parents[3] / "docs" / "rewards.md").read_text()
+REWARDS, AGENTS = ROOT / "docs/how-to/reward.md", ROOT / "docs/how-to/agent.md"
+
+
+def settings_in(page):
+    return [yaml.safe_load(block.text) for block in blocks(page) if block.language == "yaml"]
 
 
 def test_the_examples_run(project, bubblewrap, monkeypatch):
     monkeypatch.setenv("VERIFIER_TOKEN", "token")
-    for name, source in re.findall(r"```python\n# (\S+)\n(.*?)```", PAGE, re.DOTALL):
-        with (project.folder / name).open("a") as file:
-            file.write(source)
-    examples = [yaml.safe_load(text) for text in re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)]
-    # The verifier is built, and not called.
-    names = ["extract", "several", "command", "http", "function", "turn", "group", "tool"]
-    project.configure(agents={name: {"tools": ["write"], **each} for name, each in zip(names, examples, strict=True)})
+    for block in (*blocks(REWARDS), *blocks(AGENTS)):
+        if block.language == "python":
+            (project.folder / block.title).write_text(block.text)
+    function, extract, several, command, _judge, http, turn, group, _regraded = settings_in(REWARDS)
+    examples = {"extract": extract, "several": several, "command": command, "turn": turn, "group": group}
+    examples |= {"function": function["agents"]["reader"], "tool": settings_in(AGENTS)[0]["agents"]["forecaster"]}
+    examples |= {"http": http}  # built, and not called
+    project.configure(agents={name: {"tools": ["write"], **each} for name, each in examples.items()})
     plays = {
         "extract": (["Hm.\nAnswer: Oslo"], "Oslo"),
         "several": ([r"\boxed{3}"], 4),
@@ -40,7 +45,7 @@ def test_the_examples_run(project, bubblewrap, monkeypatch):
     assert {name: row["reward"] for name, row in episodes.items()} == rewards
     shown = project.cli("show", episodes["tool"]["episode_id"]).out
     assert json.dumps({"degrees": 50}) in shown
-    assert [error for error in re.findall(r"`(Error: .*?)`", PAGE) if error in shown] == [
+    assert [error for error in re.findall(r"`(Error: .*?)`", AGENTS.read_text()) if error in shown] == [
         "Error: bad arguments for temperature: city: is required",
         "Error: ValueError: no such city",
     ]

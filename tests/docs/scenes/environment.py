@@ -1,0 +1,5 @@
+"""A machine on which bubblewrap works."""
+
+
+def prepare(folder, request):
+    request.getfixturevalue("bubblewrap")
