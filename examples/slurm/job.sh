@@ -6,7 +6,7 @@
 #SBATCH --exclusive
 #SBATCH --time=08:00:00
 #
-# NOT RUN ON A CLUSTER: see docs/slurm.md for what has been checked.
+# NOT RUN ON A CLUSTER: see README.md for what has been checked.
 #
 #   sbatch job.sh RUN TRAINER...
 #

@@ -1,5 +1,5 @@
 # On one machine with Apptainer: rollbook run tasks.jsonl --run slurm
-# On a cluster, job.sh adds the broker, vLLM and the places of that job. See docs/slurm.md.
+# On a cluster, job.sh adds the broker, vLLM and the places of that job. See README.md.
 
 model: {name: HuggingFaceTB/SmolLM2-135M-Instruct}
 sampling: {max_tokens: 64}

@@ -1,4 +1,4 @@
-"""What docs/how-to/cluster.md asks an administrator for is what `doctor` would, whose commands a real broker has run."""
+"""docs/how-to/cluster.md asks an administrator for what `doctor` would."""
 
 from rollbook.infra.log.kafka.cluster import Cluster
 from rollbook.infra.log.kafka.rights import how_to_grant

@@ -15,9 +15,8 @@ from tests.engine.backends.torch.test_torch_backend import one_thread, save_mode
 from tests.support.tiny_tokenizer import TOKENIZER
 
 MANUAL = {"torch": torch}
-exec(
-    re.search(r"(def logprobs_of.*?)```", (Path(__file__).parents[2] / "docs/training.md").read_text(), re.S)[1], MANUAL
-)
+PAGE = (Path(__file__).parents[2] / "docs/how-to/trainer.md").read_text()
+exec(re.search(r"(def logprobs_of.*?)```", PAGE, re.S)[1], MANUAL)
 
 ROWS = [{"prompt": "Who is the captain?", "agent": "reader"}]
 

@@ -11,7 +11,7 @@ import pytest
 from rollbook.cli.main import build_parser
 from rollbook.schemas.config_file import load_config
 from tests.support import containers, sites
-from tests.support.examples import EXAMPLES, use_example
+from tests.support.examples import use_example
 from tests.support.scripted import follow_script, script
 from tests.support.tiny_tokenizer import decode, encode
 
@@ -80,7 +80,3 @@ def test_the_job_script_gives_rollbook_commands_and_settings_that_it_takes(proje
     assert f"advertised.listeners=CLIENTS://{config.kafka.bootstrap}\n" in broker
     assert f'user_rollbook="{config.kafka.sasl.password_file.read_text().strip()}"' in broker
     assert config.kafka.sasl.password_file.stat().st_mode & 0o077 == 0
-
-
-def test_the_docs_show_the_job_script_as_it_is():
-    assert (EXAMPLES / "slurm/job.sh").read_text() in (EXAMPLES.parent / "docs/slurm.md").read_text()

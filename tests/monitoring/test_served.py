@@ -72,7 +72,7 @@ def test_metrics_health_logs_and_status_tell_what_the_ledger_does(project, kafka
     assert done.by("tool_call_seconds_count", "tool") == {"write": 4, "(other)": 4}
     served = {re.sub(r"_(bucket|count|sum)$", "", sample.name) for sample in busy.samples + done.samples}
     served = {name for name in served if name.startswith("rollbook_") and not name.endswith("_created")}
-    assert {name.removesuffix("_bucket") for name in names_in("docs/operating.md")} == served
+    assert {name.removesuffix("_bucket") for name in names_in("docs/how-to/operate.md")} == served
     assert names_in("deploy/kubernetes/scaling.yaml") <= served
 
     model.released.clear()

@@ -48,7 +48,7 @@ def _checks(config: Config, scratch: Path) -> Checks:
     yield from (Check(ignored.key, None, ignored.detail, ignored.fix) for ignored in ignored_settings(config))
     yield from examine("frozen agent", partial(examine_frozen, config), "See docs/frozen.md")
     yield from examine("home", look.home, "Set `home` to a folder on a local disk")
-    kafka_fix = "Correct the `kafka` section, or the cluster; see docs/kafka.md"
+    kafka_fix = "Correct the `kafka` section, or the cluster; see docs/how-to/cluster.md"
     yield from examine(
         "broker", look.broker, kafka_fix if config.kafka else "Set `home` to another folder for a new log"
     )

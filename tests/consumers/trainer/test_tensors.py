@@ -134,7 +134,7 @@ def llama(request):
 
 
 def logprobs_and_loss(model, tensors, **changes):
-    """As docs/tensors.md has it."""
+    """As docs/reference/batches.md has it."""
     inputs = {name: tensors[name] for name in ("input_ids", "attention_mask", "position_ids") if name in tensors}
     logits = model(**inputs | {"use_cache": False} | changes).logits[:, :-1]
     logprobs = logits.log_softmax(-1).gather(-1, tensors["input_ids"][:, 1:, None])[..., 0]

@@ -38,7 +38,7 @@ CLIENT = {**TLS, "cert_file": "client.pem", "key_file": "client.key", "key_passw
 PLAIN = {"mechanism": "PLAIN", "username": "ada", "password_file": "password"}
 SCRAM = {"mechanism": "SCRAM-SHA-512", "username": "ada", "password_env": "KAFKA_PASSWORD"}
 
-# As docs/kafka.md lists them
+# As docs/how-to/cluster.md lists them
 NEEDED = {"topic": ["Read", "Write"], "group": ["Read"], "transactional_id": ["Write"]}
 CONVENIENT = {"topic": ["Create", "DescribeConfigs"]}
 
