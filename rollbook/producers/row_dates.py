@@ -44,7 +44,7 @@ class RowDates:
         timeline = self._timeline(case_id)
         try:
             date = self._spans.get(text) or lone_date(text)  # for its error
-            timestep = timeline.timestep_at(date)
+            timestep = timeline.timestep_at(date, short_year=written_date(text).short_year)
         except InputError as error:
             raise InputError(f"{key}: {error}") from None
         if timeline.splits_a_page(date):

@@ -89,6 +89,19 @@ def test_months_times_and_zones(project, caplog):
     project.cli("corpus", "import", write(project.folder, {"mail.csv": mail}) / "mail.csv")
     asked = "2024-03-05", "2024-03-06", "2024-03-06T03:59Z", "2024-03-06T16:00Z"
     assert steps(project, *asked, case="mail") == [2, 2, 1, 3]
+    assert steps(project, "2024-03-05 13:59", "2024-03-07 06:01", case="mail") == [1, 3]
+    with pytest.raises(
+        InputError, match=r"23:30:00 has no time zone, and page 2 .* has one, so their order is unclear"
+    ):
+        steps(project, "2024-03-05 23:30", case="mail")  # in Europe, hours before that page was written
+
+
+def test_a_year_of_two_digits_is_not_taken_for_one_a_century_later(project):
+    project.cli("corpus", "import", write(project.folder / "archive", {"1965-01-20.md": "a", "1967-06-01.md": "b"}))
+    assert steps(project, "25 Mar 1965", "25 Mar 69", case="archive") + steps(project, "3 Feb 24") == [1, 2, 3]
+    with pytest.raises(InputError, match="as_of: the century of 2065-03-25 is unclear"):
+        steps(project, "25 Mar 65", case="archive")
+    assert "century" in project.cli("corpus", "search", "archive", "25 Mar 65", "a", status=2).err
 
 
 def test_day_and_month_are_told_by_the_whole_source_or_by_the_caller(project, caplog):
@@ -110,6 +123,9 @@ def test_day_and_month_are_told_by_the_whole_source_or_by_the_caller(project, ca
         ("Reactor project,2024-02-30", "as_of: '2024-02-30' is not a date in the calendar"),
         ("Reactor project,45322", "if it is a spreadsheet's day number, format it as a date"),
         ("Reactor project,soon", "as_of: 'soon' is not a date in a known spelling"),
+        ("Reactor project,mid March 2024", "as_of: 'mid March 2024' is not a date in a known spelling"),
+        ("Reactor project,week 3/2024", "as_of: 'week 3/2024' is not a date in a known spelling"),
+        ("Reactor project,201203", "as_of: '201203' may be a month or a day; write it as 2012-03 or 2020-12-03"),
         ("Reactor project,2024-02-02T20:00Z", "has a time zone, and page 2 of case 'Reactor project'"),
         ("Reactor project,", "as_of: a row with a case needs a date here, or a `timestep`"),
         ("Reactor projct,2024-02-02", "has no case 'Reactor projct' (did you mean 'Reactor project'?)"),

@@ -10,7 +10,7 @@ from rollbook.cli.common import config_or_default
 from rollbook.cli.corpus.folder import corpus_of
 from rollbook.cli.output.terminal import as_json, printable
 from rollbook.retrieval.corpus.folder import Corpus
-from rollbook.retrieval.corpus.timeline import lone_date, spelling
+from rollbook.retrieval.corpus.timeline import lone_date, spelling, written_date
 from rollbook.retrieval.search.library import Library
 from rollbook.schemas.errors import InputError
 
@@ -37,6 +37,6 @@ def _timestep(corpus: Corpus, case_id: str, given: int | str) -> int:
         date = lone_date(given)
     except InputError as error:
         raise InputError(f"TIMESTEP must be a whole number or a date: {error}") from None
-    timestep = corpus.timeline(case_id).timestep_at(date)
+    timestep = corpus.timeline(case_id).timestep_at(date, short_year=written_date(given).short_year)
     print(f"As of {spelling(date)}, that is timestep {timestep}.", file=sys.stderr)
     return timestep

@@ -4,7 +4,15 @@ import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta, timezone
 
-from rollbook.retrieval.corpus.importing.dates import WIDEST_ZONE, Span, WrittenDate, date_in_cell
+from rollbook.retrieval.corpus.importing.dates import (
+    HALF_A_CENTURY,
+    WEEKDAY,
+    WIDEST_ZONE,
+    Span,
+    WrittenDate,
+    date_in_cell,
+    plain,
+)
 from rollbook.retrieval.corpus.layout import CASE_FILE
 from rollbook.schemas.errors import InputError
 
@@ -14,12 +22,22 @@ _MAX_DATE_LENGTH = 100
 
 def written_date(text: str) -> WrittenDate:
     """Raises InputError with the cause, but not the place."""
-    if (date := date_in_cell(text) if len(text) <= _MAX_DATE_LENGTH else None) is None:
+    date = date_in_cell(text) if len(text) <= _MAX_DATE_LENGTH else None
+    if date is None or _is_part_of_a_month(date):
         hint = "; if it is a spreadsheet's day number, format it as a date" if re.fullmatch(r"\d{5}", text) else ""
         raise InputError(f"{text!r:.60} is not a date in a known spelling, such as 2024-03-05{hint}")
     if not date.readings:
         raise InputError(f"{text!r} is not a date in the calendar")
+    if month := re.fullmatch(r"20(0[1-9]|1[0-2])(0[1-9]|1[0-2])", text):
+        readings = month.expand(r"20\1-\2 or 2020-\1-\2")
+        raise InputError(f"{text!r} may be a month or a day; write it as {readings}")
     return date
+
+
+def _is_part_of_a_month(date: WrittenDate) -> bool:
+    """In "mid March 2024" and "week 3/2024", the first word passes for a weekday, and leaves the whole month."""
+    is_a_month = any(span.last - span.first >= _DAY for span in date.readings.values())
+    return is_a_month and WEEKDAY.match(plain(date.text)) is not None
 
 
 def lone_date(text: str) -> Span:
@@ -56,12 +74,16 @@ class Timeline:
         self._dates = dates
         self._spans = {page: stored_date(text) for page, text in dates.items()}
 
-    def timestep_at(self, date: Span) -> int:
+    def timestep_at(self, date: Span, *, short_year: bool) -> int:
         """The last whose pages are all on or before it. A day or a month counts to its end, a page's too."""
         if not self.has_dates:
             raise InputError(
                 f"{self._case} has no dates. Give a timestep, which counts pages; or import dated files again;"
                 f" or list each page's date under `dates` in its {CASE_FILE}"
+            )
+        if short_year and any(date.first - span.first > HALF_A_CENTURY for span in self._spans.values()):
+            raise InputError(
+                f"the century of {spelling(date)} is unclear in {self._case}; write years with four digits"
             )
         reached = 0
         for timestep in self._timesteps:
@@ -85,11 +107,13 @@ class Timeline:
         for page in pages:
             if (span := self._spans.get(page)) is None:
                 raise InputError(f"page {page} of {self._case} has no date; add it under `dates` in its {CASE_FILE}")
-            if date.zoned and not span.zoned and abs(span.last - date.last) <= WIDEST_ZONE:
+            is_a_time = date.first == date.last
+            if is_a_time and date.zoned != span.zoned and abs(span.last - date.last) <= WIDEST_ZONE:
+                ours, theirs, fix = ("a", "none", "leave the zone out") if date.zoned else ("no", "one", "give it one")
                 raise InputError(
-                    f"{spelling(date)} has a time zone, and page {page} of {self._case}, of {self._dates[page]},"
-                    " has none, so their order is unclear; leave the zone out"
+                    f"{spelling(date)} has {ours} time zone, and page {page} of {self._case}, of {self._dates[page]},"
+                    f" has {theirs}, so their order is unclear; {fix}, or give only the day"
                 )
-            if span.last + (0 if date.zoned else span.offset) > date.last:  # with no zone, by the page's own clock
+            if span.last + (0 if date.zoned else span.offset) > date.last:  # a day is that of the page's own clock
                 return page
         return None

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rollbook.schemas.errors import InputError
 
 WIDEST_ZONE = 14 * 3600 * 10**6  # in microseconds from UTC
+HALF_A_CENTURY = 50 * 365 * 24 * 3600 * 10**6  # beyond it, a year of two digits may be in another century
 
 _MONTH_NAMES = (
     "january jan januar jänner janvier enero",
@@ -77,7 +78,7 @@ _SPELLINGS = (
     _spelling(rf"{_YEAR}[-_./](?P<m>0?[1-9]|1[0-2])", True, ""),
     _spelling(rf"(?<!{_LETTER})(?P<m>0?[1-9]|1[0-2])[-./]{_YEAR}", True, ""),
 )
-_WEEKDAY = re.compile(r"(?:mo|tu|we|th|fr|sa|su|di|mi|do|so)[a-z]*\.?,? ")
+WEEKDAY = re.compile(r"(?:mo|tu|we|th|fr|sa|su|di|mi|do|so)[a-z]*\.?,? ")
 
 
 class Span(NamedTuple):
@@ -104,7 +105,7 @@ def plain(text: str) -> str:
 
 def date_in_cell(cell: str) -> WrittenDate | None:
     text = re.sub(r"(?<=[-+]\d{4}) \([a-z]+\)$", "", plain(cell))  # mail repeats its zone by name
-    text = text[weekday.end() :] if (weekday := _WEEKDAY.match(text)) else text
+    text = text[weekday.end() :] if (weekday := WEEKDAY.match(text)) else text
     for spelling in _SPELLINGS:
         if match := spelling.pattern.fullmatch(text):
             return _written(cell, match.groupdict(), spelling)
@@ -214,6 +215,6 @@ def settle(dates: Mapping[str, WrittenDate], chosen: str | None) -> dict[str, Sp
             raise InputError(f"{place}: {date.text!r} does not tell the day from the month; say which with {flags}")
     spans = {place: date.readings[orders[0]] for place, date in dates.items()}
     short = sorted((spans[place], place) for place, date in dates.items() if date.short_year)
-    if short and short[-1][0].first - short[0][0].first > timedelta(days=50 * 365) // timedelta(microseconds=1):
+    if short and short[-1][0].first - short[0][0].first > HALF_A_CENTURY:
         raise InputError(f"{short[0][1]} and {short[-1][1]}: their century is unclear; write years with four digits")
     return spans
