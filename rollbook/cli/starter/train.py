@@ -1,7 +1,7 @@
 """Trains a LoRA adapter by GRPO, for the model in rollbook.yaml. This file is yours to change.
 
 It trains on the tasks of the train split, and measures those of the eval split before and after. After a crash, the
-same command goes on. Options that are not listed here, such as --agent, go to `rollbook submit`.
+same command goes on. Other options after the file, such as --agent, go to `rollbook submit`.
 """
 
 import argparse
@@ -124,7 +124,9 @@ def train(book: rollbook.Book, tasks: Rows, held_out: Rows, options: argparse.Na
 def configured_model() -> tuple[str, str]:
     """Its name or folder, and its dtype."""
     model = yaml.safe_load(Path(CONFIG).read_text()).get("model") or sys.exit(f"error: {CONFIG} has no `model`")
-    return str(Path(model.get("weights") or model["name"]).expanduser()), model.get("dtype", "float32")
+    name = model.get("weights") or model["name"]
+    folder = Path(name).expanduser().absolute()
+    return str(folder) if folder.is_dir() else name, model.get("dtype", "float32")
 
 
 def load_model(device: str | None) -> Any:
