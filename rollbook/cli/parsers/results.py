@@ -25,7 +25,8 @@ def _status(command: ArgumentParser) -> None:
 
 @section.command("show", "results.show:show", "Print an episode's verdict and transcript", "rollbook show 3f2a9c")
 def _show(command: ArgumentParser) -> None:
-    command.add_argument("episode", metavar="EPISODE", help="its id or Polar's session id, or the start of one")
+    summary = "its id or Polar's session id, or the start of one; or a run, for its first episode"
+    command.add_argument("episode", metavar="EPISODE", help=summary)
 
 
 @section.command(

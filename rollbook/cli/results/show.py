@@ -16,7 +16,7 @@ from rollbook.consumers.ledger.reader import Ledger
 from rollbook.consumers.run_progress import under_pins
 from rollbook.infra.blobs import blob_store
 from rollbook.schemas.errors import InputError
-from rollbook.schemas.text import object_in
+from rollbook.schemas.files.text import object_in
 
 _KEPT_OF_AN_ANSWER = 1000  # characters, at its end, in `grader_output`
 _ROUTES = {"map": "the agent map", "default": "the default agent"}
@@ -25,7 +25,7 @@ _ROUTES = {"map": "the agent map", "default": "the default agent"}
 def show(arguments: Namespace) -> None:
     config = config_of(arguments)
     ledger = current_ledger(config)
-    episode_id = episode_named(ledger, arguments.episode)
+    episode_id = _episode_or_first_of_run(ledger, arguments.episode.strip() or arguments.episode)
     from_polar = ledger.rows("FROM stored.judged WHERE episode_id = ? AND session_id IS NOT NULL", [episode_id])
     results = [object_in(callback_of(config, row).polar_json) or {} for row in from_polar]  # these have no steps
     print_result(
@@ -34,6 +34,16 @@ def show(arguments: Namespace) -> None:
         transcript(ledger, episode_id, str(blob_store(config)) if config.blobs else "home"),
         *(f"\n{_rendered(polar_blocks(result))}" for result in results),
     )
+
+
+def _episode_or_first_of_run(ledger: Ledger, name: str) -> str:
+    try:
+        return episode_named(ledger, name)
+    except InputError:
+        first = "SELECT episode_id FROM episodes WHERE run = ? ORDER BY task_index, sample LIMIT 1"
+        if rows := ledger.rows(first, [printable(name)]):
+            return str(rows[0]["episode_id"])
+        raise
 
 
 def episode_named(ledger: Ledger, id_start: str) -> str:
