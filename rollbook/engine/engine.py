@@ -82,7 +82,7 @@ class Engine:
         self._expected = Expected(config, model.tokenizer)
         self._pins = pins
         self._services = services
-        self.samples_in_process = config.model is not None and config.model.backend != "vllm"
+        self.samples_in_process = config.model is not None and config.model.backend_kind.in_process
 
     async def objection(self, release: Release) -> str | None:
         """Why this engine would not run the task as it was submitted."""

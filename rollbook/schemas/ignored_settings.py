@@ -5,6 +5,13 @@ from typing import NamedTuple
 
 from rollbook.schemas.config import Config
 
+_FOR_SOME_BACKENDS = {
+    "urls": "`model.backend: vllm`",
+    "api_key_env": "`model.backend: vllm`",
+    "request_timeout": "another `model.backend`",
+    "dtype": "it where the model is loaded, as with vLLM's `--dtype`",
+}
+
 
 class Ignored(NamedTuple):
     key: str
@@ -26,17 +33,13 @@ def ignored_settings(config: Config) -> list[Ignored]:
 
 def _unread(config: Config) -> Iterator[Ignored]:
     if model := config.model:
-        cause = f"`model.backend` is {model.backend}"
-        if model.backend != "vllm":
-            locally = ", which samples in this process" if model.backend == "torch" else ""
-            yield Ignored("model.urls", cause + locally, "`model.backend: vllm`")
-            yield Ignored("model.api_key_env", cause, "`model.backend: vllm`")
+        cause, kind = f"`model.backend` is {model.backend}", model.backend_kind
+        for key, needs in _FOR_SOME_BACKENDS.items():
+            if key not in kind.reads:
+                locally = ", which samples in this process" if key == "urls" and kind.holds_weights else ""
+                yield Ignored(f"model.{key}", cause + locally, needs)
         if model.launch:
             yield Ignored("model.api_key_env", "a launched server gets a key of its own", "`model.urls` instead")
-        if model.backend == "torch":
-            yield Ignored("model.request_timeout", cause, "another `model.backend`")
-        else:
-            yield Ignored("model.dtype", cause, "it where the model is loaded, as with vLLM's `--dtype`")
     cause = f"`sandbox.kind` is {config.sandbox.kind}"
     if not config.sandbox.is_container:
         for key in ("sandbox.image", "sandbox.options"):

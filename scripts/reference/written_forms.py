@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from rollbook.schemas.config import MAY_BE_BLANK, Config
-from rollbook.schemas.sections import agent, env, gates, kafka, model, receiver, reward, service
+from rollbook.schemas.sections import agent, backends, env, gates, kafka, model, receiver, reward, service
 
 Schema = dict[str, Any]
 
@@ -76,7 +76,7 @@ WRITTEN: dict[tuple[type[BaseModel], str], Callable[[Schema], Schema]] = {
     (kafka.SaslConfig, "mechanism"): lambda schema: any_of(
         schema, {"title": "those in lower case", "enum": [name.lower() for name in schema["enum"]]}
     ),
-    (model.ModelConfig, "backend"): lambda _: _known_or(_CLASS, model.BACKENDS),
+    (model.ModelConfig, "backend"): lambda _: _known_or(_CLASS, backends.BACKENDS),
     (model.ModelConfig, "launch"): lambda schema: any_of(BOOLEAN, schema),
     (model.Launch, "options"): lambda _: list_of({"type": ["string", "number"]}),
     (model.Launch, "gpus"): lambda schema: list_of(any_of(schema["items"]["items"], schema["items"])),

@@ -21,7 +21,7 @@ def probe_for(sampling: Sampling) -> Request:
 
 
 def require_backend_for(sampling: Sampling, model: ModelConfig) -> None:
-    if sampling.routed_experts and model.backend != "vllm":
+    if sampling.routed_experts and not model.backend_kind.routed_experts:
         raise ConfigurationError(f"sampling.routed_experts: only the vllm back end gives them, not {model.backend}")
 
 

@@ -29,7 +29,7 @@ def model_weights(config: Config, *, fetches: bool) -> Weights:
     assert model is not None
     folder = Path(config.model_source)
     path = folder if folder.is_absolute() and is_folder(folder) else None
-    loads = model.backend == "torch" or model.launch is not None
+    loads = model.backend_kind.holds_weights or model.launch is not None
     if frozen is None:
         if path is None:
             return _of_a_name(config, must_be_there=loads or model.tokenizer is None)

@@ -46,7 +46,7 @@ def vet_submission(config: Config, tasks: Iterable[Task], recorded: str | None) 
             advice += ". The corpus has changed since the run was opened: approve one of its episodes, or begin another"
     if config.model is not None:  # else a trainer's own file, which leaves all this to the workers
         claims += survey.of_agents()
-        claims += [Claim("logprob_mode", "raw")] if config.model.backend == "torch" else []
+        claims += [Claim("logprob_mode", "raw")] if config.model.backend_kind.always_raw else []
     _refuse(config, findings_for(claims, pins, config.gates), advice)
     survey.warn_of_rows()
 

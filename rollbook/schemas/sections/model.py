@@ -14,9 +14,9 @@ from pydantic import (
     model_validator,
 )
 
+from rollbook.schemas.sections.backends import BACKENDS, USERS_CLASS, BackendKind
 from rollbook.schemas.sections.base import Count, Place, Seconds, Section, known_or_code, names_code
 
-BACKENDS = ("torch", "vllm")
 EXTRAS = ("top_logprobs", "routed_experts")  # of `sampling`. Being off is not recorded
 OF_THE_DEPLOYMENT = ("urls", "launch", "api_key_env", "request_timeout", "device")  # of `model`. Never recorded
 
@@ -124,6 +124,10 @@ class ModelConfig(Section):
         if self.options and not names_code(self.backend):
             raise ValueError("`options` are for a module:Class back end; those of `vllm serve` go in `launch.options`")
         return self
+
+    @property
+    def backend_kind(self) -> BackendKind:
+        return BACKENDS.get(self.backend, USERS_CLASS)
 
     def recorded(self) -> dict[str, object]:
         """What a run keeps of it: no path, address or secret."""
