@@ -1,10 +1,12 @@
 """What calls to users' HTTP servers share. Their errors go into events, so no words from here hold an address."""
 
+import asyncio
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from email.utils import mktime_tz, parsedate_tz
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -12,12 +14,27 @@ import aiohttp
 from rollbook.schemas.errors import InputError
 
 NO_ANSWER = (aiohttp.ClientError, OSError, ValueError)
+RETRY_DELAYS = (0.5, 1.0, 2.0, 4.0)
+
+T = TypeVar("T")
 
 
 class TryAgain(Exception):
     def __init__(self, cause: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(cause)
         self.seconds = _seconds_to_wait(headers or {})
+
+
+async def with_retries(call: Callable[[], Awaitable[T]], failed: type[Exception]) -> T:
+    """Raises `failed` if the last try too ends in TryAgain. The caller bounds its time."""
+    delays = iter(RETRY_DELAYS)
+    while True:
+        try:
+            return await call()
+        except TryAgain as failure:
+            if (delay := next(delays, None)) is None:
+                raise failed(f"{failure}, on the last of {len(RETRY_DELAYS) + 1} tries") from None
+            await asyncio.sleep(max(delay, failure.seconds))
 
 
 def _seconds_to_wait(headers: Mapping[str, str]) -> float:

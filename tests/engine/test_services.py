@@ -6,8 +6,8 @@ import json
 import pytest
 from openai.types.responses import Response
 
+from rollbook.engine import outside_http
 from rollbook.engine.engine import open_engine
-from rollbook.engine.services import client
 from rollbook.engine.services.bodies import row_of
 from rollbook.schemas.errors import ConfigurationError
 from tests.support import events
@@ -36,7 +36,7 @@ def reader(project, **settings):
 @pytest.fixture
 def server(project, monkeypatch):
     """It keeps a counter for each session, which starts at the row's `start` and should end at its `goal`."""
-    monkeypatch.setattr(client, "RETRY_DELAYS", (0, 0))
+    monkeypatch.setattr(outside_http, "RETRY_DELAYS", (0, 0))
     monkeypatch.setenv("GYM_TOKEN", "SECRET-token")
     counters = {}
 

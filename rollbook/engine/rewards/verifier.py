@@ -8,14 +8,13 @@ from typing import Any
 
 import aiohttp
 
-from rollbook.engine.outside_http import NO_ANSWER, TryAgain, json_headers, masked, no_answer, start_of
+from rollbook.engine.outside_http import NO_ANSWER, TryAgain, json_headers, masked, no_answer, start_of, with_retries
 from rollbook.engine.rewards.base import Submission
 from rollbook.engine.scope import Scope
 from rollbook.engine.services.other_keys import other_keys
 from rollbook.schemas.errors import GraderError
 
 FORMAT = 1
-RETRY_DELAYS = (0.5, 1.0, 2.0, 4.0)
 
 _MAX_ANSWER_BYTES = 2**20
 _FIELDS = ("reply", "answer", "metadata", "artifacts", "messages", "prompt")  # a strict service refuses any other
@@ -29,17 +28,11 @@ class Verifier:
 
     async def __call__(self, submission: Submission, scope: Scope) -> float | None:
         """The caller bounds its time."""
-        body, delays = await asyncio.to_thread(_request, submission), iter(RETRY_DELAYS)
+        body = await asyncio.to_thread(_request, submission)
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(sock_connect=10)) as session:
-            while True:
-                try:
-                    reward, verdict = _read(await self._post(session, body))
-                    scope.grader_output += other_keys(verdict, ("format", *_FIELDS), self._masked)
-                    return reward
-                except TryAgain as failure:
-                    if (delay := next(delays, None)) is None:
-                        raise GraderError(f"{failure}, on the last of {len(RETRY_DELAYS) + 1} tries") from None
-                    await asyncio.sleep(max(delay, failure.seconds))
+            reward, verdict = _read(await with_retries(partial(self._post, session, body), GraderError))
+        scope.grader_output += other_keys(verdict, ("format", *_FIELDS), self._masked)
+        return reward
 
     async def _post(self, session: aiohttp.ClientSession, body: bytes) -> bytes:
         try:

@@ -1,17 +1,24 @@
 """Posts to a service. A request may change its state, so one is sent again only if it was not taken."""
 
-import asyncio
 import json
 from dataclasses import dataclass
+from functools import partial
 
 import aiohttp
 from aiohttp.abc import AbstractCookieJar
 
-from rollbook.engine.outside_http import NO_ANSWER, TryAgain, json_headers, masked, no_answer, start_of, token_in
+from rollbook.engine.outside_http import (
+    NO_ANSWER,
+    TryAgain,
+    json_headers,
+    masked,
+    no_answer,
+    start_of,
+    token_in,
+    with_retries,
+)
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, InputError
-
-RETRY_DELAYS = (0.5, 1.0, 2.0, 4.0)
 
 _NOT_TAKEN = (429, 503)
 
@@ -48,14 +55,8 @@ class Service:
 
     async def post(self, path: str, body: object, cookies: AbstractCookieJar, limit: int) -> Reply:
         """Raises ServiceFailed. The caller bounds its time. A reply that is longer than `limit` has been cut."""
-        data, delays = json.dumps(body).encode(), iter(RETRY_DELAYS)
-        while True:
-            try:
-                return await self._post_once(path, data, cookies, limit)
-            except TryAgain as failure:
-                if (delay := next(delays, None)) is None:
-                    raise ServiceFailed(f"{failure}, on the last of {len(RETRY_DELAYS) + 1} tries") from None
-                await asyncio.sleep(max(delay, failure.seconds))
+        data = json.dumps(body).encode()
+        return await with_retries(partial(self._post_once, path, data, cookies, limit), ServiceFailed)
 
     async def _post_once(self, path: str, data: bytes, cookies: AbstractCookieJar, limit: int) -> Reply:
         # A connection of its own, since a server may close an idle one just as a request goes out on it.

@@ -6,14 +6,15 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from rollbook.engine.rewards import GradingFailed, verifier
+from rollbook.engine import outside_http
+from rollbook.engine.rewards import GradingFailed
 from rollbook.schemas.errors import ConfigurationError
 
 
 @pytest.fixture
 async def service(monkeypatch):
     """It gives its `answers` in turn, and then the last again."""
-    monkeypatch.setattr(verifier, "RETRY_DELAYS", (0, 0))
+    monkeypatch.setattr(outside_http, "RETRY_DELAYS", (0, 0))
     monkeypatch.setenv("VERIFIER_TOKEN", "SECRET-token\n")
     state = SimpleNamespace(answers=[], requests=[])
 
