@@ -4,13 +4,13 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from rollbook.schemas.embodiment import load_embodiment
 from rollbook.schemas.embodiment_profile import Arm, Camera, Gripper, Profile, ShieldLimits
 from rollbook.schemas.errors import ConfigurationError
+from tests.docs.markdown import ROOT
 from tests.support.robot_models import ARM, URDF, write_profile
 
 PROFILE = """name: planar
@@ -134,8 +134,9 @@ def test_what_is_no_profile_is_refused(tmp_path, name, message):
 
 
 def test_the_manual_has_every_key_and_a_profile_that_loads(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/embodiments.md").read_text()
+    page, guide = ((ROOT / name).read_text() for name in ("examples/robot/README.md", "docs/how-to/robot.md"))
     keys = {key for part in (Profile, Arm, Gripper, Camera, ShieldLimits) for key in part.model_fields}
     assert {key for key in keys if not re.search(rf"[`.]{key}[`.]", page)} == set()
     (tmp_path / "arm.urdf").write_text(URDF)
-    assert list(loaded(tmp_path, re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]).arms) == ["left", "right"]
+    profile = re.search(r'```yaml title="my_pair.yaml"\n(.*?)```', guide, re.DOTALL)[1]
+    assert list(loaded(tmp_path, profile).arms) == ["left", "right"]

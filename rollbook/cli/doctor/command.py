@@ -46,7 +46,7 @@ def _checks(config: Config, scratch: Path) -> Checks:
     look, examine = Examinations(config, scratch), partial(_examine, config)
     yield Check("configuration", True, str(config.file))
     yield from (Check(ignored.key, None, ignored.detail, ignored.fix) for ignored in ignored_settings(config))
-    yield from examine("frozen agent", partial(examine_frozen, config), "See docs/frozen.md")
+    yield from examine("frozen agent", partial(examine_frozen, config), "See docs/how-to/freeze.md")
     yield from examine("home", look.home, "Set `home` to a folder on a local disk")
     kafka_fix = "Correct the `kafka` section, or the cluster; see docs/how-to/cluster.md"
     yield from examine(
@@ -71,8 +71,8 @@ def _checks(config: Config, scratch: Path) -> Checks:
     for name in config.services:
         yield from examine(f"service {name}", partial(look.service, name), f"Correct `services.{name}`")
     yield from examine("corpus", look.corpus, "Correct `corpus`. `rollbook corpus validate` takes as long as it needs")
-    yield from examine("git host", look.git_host, "Start it, or correct `git_host`; see docs/git.md")
-    yield from examine("decisions", look.decisions, "Correct `decisions`, or its file; see docs/search.md")
+    yield from examine("git host", look.git_host, "Start it, or correct `git_host`; see docs/how-to/corpus.md")
+    yield from examine("decisions", look.decisions, "Correct `decisions`, or its file; see docs/how-to/corpus.md")
     yield from examine("search", look.search, "Correct the `search` section. `mode: lexical` needs no model")
     yield from examine("pins", look.pins, "Correct the file, or have `rollbook pins approve` write a new one")
     yield from examine("gates", look.gates, "Correct `gates.custom`, or the code that it names")

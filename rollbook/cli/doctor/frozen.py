@@ -18,4 +18,4 @@ def examine_frozen(config: Config) -> Iterator[Check]:
         return
     yield Check("", True, f"{frozen.name} has the identity {frozen.identity}")
     for doubt in doubts(frozen, resolved):
-        yield Check("", None, doubt, "See docs/frozen.md")
+        yield Check("", None, doubt, "See docs/how-to/freeze.md")

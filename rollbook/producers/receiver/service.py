@@ -32,7 +32,7 @@ _PARAMETERS = ("run", "samples", "group_size", "token")
 _BODY_SECONDS = 120
 _DRAIN_SECONDS = 10
 _NO_GSJ_EVIDENCE = ("G1:missing_evidence", "G5:missing_evidence", "G7:missing_evidence")
-_PLAIN_POLAR = ". Only gsj's harness records that evidence: see 'Plain Polar' in docs/polar.md"
+_PLAIN_POLAR = ". Only gsj's harness records that evidence: see 'Plain Polar' in docs/how-to/from-polar.md"
 
 
 @asynccontextmanager

@@ -67,7 +67,7 @@ async def test_the_real_traces_are_answered_by_their_findings_and_kept_whole(sta
     assert await send(sent[0]) == counts(1)
     kept = {each.outcome.task_index: json.loads(each.polar_json) for each in await written(log, Callback)}
     assert kept == dict(enumerate(sent))
-    assert caplog.text.count("docs/polar.md") == 1
+    assert caplog.text.count("docs/how-to/from-polar.md") == 1
     health = await asyncio.to_thread(post, send.url.replace("callbacks/session_result", "healthz"), None, method="GET")
     assert health == (200, {"status": "ok", "accepted": 1, "rejected": 3})
 
