@@ -9,9 +9,9 @@ from typing import Any
 
 from rollbook.audit.arguments import mapping
 from rollbook.audit.findings import UnusableEvidence
-from rollbook.audit.phrases import some
 from rollbook.schemas.dotted_settings import HIDDEN, flatten, is_secret, settings_json
 from rollbook.schemas.errors import did_you_mean
+from rollbook.schemas.phrases import some
 
 _NOT_SET = object()
 _NAME_KEYS = ("experiment_name", "run_name", "exp_name")

@@ -8,9 +8,9 @@ from rollbook.audit.arguments import names
 from rollbook.audit.arm_settings import ArmSettings
 from rollbook.audit.config_files import load_config
 from rollbook.audit.findings import Report
-from rollbook.audit.phrases import counted, some
 from rollbook.audit.replicates import judge_replicates
 from rollbook.schemas.dotted_settings import flatten, matches
+from rollbook.schemas.phrases import counted, some
 
 __all__ = ["DEFAULT_IGNORE", "check_arms", "flatten", "load_config"]
 

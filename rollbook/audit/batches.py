@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from rollbook.audit.arguments import count, label, listed, number, series
 from rollbook.audit.content import content_hash
 from rollbook.audit.findings import STUCK_BATCH, Report, UnusableEvidence
-from rollbook.audit.phrases import counted, some
+from rollbook.schemas.phrases import counted, some
 
 AgeDesign = Callable[[int], float | None] | Mapping[int, float] | float
 _SPANS_SHOWN = 3

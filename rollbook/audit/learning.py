@@ -7,10 +7,10 @@ from operator import itemgetter
 from typing import Any
 
 from rollbook.audit.paired import paired_differences
-from rollbook.audit.phrases import counted
 from rollbook.audit.runs import Run
 from rollbook.audit.runs.evidence import evaluates, read_openings
 from rollbook.consumers.ledger.reader import Ledger
+from rollbook.schemas.phrases import counted
 
 Row = dict[str, Any]
 

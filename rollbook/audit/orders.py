@@ -7,7 +7,7 @@ from typing import Any
 from rollbook.audit.arguments import label, listed, mapping
 from rollbook.audit.content import content_hash
 from rollbook.audit.findings import LOST_SEED, Report, UnusableEvidence
-from rollbook.audit.phrases import counted, some
+from rollbook.schemas.phrases import counted, some
 
 DATA_ORDER = "data_order"  # for `--ignore`, where runs share one on purpose
 

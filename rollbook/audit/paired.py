@@ -8,8 +8,8 @@ import numpy as np
 
 from rollbook.audit.arguments import LARGEST, label_order, mapping, number, series
 from rollbook.audit.findings import Report, UnusableEvidence
-from rollbook.audit.phrases import counted, some
 from rollbook.schemas.errors import InputError, did_you_mean
+from rollbook.schemas.phrases import counted, some
 
 _PAIRS_FOR_AN_INTERVAL = 3
 

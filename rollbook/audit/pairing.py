@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rollbook.audit.findings import Report
 from rollbook.audit.paired import paired_differences
-from rollbook.audit.phrases import some
+from rollbook.schemas.phrases import some
 
 _ARMS_FOR_ALL_PAIRS = 4
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rollbook.audit.arguments import as_numpy, label_order, series, tolerance
 from rollbook.audit.findings import IDLE_CLIP, Report, UnusableEvidence
-from rollbook.audit.phrases import counted, some
+from rollbook.schemas.phrases import counted, some
 
 _SUBJECT = "check 1: the ratio and its clip"
 _REMEDY = "Take the ratio against the sampler's logprobs, or weight the loss by importance."

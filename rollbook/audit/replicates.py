@@ -8,7 +8,7 @@ from itertools import combinations
 from rollbook.audit.arguments import label
 from rollbook.audit.arm_settings import ArmSettings
 from rollbook.audit.findings import LOST_SEED, Report
-from rollbook.audit.phrases import some
+from rollbook.schemas.phrases import some
 
 Cells = dict[str, list[list[str]]]  # each arm's runs, in groups that agree on whatever is varied
 

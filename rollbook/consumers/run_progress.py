@@ -21,6 +21,7 @@ from rollbook.schemas.events import (
     SamplingResumed,
     Verdict,
 )
+from rollbook.schemas.phrases import counted
 from rollbook.schemas.topics import Topic
 
 _PAUSED = "Sampling is paused. If no trainer is going to resume it, `rollbook sampling resume` does."
@@ -103,7 +104,8 @@ class RunProgress:
             case RunOpened(max_staleness=int()):
                 self.notices.add("It keeps step with its trainer, and waits for one to ask for a batch.")
             case RunOpened(max_ahead=int(tasks)):
-                self.notices.add(f"It goes at most {tasks} tasks ahead of its trainer, and waits for one to commit.")
+                ahead = counted(tasks, "task")
+                self.notices.add(f"It goes at most {ahead} ahead of its trainer, and waits for one to commit.")
             case RunHeld(cause=cause):
                 self.notices.add(f"A worker has held it back, because {cause}. It goes on once that has changed.")
             case RunReleased(episodes=total):

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from rollbook.schemas.phrases import counted
 from rollbook.schemas.showing import printable
 
 MOST_RUNS = 60  # that a page shows
@@ -30,10 +32,6 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}" if isinstance(value, int) or 1000 <= abs(value) < 1e9 else f"{value:.3g}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _bounded(value: object) -> object:
     return upto(value, _USUAL_LENGTH) if isinstance(value, str) and not isinstance(value, Markup) else value
 
@@ -47,7 +45,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.filters.update(upto=upto, number=number, counted=counted)
+_TEMPLATES.filters.update(upto=upto, number=number, counted=partial(counted, grouped=True))
 
 
 def render(template: str, **values: object) -> Markup:

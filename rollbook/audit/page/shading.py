@@ -11,9 +11,10 @@ import numpy as np
 from markupsafe import Markup, escape
 from numpy.typing import NDArray
 
-from rollbook.audit.page.markup import counted, number, visible
+from rollbook.audit.page.markup import number, visible
 from rollbook.audit.page.pieces import Decode, Piece, pieces_of
 from rollbook.schemas.events import Trace
+from rollbook.schemas.phrases import counted
 
 SHADE_STARTS = (0.05, 0.2, 0.5, 1, 2, 4)  # of minus the logprob, for each shade after the palest
 
@@ -67,11 +68,11 @@ def shaded(
         elif not (pieces := [*pieces_of(listed, start, end, decode)]):
             continue
         if pieces[0].start > shown:
-            parts.append(_GAP.format(counted(pieces[0].start - shown, "token")))
+            parts.append(_GAP.format(counted(pieces[0].start - shown, "token", grouped=True)))
         parts += _spans(pieces, listed, trained, logprobs, rewards or {})
         shown = pieces[-1].end
     if shown < len(ids):
-        parts.append(_GAP.format(counted(len(ids) - shown, "token")))
+        parts.append(_GAP.format(counted(len(ids) - shown, "token", grouped=True)))
     return Shaded(Markup().join(parts), len(ids), int(trained.sum()), is_aligned)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rollbook.audit.findings import Report
-from rollbook.audit.phrases import some
 from rollbook.audit.runs.between_runs import check_orders, check_settings
 from rollbook.audit.runs.claim_file import Claim
 from rollbook.audit.runs.claims import check_claims
@@ -15,6 +14,7 @@ from rollbook.audit.runs.outcomes import check_pairs, check_stability
 from rollbook.audit.runs.updates import Updates
 from rollbook.audit.runs.within_runs import check_clip, check_data
 from rollbook.consumers.ledger.reader import Ledger
+from rollbook.schemas.phrases import some
 
 __all__ = ["Audit", "Design", "Run", "Updates", "audit_runs"]
 

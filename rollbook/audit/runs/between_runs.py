@@ -7,9 +7,9 @@ from rollbook.audit.arms import check_arms, note_left_out_by_name
 from rollbook.audit.findings import Report
 from rollbook.audit.naming import SEED_KEYS
 from rollbook.audit.orders import DATA_ORDER, check_data_orders
-from rollbook.audit.phrases import some
 from rollbook.audit.runs.comparison import Comparison
 from rollbook.schemas.dotted_settings import matches
+from rollbook.schemas.phrases import some
 
 _FEW_TASKS = 5  # two shuffles of so few may agree by chance
 

@@ -9,7 +9,6 @@ import yaml
 from rollbook.audit.arms import check_arms
 from rollbook.audit.findings import Report
 from rollbook.audit.naming import SEED_KEYS
-from rollbook.audit.phrases import some
 from rollbook.audit.runs.between_runs import check_orders, check_restarts
 from rollbook.audit.runs.claim_file import Claim
 from rollbook.audit.runs.comparison import Comparison
@@ -19,6 +18,7 @@ from rollbook.audit.runs.within_runs import check_age, check_clip, check_data
 from rollbook.audit.stability import range_of
 from rollbook.schemas.dotted_settings import matches
 from rollbook.schemas.errors import did_you_mean
+from rollbook.schemas.phrases import some
 
 HOLDS, FAILS, NO_EVIDENCE = "holds", "fails", "no evidence"
 

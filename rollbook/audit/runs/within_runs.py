@@ -7,12 +7,12 @@ import numpy as np
 
 from rollbook.audit.batches import check_batch_ids
 from rollbook.audit.findings import Report
-from rollbook.audit.phrases import counted, some
 from rollbook.audit.ratios import scan_clip_vs_kl
 from rollbook.audit.runs.design import Design
 from rollbook.audit.runs.evidence import Run
 from rollbook.audit.runs.updates import Updates, metric_names
 from rollbook.schemas.errors import did_you_mean
+from rollbook.schemas.phrases import counted, some
 
 # What shows that a loss is weighted by the sampler's probabilities: ours, verl's, TRL's and slime's.
 _WEIGHT_SETTINGS = ("importance_weights", "rollout_is", "vllm_importance_sampling_correction", "use_tis")

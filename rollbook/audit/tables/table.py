@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rollbook.audit.findings import UnusableEvidence
-from rollbook.audit.phrases import some
 from rollbook.audit.sources import name_of, opened
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.files import delimited
 from rollbook.schemas.files.delimited import column_name
 from rollbook.schemas.files.text import decode_text
+from rollbook.schemas.phrases import some
 
 MAX_BYTES = 2**27
 _MOST_ROWS_ABOVE_HEADER = 50

@@ -6,10 +6,10 @@ from rollbook.audit.arm_settings import ArmSettings
 from rollbook.audit.arms import check_arms
 from rollbook.audit.findings import Finding, Report
 from rollbook.audit.orders import DATA_ORDER, check_data_orders
-from rollbook.audit.phrases import counted, some
 from rollbook.audit.verl.comparison import Comparison
 from rollbook.audit.verl.logged_runs import PROMPT_LENGTH, LoggedRun
 from rollbook.schemas.dotted_settings import matches
+from rollbook.schemas.phrases import counted, some
 
 _MOST_KEYS_SHOWN = 20
 _BY_LENGTHS = f"This rests on {PROMPT_LENGTH} in the first steps, since a log shows no prompt."

@@ -7,11 +7,11 @@ from itertools import groupby
 
 from rollbook.audit.arguments import tolerance
 from rollbook.audit.findings import Report, UnusableEvidence, add_part
-from rollbook.audit.phrases import counted, some
 from rollbook.audit.ratios import scan_clip_vs_kl
 from rollbook.audit.verl.history import Steps
 from rollbook.audit.verl.reading import AnyPath, Log
 from rollbook.audit.verl.settings import LOG_PROBS, Loss, static_check
+from rollbook.schemas.phrases import counted, some
 
 CLIP = "actor/pg_clipfrac"
 # Best first. Plain `kl` is the mean log ratio, whose terms of either sign cancel. A bypassed loss logs under `actor/`.

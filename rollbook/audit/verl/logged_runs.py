@@ -9,13 +9,13 @@ from typing import Any
 from rollbook.audit.arms import DEFAULT_IGNORE
 from rollbook.audit.content import content_hash
 from rollbook.audit.findings import Report, UnusableEvidence
-from rollbook.audit.phrases import counted, some
 from rollbook.audit.verl.checking import WANTED, check_read_log
 from rollbook.audit.verl.design import Design
 from rollbook.audit.verl.files import Files
 from rollbook.audit.verl.history import Config, Steps
 from rollbook.audit.verl.reading import Log
 from rollbook.schemas.dotted_settings import flatten, matches
+from rollbook.schemas.phrases import counted, some
 
 REWARD, RESPONSE_LENGTH, PROMPT_LENGTH = "critic/score/mean", "response_length/mean", "prompt_length/mean"
 VALIDATION = re.compile(r"val-core/.*/mean@\d+|val/test_score/.*")  # the second is from before verl had the first

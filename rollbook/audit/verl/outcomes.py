@@ -7,11 +7,11 @@ import numpy as np
 
 from rollbook.audit.findings import Report, UnusableEvidence, add_part
 from rollbook.audit.pairing import Entrant, Score, arm_pairs, judge_evaluations, judge_lengths, late_mean, pair_by_seed
-from rollbook.audit.phrases import some
 from rollbook.audit.stability import FEWEST_UPDATES, range_of, stable_range
 from rollbook.audit.verl.comparison import Comparison
 from rollbook.audit.verl.logged_runs import REWARD, VALIDATION, LoggedRun
 from rollbook.schemas.errors import did_you_mean
+from rollbook.schemas.phrases import some
 
 MOST_METRICS = 6
 _PLANNED = "trainer.total_training_steps"

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rollbook.audit.findings import Report
-from rollbook.audit.phrases import counted, some
 from rollbook.audit.verl.auditing import LogAudit
+from rollbook.schemas.phrases import counted, some
 
 _FIGURE = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?(?:e[-+]\d+)?)(?!\w|\.\d)")
 _PLACES = re.compile(r"\d, \d|\d to \d|line \d")  # a range would misstate these

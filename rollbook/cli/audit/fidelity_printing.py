@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from rollbook.audit.fidelity import Fidelity, LeftOut
 from rollbook.cli.output.terminal import as_table, printable
+from rollbook.schemas.phrases import counted
 
 _CAUSES = {
     LeftOut.UNKNOWN_VERSION: "no policy version was recorded; give --weights",
@@ -26,7 +27,10 @@ def as_text(report: Fidelity) -> str:
 def _lines(report: Fidelity) -> Iterator[tuple[str, str]]:
     overall = report.overall
     yield "failed" if report.failures else "passed", report.run
-    episodes = f"{len(report.episodes)} episodes, of {report.sampled} sampled from {report.accepted} accepted"
+    episodes = (
+        counted(len(report.episodes), "episode")
+    episodes += f", of {report.sampled} sampled from {report.accepted} accepted"
+    )
     yield "compared", f"{overall.tokens} tokens in {episodes}"
     if (worst := overall.worst) and (limit := report.tolerance):
         yield "difference", f"mean {overall.mean:.3g}, max {overall.max:.3g}, recomputed in {report.dtype}"

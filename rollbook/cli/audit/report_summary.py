@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from rollbook.audit.findings import CHECKS, LEVELS
 from rollbook.audit.learning import Learning
-from rollbook.audit.phrases import counted
 from rollbook.audit.runs import Audit
+from rollbook.schemas.phrases import counted
 
 _BETWEEN_RUNS, _CLAIMS = {2, 6}, 7
 _MOST_RUNS = 4

@@ -4,6 +4,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,12 +15,14 @@ from rollbook.retrieval.corpus.folder import Corpus
 from rollbook.retrieval.corpus.layout import BANK_FILE, LOCK_FILE
 from rollbook.retrieval.corpus.survey import Survey
 from rollbook.schemas.errors import CheckFailed, ConfigurationError, InputError
+from rollbook.schemas.phrases import counted
 
 if TYPE_CHECKING:
     from rollbook.retrieval.corpus.importing.new_cases import NewCase
 
 _DEFAULT_FOLDER = Path("corpus")
 _MOST_CASES_SHOWN = 10
+_counted = partial(counted, grouped=True)
 _MOST_TIMESTEPS_SHOWN = 6
 
 
@@ -127,10 +130,6 @@ def _print(arguments: Namespace, document: object, *lines: object) -> None:
 def _note(lines: Iterable[object]) -> None:
     for line in lines:
         print(printable(str(line)), file=sys.stderr)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _counts(cases: int, pages: int, timesteps: int) -> str:

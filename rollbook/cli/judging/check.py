@@ -12,6 +12,7 @@ from rollbook.consumers.judging.judge import Judge
 from rollbook.pins.polar_reading import spelt
 from rollbook.pins.result_files import read_results
 from rollbook.schemas.errors import CheckFailed, InputError
+from rollbook.schemas.phrases import counted
 
 
 class _Checked(NamedTuple):
@@ -38,7 +39,7 @@ def check(arguments: Namespace) -> None:
     else:
         print("Judged unpinned: no prompt, tool or setting was checked for approval. See --pins", file=sys.stderr)
     if failed := sum(bool(each.findings) for each in checked):
-        raise CheckFailed(f"there are findings in {failed} of {len(checked)} results")
+        raise CheckFailed(f"there are findings in {failed} of {counted(len(checked), 'result')}")
 
 
 async def _check(judge: Judge, files: list[Path]) -> list[_Checked]:

@@ -14,6 +14,7 @@ from rollbook.consumers.judging.judge import Judge
 from rollbook.engine.frozen.thawing import thawed
 from rollbook.infra.log.base import Log
 from rollbook.schemas.errors import CheckFailed
+from rollbook.schemas.phrases import counted
 
 _MOST_CAUSES = 10
 
@@ -40,7 +41,7 @@ def _lines(run: str, report: regrading.Report, dry_run: bool) -> Iterator[str]:
     before, after = ("none" if mean is None else f"{mean:.6g}" for mean in (report.mean_before, report.mean_after))
     moved = {"now accepted": report.rescued, "now quarantined": report.quarantined}
     counts = [
-        f"{report.changed} of {report.episodes} episodes {'would change' if dry_run else 'changed'}",
+        f"{report.changed} of {counted(report.episodes, 'episode')} {'would change' if dry_run else 'changed'}",
         *(f"{count} {words}" for words, count in moved.items() if count),
     ]
     yield (f"{printable(run)}: {', '.join(counts)}; mean reward {before} before, {after} after")

@@ -28,6 +28,7 @@ from rollbook.pins.extra_gates import asked_for
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, no_such_run
 from rollbook.schemas.events import Callback
+from rollbook.schemas.phrases import counted
 
 FORMAT_VERSION = 1
 
@@ -96,7 +97,7 @@ def export(arguments: Namespace) -> None:
     form = arguments.format or ("parquet" if output.suffix.lower() == ".parquet" else "jsonl")
     count = run_async(_export(config_of(arguments), run, arguments.all, output, form))
     hint = "" if count or arguments.all else "; --all adds the quarantined"
-    print(f"Exported {count} episodes as {_NAMES[form]}{hint}", file=sys.stderr)
+    print(f"Exported {counted(count, 'episode')} as {_NAMES[form]}{hint}", file=sys.stderr)
     print_result(arguments, {"run": run, "output": output, "format": form, "episodes": count})
 
 

@@ -32,6 +32,7 @@ from rollbook.infra.structured_logs import logs_are_json
 from rollbook.producers.submit import Plan, resume
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import RunHalted
+from rollbook.schemas.phrases import counted
 
 logger = logging.getLogger(__name__)
 
@@ -49,9 +50,8 @@ class Summary:
 
     def __str__(self) -> str:
         graded = f"mean reward {self.mean_reward:.3f} over {self.graded} graded" if self.graded else "none graded"
-        return (
-            f"{self.run}: {self.episodes} episodes, {self.accepted} accepted, {self.quarantined} quarantined, {graded}"
-        )
+        verdicts = f"{self.accepted} accepted, {self.quarantined} quarantined"
+        return f"{self.run}: {counted(self.episodes, 'episode')}, {verdicts}, {graded}"
 
 
 def run(arguments: Namespace) -> None:
@@ -84,7 +84,7 @@ async def run_to_end(log: Log, config: Config, plan: Plan, monitor: Monitor | No
                 with draining(config, drain, monitor):
                     if monitor is not None:
                         monitor.ready()
-                    logger.info("Running %s: %d episodes, %d done", name, episodes, len(progress.judged))
+                    logger.info("Running %s: %s, %d done", name, counted(episodes, "episode"), len(progress.judged))
                     await _watch(progress, name, episodes)
         if hits.prompt_tokens:
             logger.info("Prefix cache hits: %s", hits)
@@ -95,7 +95,7 @@ async def run_to_end(log: Log, config: Config, plan: Plan, monitor: Monitor | No
         _warn(f"{count} quarantined", cause)
     if not progress.finished:
         raise RunHalted(
-            f"run {name!r} has halted after {len(progress.judged)} of {episodes} episodes:"
+            f"run {name!r} has halted after {len(progress.judged)} of {counted(episodes, 'episode')}:"
             f" {printable(progress.halt or '')}. Once that is mended, the same command goes on"
         )
     if progress.quarantined and was_finished:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from rollbook.audit.phrases import counted, some
 from rollbook.audit.tool_use import ToolUse
 from rollbook.schemas.config import Config
+from rollbook.schemas.phrases import counted, some
 from rollbook.schemas.sections.base import names_code
 
 _MOST_FAILING = 3

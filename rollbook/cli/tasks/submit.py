@@ -13,6 +13,7 @@ from rollbook.producers.run_settings import RunSettings
 from rollbook.producers.selection import Choice
 from rollbook.producers.task_set import TaskSet
 from rollbook.schemas.config import Config
+from rollbook.schemas.phrases import counted
 
 
 async def plan_of(log: Log, config: Config, tasks: TaskSet, choice: Choice, arguments: Namespace) -> runs.Plan:
@@ -32,6 +33,6 @@ def submit(arguments: Namespace) -> None:
         tasks, choice = tasks_of(config, arguments)
         done = on_the_log(config, publish)
     earlier = f" ({done.tasks - done.published} were there already)" if done.published < done.tasks else ""
-    skipped = f", {done.skipped} row{'s' * (done.skipped != 1)} skipped" if done.skipped else ""
-    counts = f"{done.tasks} task{'s' * (done.tasks != 1)}{earlier}, {done.episodes} episode{'s' * (done.episodes != 1)}"
+    skipped = f", {counted(done.skipped, 'row')} skipped" if done.skipped else ""
+    counts = f"{counted(done.tasks, 'task')}{earlier}, {counted(done.episodes, 'episode')}"
     print_result(arguments, asdict(done), f"{done.run}: {counts}{skipped}")

@@ -22,6 +22,7 @@ from rollbook.infra.log.kafka.log import KafkaLog
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, InputError, ModelError
 from rollbook.schemas.events import PolicyPublished
+from rollbook.schemas.phrases import counted
 from rollbook.schemas.sections.kafka import KafkaConfig
 from rollbook.schemas.topics import Topic
 
@@ -38,7 +39,7 @@ def import_(arguments: Namespace) -> None:
     if (count := run_async(_import(config, kafka))) is None:
         outcome = f"The embedded log is in {where} already"
     else:
-        outcome = f"Copied and verified {count} records in {where}. The embedded log stays as it was"
+        outcome = f"Copied and verified {counted(count, 'record')} in {where}. The embedded log stays as it was"
     print_result(arguments, {"bootstrap": kafka.bootstrap, "prefix": kafka.prefix, "copied": count or 0}, outcome)
 
 

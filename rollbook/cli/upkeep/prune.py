@@ -22,6 +22,7 @@ from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import Attempt, RunPruned, pointers
 from rollbook.schemas.identity import checked_name, short_hash
+from rollbook.schemas.phrases import counted
 from rollbook.schemas.topics import Topic
 
 
@@ -70,4 +71,5 @@ async def _archive(log: Log, config: Config, run: str, folder: Path, despite_tra
     place = str(folder).encode(errors="backslashreplace").decode()
     pruned = RunPruned(run=run, archive=place, ends={topic: pointers(each) for topic, each in by_topic.items()})
     await log.append([Entry.of(pruned)])
-    return f"{archived.episodes} episodes and {archived.artifacts} artifacts archived in {printable(place)}"
+    counts = f"{counted(archived.episodes, 'episode')} and {counted(archived.artifacts, 'artifact')}"
+    return f"{counts} archived in {printable(place)}"

@@ -15,6 +15,7 @@ from rollbook.infra.log.kafka.import_note import NOTE_KEY
 from rollbook.infra.log.kafka.log import KafkaLog
 from rollbook.infra.log.kafka.overflow import OVERFLOW, SMALLEST_VALUE
 from rollbook.schemas.events import RunPruned, offsets_on
+from rollbook.schemas.phrases import counted
 from rollbook.schemas.topics import Partition, Position, Topic
 
 # In the order of the flow, so that no role meets an input whose output is gone.
@@ -50,10 +51,11 @@ async def _from_the_file(log: EmbeddedLog, prunings: Prunings) -> list[str]:
                 await log.remove(void)
                 void = []
     await log.remove(void)
+    removed = f"Removed {counted(count, 'record')}"
     if await log.shrink(may_block=not await live_roles(log)):
-        return [f"Removed {count} records. The log went from {_size(before)} to {_size(await log.size())}"]
+        return [f"{removed}. The log went from {_size(before)} to {_size(await log.size())}"]
     return [
-        f"Removed {count} records, whose room new records will take",
+        f"{removed}, whose room new records will take",
         "The file is from an earlier release, and shrinks only if this command is run again with no server up",
     ]
 
@@ -105,7 +107,8 @@ async def _from_kafka(log: KafkaLog, prunings: Prunings, run: str) -> list[str]:
         log, Partition(OVERFLOW, 0), lambda part: part.key in gone and part.position.offset not in needed
     )
     count, size = sum(cut.records for cut in cuts.values()), sum(cut.bytes for cut in cuts.values())
-    lines = [f"Deleted {count} records, {_size(size)} before compression. Kafka frees its disks a segment at a time"]
+    deleted = f"Deleted {counted(count, 'record')}, {_size(size)} before compression"
+    lines = [f"{deleted}. Kafka frees its disks a segment at a time"]
     held = defaultdict(list)
     for at in left_of(prunings[run]):
         held[cuts[at].holder].append(at.topic)

@@ -18,6 +18,7 @@ from rollbook.engine.scope import UNTIL_STOPPED, ToolError
 from rollbook.engine.services.hosting import ServiceRefusal
 from rollbook.engine.services.seats import OnLoading
 from rollbook.infra.async_tools import alongside, in_thread
+from rollbook.schemas.phrases import counted
 from rollbook.schemas.sections.sandbox import SandboxConfig
 
 OVER = "the evaluator has ended the episode"
@@ -70,7 +71,7 @@ class Program:
                 await room.halt()
         self.fault, cause = self._ending(result)
         ticks = channel.ticks - ticks_before
-        after = f"after {ticks} tick{'s' * (ticks != 1)}"
+        after = f"after {counted(ticks, 'tick')}"
         if self.fault:
             raise ToolError(f"{after}, the program {cause}\n{self._output}".rstrip())
         return f"{self._output}\n[The program ended {after}{cause}]".lstrip("\n")
