@@ -27,11 +27,8 @@ def as_text(report: Fidelity) -> str:
 def _lines(report: Fidelity) -> Iterator[tuple[str, str]]:
     overall = report.overall
     yield "failed" if report.failures else "passed", report.run
-    episodes = (
-        counted(len(report.episodes), "episode")
-    episodes += f", of {report.sampled} sampled from {report.accepted} accepted"
-    )
-    yield "compared", f"{overall.tokens} tokens in {episodes}"
+    episodes, drawn = counted(len(report.episodes), "episode"), f"{report.sampled} sampled from {report.accepted}"
+    yield "compared", f"{overall.tokens} tokens in {episodes}, of {drawn} accepted"
     if (worst := overall.worst) and (limit := report.tolerance):
         yield "difference", f"mean {overall.mean:.3g}, max {overall.max:.3g}, recomputed in {report.dtype}"
         yield "tolerance", f"mean {limit.mean:g}, max {limit.max:g} ({report.tolerance_basis})"
