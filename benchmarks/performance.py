@@ -1,4 +1,4 @@
-"""Every figure of docs/performance.md, from one run. It wants Linux, 80 quiet minutes and 10 GB of disk.
+"""The figures of docs/measurements.md, from one run. It wants Linux, 80 quiet minutes and 10 GB of disk.
 
 python -m benchmarks.performance [PART...]
 """

@@ -15,10 +15,14 @@ from tests.support.kafka_tools import kafka_tool
 from tests.support.project import wait_until
 
 
+def is_ours(struct):
+    return struct.__module__.startswith("rollbook.")  # other tests define their own
+
+
 def test_every_topic_event_and_part_is_explained():
     shown = [*EVENTS, *events.event_parts()]
     bases = {Struct, Event, RunEvent}
-    assert {*shown} == {struct for base in bases for struct in base.__subclasses__()} - bases
+    assert {*shown} == {struct for base in bases for struct in base.__subclasses__() if is_ours(struct)} - bases
     assert [struct.__name__ for struct in shown if not own_docstring(struct)] == []
     assert attribute_docstrings(Topic).keys() == Topic.__members__.keys()
 

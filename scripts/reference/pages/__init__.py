@@ -1,1 +1,1 @@
-"""One module a page. Its `page()` gives the text of docs/reference/NAME.md."""
+"""One module a page. Its `page()` gives the text of its namesake in docs/reference."""
