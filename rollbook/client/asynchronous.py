@@ -23,7 +23,8 @@ from rollbook.producers.checking import read_tasks
 from rollbook.producers.collecting import Collector
 from rollbook.producers.run_settings import RunSettings
 from rollbook.producers.selection import Choice
-from rollbook.producers.submit import Submitted, cancel, plan_submission, resume, seal
+from rollbook.producers.steering import cancel, resume, seal
+from rollbook.producers.submit import Submitted, plan_submission
 from rollbook.producers.task_files.source import TaskSource
 from rollbook.schemas.config_file import DEFAULT_FILE, load_config, with_pins
 from rollbook.schemas.dotted_settings import settings_json

@@ -1,45 +1,30 @@
-"""Opens a run, publishes its tasks and seals or cancels it. Done again, it publishes only what is missing."""
+"""Opens a run, publishes its tasks and seals it. Done again, it publishes only what is missing."""
 
 import asyncio
-import logging
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import NamedTuple
 
 from rollbook.infra.log.base import Entry, Log
-from rollbook.infra.log.events import scan_events
 from rollbook.producers.progress import Progress
-from rollbook.producers.receiver.desk import Desk
-from rollbook.producers.resubmitting import Present, find_present, published
+from rollbook.producers.resubmitting import Present, find_present
 from rollbook.producers.routing import Router
 from rollbook.producers.run_settings import RunSettings, refuse_other_settings, refuse_replacements_in_groups
 from rollbook.producers.selection import Choice, Selection, Slot
+from rollbook.producers.steering import RunState, append_seal, state_of
 from rollbook.producers.task_set import TaskSet
 from rollbook.schemas.config import Config
-from rollbook.schemas.errors import InputError, no_such_run
+from rollbook.schemas.errors import InputError
 from rollbook.schemas.events import (
     Event,
-    Resumed,
     RowsSkipped,
-    RunCancelled,
-    RunEvent,
     RunOpened,
-    RunPruned,
-    RunReleased,
-    RunSealed,
     SkippedRow,
     Task,
     TasksSubmitted,
-    Verdict,
-    pointers,
 )
 from rollbook.schemas.files.text import without_controls
-from rollbook.schemas.identity import checked_name, short_hash
-from rollbook.schemas.topics import Topic
-
-logger = logging.getLogger(__name__)
+from rollbook.schemas.identity import short_hash
 
 _TASKS_PER_APPEND = 2000
 _BYTES_PER_APPEND = 4 * 2**20
@@ -55,14 +40,6 @@ class Submitted:
     episodes: int
     published: int  # fewer than `tasks` where some were on the log already
     skipped: int = 0  # invalid rows
-
-
-class _State(NamedTuple):
-    opened: RunOpened | None
-    is_sealed: bool
-    is_cancelled: bool
-    submissions: set[str]
-    total: int | None  # of episodes, once they have all been released
 
 
 @dataclass(frozen=True)
@@ -95,7 +72,7 @@ class Plan:
             raise InputError(f"run {self.summary.run!r} is sealed, and cannot be opened again. Choose a new --run")
         if self.opening is not None:
             await log.append([Entry.of(self.opening)])
-            _refuse_if_closed_to_tasks(await _state(log, self.summary.run))  # another may have come first
+            _refuse_if_closed_to_tasks(await state_of(log, self.summary.run))  # another may have come first
         if self.record is not None:
             for entries in in_batches(_skips(self.record, self.selection.tasks.skipped)):
                 await log.append(entries)
@@ -105,7 +82,7 @@ class Plan:
             await log.append(entries)
             progress.reached(count := count + len(entries), count / self.summary.published)
         if not keep_open and not self.sealed_already:
-            await _append_seal(log, self.summary.run)
+            await append_seal(log, self.summary.run)
         return self.summary
 
 
@@ -137,7 +114,7 @@ async def plan_submission(
     settings: RunSettings = RunSettings(),  # noqa: B008
 ) -> Plan:
     run, given = tasks.run, settings.given()
-    _refuse_if_closed_to_tasks(state := await _state(log, run))
+    _refuse_if_closed_to_tasks(state := await state_of(log, run))
     opened, sealed = state.opened, state.is_sealed
     selection = Selection(tasks, choice, choice.seed_in(opened.data_seed if opened else None))
     given |= {} if selection.data_seed is None else {"data_seed": selection.data_seed}
@@ -186,65 +163,7 @@ def _record_of(selection: Selection) -> TasksSubmitted:
     )
 
 
-async def seal(log: Log, config: Config, run: str) -> None:
-    state = await _state(log, checked_name("run", run))
-    if state.opened is None:
-        await _open_for_its_tasks(log, config, run)
-    elif state.opened.source == "polar":
-        return await _seal_polars(log, run)
-    if not state.is_sealed:
-        await _append_seal(log, run)
-
-
-async def cancel(log: Log, config: Config, run: str) -> bool:
-    """False if it had finished, and stays as it is."""
-    state = await _state(log, checked_name("run", run))
-    if state.opened is None:
-        await _open_for_its_tasks(log, config, run)
-    if not state.is_cancelled and state.total is not None:
-        verdicts = scan_events(log, Verdict, log.beginning(Topic.VERDICTS), run=run)
-        if len({verdict.outcome.episode_id async for verdict in verdicts}) >= state.total:
-            return False
-    if state.opened is not None and state.opened.source == "polar":
-        async with aclosing(Desk(log, run)) as desk:
-            await desk.cancel()
-    elif not state.is_cancelled:
-        await log.append([Entry.of(RunCancelled(run=run))])
-    return True
-
-
-async def _open_for_its_tasks(log: Log, config: Config, run: str) -> None:
-    """A foreign producer's run has no opening until a scheduler has seen it."""
-    if not {task.run async for task in published(log, run)}:
-        raise no_such_run(run, await _runs(log))
-    await log.append([Entry.of(RunOpened.of(run, config, await asyncio.to_thread(Router(config).corpus_hash)))])
-
-
-async def _runs(log: Log) -> set[str]:
-    return {each.run async for each in scan_events(log, RunOpened, log.beginning(Topic.CONTROL))}
-
-
-async def resume(log: Log, run: str) -> None:
-    state = await _state(log, checked_name("run", run))
-    if state.opened is None:
-        raise no_such_run(run, await _runs(log))
-    if state.is_cancelled:
-        raise InputError(f"run {run!r} was cancelled, and cannot be resumed")
-    await log.append([Entry.of(Resumed(run=run))])
-
-
-async def _seal_polars(log: Log, run: str) -> None:
-    async with aclosing(Desk(log, run)) as desk:
-        if missing := await desk.seal():
-            logger.warning(
-                "Run %r: %d episodes were never delivered, and are recorded as failed."
-                " Their groups are served once a validator has seen that",
-                run,
-                missing,
-            )
-
-
-def _refuse_if_closed_to_tasks(state: _State) -> None:
+def _refuse_if_closed_to_tasks(state: RunState) -> None:
     opened = state.opened
     if opened is not None and state.is_cancelled:
         raise InputError(f"run {opened.run!r} was cancelled, and takes no more tasks. Choose a new --run")
@@ -252,21 +171,3 @@ def _refuse_if_closed_to_tasks(state: _State) -> None:
         raise InputError(f"run {opened.run!r} takes Polar's results, and no tasks. Choose a new --run")
     if opened is not None and opened.collects:
         raise InputError(f"run {opened.run!r} gets its tasks from `collect`. Choose a new --run")
-
-
-async def _append_seal(log: Log, run: str) -> None:
-    ends = await log.ends(log.partitions(Topic.TASKS))
-    await log.append([Entry.of(RunSealed(run=run, task_ends=pointers(ends)))])
-
-
-async def _state(log: Log, run: str) -> _State:
-    events = [event async for event in scan_events(log, RunEvent, log.beginning(Topic.CONTROL), run=run)]
-    if pruned := next((event for event in events if isinstance(event, RunPruned)), None):
-        raise InputError(f"{pruned.in_words()}. Its name cannot be used again")
-    return _State(
-        opened=next((event for event in events if isinstance(event, RunOpened)), None),
-        is_sealed=any(isinstance(event, RunSealed) for event in events),
-        is_cancelled=any(isinstance(event, RunCancelled) for event in events),
-        total=next((event.episodes for event in events if isinstance(event, RunReleased)), None),
-        submissions={event.submission_id for event in events if isinstance(event, TasksSubmitted)},
-    )

@@ -13,7 +13,7 @@ from rollbook.consumers.policies.state import PolicyState
 from rollbook.infra.log.base import Entry
 from rollbook.producers.receiver.desk import Desk
 from rollbook.producers.receiver.roll import Conflict
-from rollbook.producers.submit import cancel
+from rollbook.producers.steering import cancel
 from rollbook.schemas.config import Config
 from rollbook.schemas.events import (
     Batch,

@@ -29,7 +29,8 @@ from rollbook.infra.async_tools import in_thread
 from rollbook.infra.log.base import Log, Offsets
 from rollbook.infra.log.opening import open_log
 from rollbook.infra.structured_logs import logs_are_json
-from rollbook.producers.submit import Plan, resume
+from rollbook.producers.steering import resume
+from rollbook.producers.submit import Plan
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import RunHalted
 from rollbook.schemas.phrases import counted

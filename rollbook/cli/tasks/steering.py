@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from rollbook.cli.common import config_of, on_the_log
 from rollbook.cli.output.result import print_result
-from rollbook.producers import submit as runs
+from rollbook.producers import steering as runs
 
 
 def seal(arguments: Namespace) -> None:

@@ -14,7 +14,8 @@ from rollbook.producers.receiver import roll as roll_module
 from rollbook.producers.receiver.arrivals import arrivals_in
 from rollbook.producers.receiver.desk import Desk, Desks
 from rollbook.producers.receiver.roll import Conflict, Delivery, Roll
-from rollbook.producers.submit import plan_submission, seal
+from rollbook.producers.steering import seal
+from rollbook.producers.submit import plan_submission
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import InputError, LogInterrupted
 from rollbook.schemas.events import Callback, DeadLetter, Received, RunOpened, RunReleased, Task
