@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from pathlib import Path
 
-from rollbook.producers.dated_rows import DatedRows
+from rollbook.producers.dating.dated_rows import DatedRows
 from rollbook.producers.progress import Progress
 from rollbook.producers.refusals import Refusals
 from rollbook.producers.routing import Placement, Router

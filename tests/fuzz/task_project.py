@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import rollbook.producers.row_dates
+import rollbook.producers.dating.row_dates
 import rollbook.producers.task_files.sheet_rows  # noqa: F401  The fuzzer follows only what is imported at the start.
 from rollbook.infra.log.base import Entry
 from rollbook.producers.checking import read_tasks

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta, timezone
 
-from rollbook.retrieval.corpus.importing.dates import (
+from rollbook.retrieval.corpus.dates import (
     HALF_A_CENTURY,
     WEEKDAY,
     WIDEST_ZONE,

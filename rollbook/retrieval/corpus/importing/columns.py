@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rollbook.retrieval.corpus.importing.dates import plain
+from rollbook.retrieval.corpus.dates import plain
 from rollbook.retrieval.corpus.importing.source import Options
 from rollbook.schemas.errors import InputError, did_you_mean
 

@@ -8,7 +8,7 @@ from itertools import groupby, pairwise
 from pathlib import Path
 
 from rollbook.retrieval.corpus import layout
-from rollbook.retrieval.corpus.importing.dates import MONTH_NAME, dates_in_name, plain, settle
+from rollbook.retrieval.corpus.dates import MONTH_NAME, dates_in_name, plain, settle
 from rollbook.retrieval.corpus.importing.source import Options, Source, SourcePage, read_source_text, refuse
 from rollbook.retrieval.corpus.layout import Entry
 from rollbook.schemas.errors import InputError

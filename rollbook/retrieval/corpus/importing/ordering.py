@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 from itertools import pairwise
 
-from rollbook.retrieval.corpus.importing.dates import WIDEST_ZONE, Span
+from rollbook.retrieval.corpus.dates import WIDEST_ZONE, Span
 from rollbook.retrieval.corpus.importing.source import SourcePage
 from rollbook.schemas.errors import InputError
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 
-from rollbook.retrieval.corpus.importing.dates import Span
+from rollbook.retrieval.corpus.dates import Span
 from rollbook.retrieval.corpus.layout import read_plain_bytes
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.files.text import decode_text

@@ -8,8 +8,8 @@ from decimal import Decimal
 from itertools import pairwise
 from pathlib import Path
 
+from rollbook.retrieval.corpus.dates import Span, date_in_cell, plain, settle
 from rollbook.retrieval.corpus.importing.columns import Columns, choose_columns, holds_one_case
-from rollbook.retrieval.corpus.importing.dates import Span, date_in_cell, plain, settle
 from rollbook.retrieval.corpus.importing.source import Options, Source, SourcePage, refuse
 from rollbook.retrieval.corpus.importing.table_files import read_table_file
 from rollbook.schemas.errors import InputError

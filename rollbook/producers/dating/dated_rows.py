@@ -11,7 +11,7 @@ from itertools import chain
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
-from rollbook.producers.case_columns import (
+from rollbook.producers.dating.case_columns import (
     CaseSource,
     NumberedRow,
     cell,
@@ -70,7 +70,7 @@ class DatedRows:
                         yield row
 
     def _completed(self, corpus: Corpus, spool: "_Spool", is_whole: bool) -> Iterator[Rows]:
-        from rollbook.producers.row_dates import RowDates  # its patterns would slow every start
+        from rollbook.producers.dating.row_dates import RowDates  # its patterns would slow every start
 
         source, shapes = self._source, self._shapes
         cases = self._case_source(spool) if is_whole else CaseSource()

@@ -3,8 +3,8 @@
 from contextlib import suppress
 from functools import lru_cache
 
+from rollbook.retrieval.corpus.dates import Span, WrittenDate, settle
 from rollbook.retrieval.corpus.folder import Corpus
-from rollbook.retrieval.corpus.importing.dates import Span, WrittenDate, settle
 from rollbook.retrieval.corpus.timeline import lone_date, spelling, written_date
 from rollbook.schemas.errors import InputError
 
