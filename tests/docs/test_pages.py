@@ -30,7 +30,7 @@ def leads_somewhere(link, start):
 
 @each_page
 def test_its_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page))
+    links = re.findall(r'(?:\]\(|src=")(?!https?:)([^)"\s]+)', prose(page))
     assert [link for link in links if not leads_somewhere(link, page)] == []
 
 
@@ -71,6 +71,12 @@ def test_its_commands_code_and_settings_are_well_formed(page):
             if isinstance(settings, dict) and settings.keys() & Config.model_fields.keys():
                 part = {"frozen": "agent.json"} | settings  # which lets it leave out required keys
                 assert [error.message[:200] for error in schema.iter_errors(part)] == [], f"line {block.line}"
+
+
+def test_the_files_that_the_contributors_page_names_exist():
+    named = re.findall(r"`(\w+/[\w/.]+)`", prose(ROOT / "docs/contributing.md"))
+    assert len(named) > 20
+    assert [name for name in named if not (ROOT / name).exists() and not (ROOT / "rollbook" / name).exists()] == []
 
 
 def test_every_invariants_test_exists():
