@@ -68,7 +68,9 @@ class ArmSettings:
     def hint(self, pattern: str) -> str:
         """A key is often given without its sections."""
         ending = [key for key in self.keys if key.endswith(f".{pattern}")]
-        return f" (did you mean {ending[0]!r}?)" if ending else did_you_mean(pattern, self.keys)
+        if ending:
+            return f" (did you mean {ending[0]!r}?)"
+        return did_you_mean(pattern, self.keys if "." in pattern else {key.rpartition(".")[2] for key in self.keys})
 
     def differs_by_name_alone(self, key: str) -> bool:
         """As does a path with the experiment's name in it."""

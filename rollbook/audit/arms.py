@@ -108,7 +108,8 @@ def _judge_undeclared(report: Report, table: ArmSettings, key: str) -> None:
         if len(values[arm]) > 1
     }
     if any(one != other for one, other in combinations(values.values(), 2)):
-        title, detail = f"{key} differs between arms, and was not declared", [table.by_arm([key]), *mixed.values()]
+        where = f"within {some(mixed)} and between arms" if mixed else "between arms"
+        title, detail = f"{key} differs {where}, and was not declared", [table.by_arm([key]), *mixed.values()]
         report.add(2, "fail", title, "\n".join(detail), key=key, undeclared=True)
         return
     for arm, runs_values in mixed.items():

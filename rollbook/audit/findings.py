@@ -13,6 +13,13 @@ LOST_SEED = "Lost Seed"
 STUCK_BATCH = "Stuck Batch"
 ROGUE_NORMALISER = "Rogue Normaliser"
 
+BUGS = {
+    IDLE_CLIP: "The sampler's weights lag behind the learner's, and nothing in the loss corrects for it.",
+    LOST_SEED: "Runs that are counted as independent share a seed or a data order.",
+    STUCK_BATCH: "One batch is trained on again and again.",
+    ROGUE_NORMALISER: "The loss divides by something other than its equation does.",
+}
+
 LEVELS = ("fail", "warn", "info")
 CHECKS = {
     1: "the clip",
@@ -111,7 +118,8 @@ class Report:
     def format(self, levels: Iterable[str] = LEVELS, color: bool = False) -> str:
         def entry(level: str, check: int, tag: str, title: str) -> str:
             label = f"\x1b[{_COLOURS[level]}m[{level.upper()}]\x1b[0m" if color else f"[{level.upper()}]"
-            return f"  {label} check {check}{f' ({tag})' if tag else ''}: {printable(title)}"
+            name = tag or CHECKS.get(check)
+            return f"  {label} check {check}{f' ({name})' if name else ''}: {printable(title)}"
 
         lines = []
         for finding in self._worst_first(levels):

@@ -63,16 +63,16 @@ def paired_differences(results: Mapping[str, Mapping[Any, float]], a: str, b: st
     if len(pairs) >= _PAIRS_FOR_AN_INTERVAL:
         margin = _critical_t(len(pairs) - 1) * float(values.std(ddof=1)) / math.sqrt(len(pairs))
         report.stats["interval"] = low, high = [mean - margin, mean + margin]
-        spread = f"The 95% interval is {_shown(low, size)} to {_shown(high, size)}"
+        spread = f"The 95% interval is {signed(low, size)} to {signed(high, size)}"
         spread += ", which includes 0." if low <= 0 <= high else "."
-    by_seed = some((f"{seed}: {_shown(difference, size)}" for seed, difference in differences.items()), 20)
-    title = f"mean {_shown(mean, size)} over {counted(len(pairs), 'seed')}"
-    title += f", range {_shown(least, size)} to {_shown(most, size)}"
+    by_seed = some((f"{seed}: {signed(difference, size)}" for seed, difference in differences.items()), 20)
+    title = f"mean {signed(mean, size)} over {counted(len(pairs), 'seed')}"
+    title += f", range {signed(least, size)} to {signed(most, size)}"
     report.add(6, "info", title, f"{a} is ahead on {a_ahead} and {b} on {b_ahead}. {spread}\nBy seed, {by_seed}.")
     return report
 
 
-def _shown(value: float, size: float) -> str:
+def signed(value: float, size: float) -> str:
     """To the decimal place of the third digit of `size`. What would round to 0 keeps a digit."""
     rounded = round(value, 2 - math.floor(math.log10(size))) if 0 < size < math.inf else value
     return f"{rounded:+g}" if rounded else f"{value:+.1g}"

@@ -1,12 +1,15 @@
 """Check 6 on runs in arms, wherever they were recorded: which are paired, and whether that is fair."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rollbook.audit.arguments import label
 from rollbook.audit.findings import Report
 from rollbook.audit.paired import paired_differences
 from rollbook.schemas.phrases import some
@@ -24,6 +27,14 @@ class Entrant(NamedTuple):
     arm: str
     seed: str
     score: Score
+
+
+@dataclass(frozen=True)
+class SeedRow:
+    seed: str
+    a: float
+    b: float
+    difference: float
 
 
 def late_mean(values: NDArray[np.float64]) -> Score:
@@ -55,8 +66,20 @@ def pair_by_seed(entrants: Iterable[Entrant], a: str, b: str, must_pair: bool, s
         return Report().lacks(6, "they have no seed in common. If they are replicates of one arm, that is right")
     found = paired_differences(results, a, b, scale)
     for finding in found.by_level("info"):
-        finding.detail += f"\nThe values are from {some(sorted({*bases.values()}), 3)}."
+        finding.detail += f"\n{origin_of_values(bases)}"
     return Report(found.findings, found.stats | {"values": results, "taken_from": bases})
+
+
+def origin_of_values(bases: Mapping[str, str]) -> str:
+    [(usual, _)] = Counter(bases.values()).most_common(1)
+    others = some((f"{run}'s from {basis}" for run, basis in bases.items() if basis != usual), 3)
+    return f"The values are from {usual}{f', but {others}' if others else ''}."
+
+
+def seed_rows(stats: Mapping[str, Any]) -> list[SeedRow]:
+    """From the stats of `pair_by_seed`."""
+    a, b = ({str(label(seed)): value for seed, value in values.items()} for values in stats["values"].values())
+    return [SeedRow(seed, a[seed], b[seed], difference) for seed, difference in stats["differences"].items()]
 
 
 def judge_lengths(report: Report, lengths: Mapping[str, int]) -> None:

@@ -115,11 +115,17 @@ def _judge(report: Report, arm: str, setting: str, ranges: dict[str, Range], com
     held = "was never healthy" if healthy_to is None else f"is healthy up to update {healthy_to}"
     causes = [f"{run}: {each.cause}." for run, each in ranges.items() if each.cause]
     evidence: dict[str, Any] = {"arm": arm, "setting": setting, "healthy_to": healthy_to, "compared_at": compared}
+    shortest = min(ranges, key=lambda run: ranges[run].last)
+    is_uneven = any(each.last != ranges[shortest].last for each in ranges.values())
     if any(each.cause and not each.covers(compared) for each in ranges.values()):
         title = f"{name} {held}, so a comparison at update {compared} is outside its stable range"
         advice = "Rule out checks 1 to 4 for this arm before you put the fall down to its method."
         report.add(5, "fail" if is_baseline else "warn", title, "\n".join([*causes, advice]), **evidence)
     elif is_baseline and not all(each.covers(compared) for each in ranges.values()):
-        report.add(5, "warn", f"{name} {held}, where it ends before the comparison at update {compared}", **evidence)
+        title = (
+            f"{name} {held}, where {shortest if is_uneven else 'it'} ends before the comparison at update {compared}"
+        )
+        report.add(5, "warn", title, **evidence)
     else:
-        report.add(5, "info", f"{name} {held}{'' if causes else ', as far as it ran'}", "\n".join(causes), **evidence)
+        extent = "" if causes else f", where {shortest} ends" if is_uneven else ", as far as it ran"
+        report.add(5, "info", f"{name} {held}{extent}", "\n".join(causes), **evidence)

@@ -64,6 +64,8 @@ def test_a_broken_comparison_shows_its_bugs_first_and_then_draws_them(project, b
     train(book, "late-1", 1, 7, delay=5, metrics=metrics, lr=0.5)
     train(book, "late-2", 2, 7, lr=0.5)
     tree = report(project, "good-*", "late-*", "--vary", "trainer.lr")
+    assert words_of(tree.find(".//h1")) == "late against good"
+    assert [row[0] for row in rows_of(having(tree, "seeds")[0])] == ["Seed", "1", "2"]
     differences = rows_of(section(tree, "differences"))
     assert [row[1] for row in differences[1:4]] == ["late-1, late-2 same order", "good-1", "good-2"]
     assert differences[-2:] == [["trainer.lr", "0.1", "good-1, good-2"], ["0.5", "late-1, late-2"]]
@@ -101,7 +103,10 @@ def test_a_healthy_run_names_no_bug_and_missing_evidence_is_no_pass(project, boo
     assert [tag for tag in TAGS if tag in text_of(page)] == []
     [banner] = having(page, "banner")
     assert "pass" not in banner.get("class") and "which is not a pass" in words_of(banner)
-    assert re.search(r"Checks? 3(, 5)? found nothing wrong\. Evidence is missing for checks 1, 2, 4", words_of(banner))
+    assert re.search(
+        r"wrong with each update's data(, stable range)?\. Evidence is missing for the clip, arms and seeds, the loss",
+        words_of(banner),
+    )
     assert "Not recorded. Record it with" in words_of(page.find(".//figure[@data-measure='clip_fraction']"))
     assert "12 updates, 12 distinct, none reused." in words_of(section(page, "reuse"))
 

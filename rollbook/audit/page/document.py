@@ -1,21 +1,21 @@
 """Puts the page together."""
 
-from itertools import zip_longest
-
 from rollbook.audit.learning import Learning, learning_of
 from rollbook.audit.page.curves import over_tasks, over_updates
 from rollbook.audit.page.differences import differences_of
 from rollbook.audit.page.evaluation import Passing, evaluation_of
 from rollbook.audit.page.held_out import drawing_of, spaced
 from rollbook.audit.page.lines import Line, lines_of
-from rollbook.audit.page.markup import MOST_RUNS, render, whole_page
+from rollbook.audit.page.markup import MOST_RUNS, first_of_each_arm, render, title_of, whole_page
 from rollbook.audit.page.reuse import reuse_of
 from rollbook.audit.page.shading import SHADE_STARTS
 from rollbook.audit.page.tallies import codes_of, shares_of, totals_of
 from rollbook.audit.page.transcripts import Fetch, transcripts
 from rollbook.audit.page.verdict import verdict_of
+from rollbook.audit.pairing import seed_rows
 from rollbook.audit.runs import Audit, Run
 from rollbook.audit.tool_use import tool_use
+from rollbook.audit.wording import with_each_lack_once
 from rollbook.consumers.ledger.reader import Ledger
 
 _MOST_BYTES = 9_500_000  # these sections take under 7 MB at their limits, and the transcripts get what is left
@@ -38,9 +38,10 @@ def page(
     every_line = lines_of(audited, audit.arm_of)
     lines = _first_of_each_run(every_line)
     trained = [line for line in lines if line.updates is not None]
-    totals = totals_of(ledger, names)
+    totals, paired = totals_of(ledger, names), audit.report.stats.get("paired", {})
     values = {
-        **verdict_of(audit.report, "rollbook audit runs"),
+        **verdict_of(with_each_lack_once(audit.report, audit.arm_of), "rollbook audit runs"),
+        "paired": [(name, [*each["values"]], seed_rows(each)) for name, each in paired.items() if each["pairs"]],
         "runs": runs,
         "more_runs": len(audit.runs) - len(audited),
         "more_evaluations": [name for name in learning.evaluations if name not in names],
@@ -66,7 +67,9 @@ def page(
     sections = {name: render(name, **values) for name in dict.fromkeys([*leading, *_SECTIONS])}
     sample = transcripts(ledger, names, fetch, _MOST_BYTES - sum(len(html.encode()) for html in sections.values()))
     sections["transcripts"] = render("transcripts", transcripts=sample, totals=totals, shade_starts=SHADE_STARTS)
-    return whole_page([run.name for run in audited], len(audit.runs), sections, version)
+    arms = audit.report.stats["arms"]
+    title = title_of(arms, audit.baseline) if len(arms) < len(audit.runs) else ""
+    return whole_page(title, [run.name for run in audited], len(audit.runs), sections, version)
 
 
 def _shown(audit: Audit) -> list[Run]:
@@ -74,7 +77,7 @@ def _shown(audit: Audit) -> list[Run]:
     arms: dict[str, list[str]] = {}
     for run in audit.runs:
         arms.setdefault(audit.arm_of.get(run.name, run.name), []).append(run.name)
-    kept = [name for names in zip_longest(*arms.values()) for name in names if name is not None][:MOST_RUNS]
+    kept = first_of_each_arm(arms.values())
     return [run for run in audit.runs if run.name in kept]
 
 

@@ -3,21 +3,29 @@
 import hashlib
 import os
 from contextlib import suppress
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rollbook.audit.arm_settings import ArmSettings
 from rollbook.audit.page.differences import differences_of
-from rollbook.audit.page.markup import MOST_RUNS, render, whole_page
+from rollbook.audit.page.markup import first_of_each_arm, render, title_of, whole_page
 from rollbook.audit.page.sketch import Sketch, sketch
 from rollbook.audit.page.styles import Style, styles_for
 from rollbook.audit.page.verdict import verdict_of
-from rollbook.audit.verl.auditing import LogAudit
+from rollbook.audit.verl.auditing import BEYOND_LOGS, LogAudit
 from rollbook.audit.verl.checking import CLIP, KLS
-from rollbook.audit.verl.logged_runs import PROMPT_LENGTH, RESPONSE_LENGTH, REWARD, LoggedRun
-from rollbook.audit.verl.outcomes import MOST_METRICS, score_of
+from rollbook.audit.verl.logged_runs import (
+    PROMPT_LENGTH,
+    RESPONSE_LENGTH,
+    REWARD,
+    TRAINING_FILES,
+    VALIDATION_FILES,
+    LoggedRun,
+)
+from rollbook.audit.verl.scores import MOST_METRICS, score_of
 from rollbook.audit.verl.summary import condensed
+
+_INPUTS = ("actor_rollout_ref.model.path", TRAINING_FILES, VALIDATION_FILES)
 
 
 class _Line(NamedTuple):
@@ -44,7 +52,7 @@ def page(audit: LogAudit, command_line: str, version: str) -> str:
     comparison, metrics = audit.comparison, audit.metrics[:MOST_METRICS]
     strays = [run for run in comparison.every_run if run.name not in comparison.arm_of]
     arms = [*comparison.arms.values(), *([strays] if strays else [])]
-    shown = {run.name for run in [run for row in zip_longest(*arms) for run in row if run][:MOST_RUNS]}
+    shown = first_of_each_arm([run.name for run in its] for its in arms)
     arms = [kept for its in arms if (kept := [run for run in its if run.name in shown])]
     runs = [run for its in arms for run in its]
     label_of = _labels(comparison.every_run)
@@ -55,7 +63,9 @@ def page(audit: LogAudit, command_line: str, version: str) -> str:
     ]
     measures = [("Reward", [REWARD]), *(("Score", [each]) for each in metrics if each != REWARD)]
     measures += [("Sampler KL", [*KLS]), ("Clip fraction", [CLIP]), ("Response length", [RESPONSE_LENGTH])]
-    values = verdict_of(condensed(audit), "rollbook audit verl") | {
+    values = verdict_of(condensed(audit), "rollbook audit verl", BEYOND_LOGS) | {
+        "paired": audit.pairs,
+        "inputs": [key for key in _INPUTS if comparison.table and comparison.table.is_set(key)],
         "comparison": comparison,
         "runs": runs,
         "more_runs": len(comparison.every_run) - len(runs),
@@ -69,7 +79,8 @@ def page(audit: LogAudit, command_line: str, version: str) -> str:
         "hashes": {str(path): _sha256(path) for run in comparison.every_run for path in run.paths},
     }
     sections = {name: render(f"logs/{name}", **values) for name in ("verdict", "curves", "differences", "sources")}
-    return whole_page([label_of[run.name] for run in runs], len(comparison.every_run), sections, version)
+    title = title_of(comparison.arms, comparison.design.baseline)
+    return whole_page(title, [label_of[run.name] for run in runs], len(comparison.every_run), sections, version)
 
 
 def _labels(runs: list[LoggedRun]) -> dict[str, str]:

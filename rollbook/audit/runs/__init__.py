@@ -23,6 +23,7 @@ class Audit(NamedTuple):
     report: Report
     runs: list[Run]
     arm_of: dict[str, str]
+    baseline: str | None = None
 
 
 def audit_runs(ledger: Ledger, design: Design, claims: Sequence[Claim] = ()) -> Audit:
@@ -43,7 +44,7 @@ def audit_runs(ledger: Ledger, design: Design, claims: Sequence[Claim] = ()) -> 
         report.stats["claims"] = report.stats.pop(answered.subject)["claims"]
     else:
         report.lacks(7, "no file of claims was given with --claims")
-    return Audit(report, comparison.runs, comparison.arm_of)
+    return Audit(report, comparison.runs, comparison.arm_of, design.baseline)
 
 
 def _subject(arms: dict[str, list[str]]) -> str:

@@ -21,9 +21,9 @@ class Comparison:
         self.every_run = runs
         self.runs = [run for run in runs if run.arm is not None or not design.arms]
         self.configs = {run.name: run.config for run in self.runs if run.config is not None}
-        self._table = ArmSettings(self.configs, lambda _: "") if self.configs else None
-        keys = self._table.keys if self._table else []
-        differing = {*filter(self._table.differs, keys)} if self._table else set()
+        self._ungrouped = ArmSettings(self.configs, lambda _: "") if self.configs else None
+        keys = self._ungrouped.keys if self._ungrouped else []
+        differing = {*filter(self._ungrouped.differs, keys)} if self._ungrouped else set()
         self.design = design = replace(
             design,
             vary=[full_key(each, keys, differing) for each in design.vary],
@@ -36,6 +36,7 @@ class Comparison:
         else:
             self.arm_of = inferred_arms(runs, [*self.ignored, *design.replicate])
             self.ignored += SEED_KEYS
+        self.table = ArmSettings(self.configs, self.arm_of) if self.configs else None
         in_order = dict.fromkeys([*design.arms, *sorted(self.arm_of.values())])
         self.arms = {arm: its for arm in in_order if (its := [r for r in self.runs if self.arm_of[r.name] == arm])}
         if design.baseline is not None:
@@ -45,22 +46,26 @@ class Comparison:
         self._seed_keys = [key for key in keys if matches(key, design.replicate)]
         self.seed_of = self._seeds(self._seed_keys)
 
+    def seeds_of(self, run: LoggedRun) -> dict[str, object]:
+        """As its settings have them, whatever it is paired by."""
+        table = self.table if run.name in self.configs else None
+        return {key: table.recorded(run.name, key) for key in self._seed_keys} if table else {}
+
     def seed_label(self, run: LoggedRun) -> str:
-        """It says so where the seed that pairs the run is not the one in its settings."""
-        seed, own = self.seed_of.get(run.name, ""), self._values(run, self._seed_keys)
-        if seed == "None":
-            return "unset" if run.config else "unknown"
-        return seed if seed in ("", own) else f"{seed} by its name"
+        """With the number that pairs the run, where that is from its name."""
+        paired_as, own = self.seed_of.get(run.name, "None"), self._values(run, self._seed_keys)
+        shown = own if own not in ("", "None") else "unset" if run.name in self.configs else "unknown"
+        return shown if paired_as in (own, "None") else f"{shown}, but named {paired_as}"
 
     def _is_swept(self, key: str) -> bool:
-        if matches(key, self.ignored) or self._table is None or self._table.differs_by_name_alone(key):
+        if matches(key, self.ignored) or self._ungrouped is None or self._ungrouped.differs_by_name_alone(key):
             return False
         return any(len({self._values(run, [key]) for run in its if run.config}) > 1 for its in self.arms.values())
 
     def _values(self, run: LoggedRun, keys: list[str], is_keyed: bool = False) -> str:
-        if self._table is None or run.name not in self.configs:
+        if self.table is None or run.name not in self.configs:
             return ""
-        values = {key: label(self._table.recorded(run.name, key)) for key in keys}
+        values = {key: label(self.table.recorded(run.name, key)) for key in keys}
         return ", ".join(f"{key}={value}" if is_keyed else str(value) for key, value in values.items())
 
     def _seeds(self, keys: list[str]) -> dict[str, str]:

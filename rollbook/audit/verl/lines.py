@@ -4,8 +4,11 @@ import gzip
 import io
 import json
 import re
+import tarfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -14,6 +17,7 @@ from rollbook.audit.sources import name_of, opened
 
 MAX_LINE = 2**20  # characters; the rest of a longer line is passed over
 
+_GZIP = b"\x1f\x8b"
 _PACKED = re.compile(rb"PK\x03\x04|\x28\xb5\x2f\xfd|BZh\d1AY&SY|\xfd7zXZ")
 # A colour code that was copied from a terminal or went through syslog has lost its escape character, or spells it.
 _CONTROLS = re.compile(
@@ -74,10 +78,25 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
         raise UnusableEvidence(f"{name_of(path)}: cannot be read: {error.strerror or error}") from None
 
 
+def refuse_archive(path: Path) -> None:
+    """A tar of several files would pass for one long log. A pipe is not looked into, since that would empty it."""
+    files = []
+    with suppress(tarfile.TarError, zlib.error, OSError, EOFError, ValueError):  # reading it will give the cause
+        if path.is_file():
+            with path.open("rb") as file:
+                is_gzip = file.read(2) == _GZIP
+            with tarfile.open(path, "r:gz" if is_gzip else "r:") as archive:
+                files = [*islice((each for each in archive if each.isfile()), 2)]
+    if len(files) > 1:
+        raise UnusableEvidence(
+            f"{name_of(path)}: is a tar of several files; unpack it with `tar xf`, and give the folder"
+        )
+
+
 def _as_text(file: IO[bytes], name: str) -> IO[str]:
     stream: io.BufferedReader | gzip.GzipFile
     stream = file if isinstance(file, io.BufferedReader) else io.BufferedReader(io.BytesIO(file.read()))
-    if stream.peek(2).startswith(b"\x1f\x8b"):
+    if stream.peek(2).startswith(_GZIP):
         stream = gzip.GzipFile(fileobj=stream)
     start = stream.peek(16)[:16]
     if _PACKED.match(start):

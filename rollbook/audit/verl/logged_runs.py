@@ -19,9 +19,11 @@ from rollbook.schemas.phrases import counted, some
 
 REWARD, RESPONSE_LENGTH, PROMPT_LENGTH = "critic/score/mean", "response_length/mean", "prompt_length/mean"
 VALIDATION = re.compile(r"val-core/.*/mean@\d+|val/test_score/.*")  # the second is from before verl had the first
+LOSSES = ("actor/loss", "actor/pg_loss", "actor/grad_norm", "critic/vf_loss", "critic/grad_norm")  # and gradients
+TRAINING_FILES, VALIDATION_FILES, PLANNED = "data.train_files", "data.val_files", "trainer.total_training_steps"
 # Where a run resumed from, and how it reports, do not change what it learns.
 IGNORED = (*DEFAULT_IGNORE, "trainer.resume_mode", "trainer.resume_from_path", "trainer.logger")
-_KEPT = WANTED | {REWARD, RESPONSE_LENGTH, PROMPT_LENGTH}
+_KEPT = WANTED | {REWARD, RESPONSE_LENGTH, PROMPT_LENGTH, *LOSSES}
 _ORDER_STEPS = 8
 _FEWEST_LENGTHS = 5  # different ones among those steps, so that two orders will not agree by chance
 
@@ -36,10 +38,20 @@ class LoggedRun:
     first_step: int
     last_step: int
     metric_names: set[str] = field(default_factory=set)
+    error: str = ""  # the kind of the last one that it printed after its last step
 
     @cached_property
     def settings(self) -> dict[str, Any]:
         return flatten(self.config or {})
+
+    @property
+    def planned_steps(self) -> int:
+        """0 where it is not known."""
+        return planned if isinstance(planned := self.settings.get(PLANNED), int) else 0
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.last_step < self.planned_steps
 
     def curve(self, key: str) -> dict[int, float]:
         return {step: metrics[key] for step, metrics in self.steps.items() if key in metrics}
@@ -71,7 +83,7 @@ def read_runs(design: Design, report: Report) -> list[LoggedRun]:
                 report.lacks(1, f"{path} could not be checked")
             continue
         history, ends = log.history, (found.stats["first_step"], found.stats["last_step"])
-        run = LoggedRun(log.name, [path], arm, history.config, history.steps, *ends, history.metric_names)
+        run = LoggedRun(log.name, [path], arm, history.config, history.steps, *ends, history.metric_names, log.error)
         if not files.was_named(path) and (original := _original(run, runs)):
             report.add(2, "warn", f"{run.name} has the same steps as {original.name}, and is left out as a copy")
         else:
@@ -90,8 +102,9 @@ def read_runs(design: Design, report: Report) -> list[LoggedRun]:
 
 def _original(run: LoggedRun, earlier: list[LoggedRun]) -> LoggedRun | None:
     """As when a log lies beside its gzip, or a tracker has kept the console's output too."""
-    alike = (each for each in earlier if each.arm == run.arm and each.steps == run.steps and each.config == run.config)
-    return next(alike, None) if run.config or run.curve(REWARD) else None
+    alike = (each for each in earlier if each.arm == run.arm and each.config == run.config)
+    copies = (each for each in alike if repr(each.steps) == repr(run.steps))  # as text, in which NaN equals NaN
+    return next(copies, None) if run.config or run.curve(REWARD) else None
 
 
 def _joined(runs: list[LoggedRun], report: Report) -> list[LoggedRun]:
@@ -103,7 +116,7 @@ def _joined(runs: list[LoggedRun], report: Report) -> list[LoggedRun]:
                 report.add(2, "info", f"{run.name} resumes {earlier.name} at step {run.first_step}; they are one run")
                 steps = {step: each for step, each in earlier.steps.items() if step < run.first_step}
                 earlier.steps = steps | {step: steps.get(step, {}) | each for step, each in run.steps.items()}
-                earlier.paths, earlier.last_step = earlier.paths + run.paths, run.last_step
+                earlier.paths, earlier.last_step, earlier.error = earlier.paths + run.paths, run.last_step, run.error
             case _:
                 whole.append(run)
     kept = {run.name for run in whole}

@@ -8,7 +8,7 @@ from pathlib import Path
 from rollbook.audit.findings import UnusableEvidence
 from rollbook.audit.sources import name_of
 from rollbook.audit.verl.history import Config, History, Steps
-from rollbook.audit.verl.lines import Piece, Process, numbered_lines, pieces
+from rollbook.audit.verl.lines import Piece, Process, numbered_lines, pieces, refuse_archive
 from rollbook.audit.verl.printed_config import PrintedConfig
 from rollbook.audit.verl.step_lines import StepLine
 
@@ -16,6 +16,7 @@ AnyPath = str | os.PathLike[str]
 
 _TRAINER = re.compile(r"^$|Runner|Trainer|main|task", re.IGNORECASE)
 _START_OF_CONFIG = re.compile(r"\s{0,2}\{(?:$|'[\w.-]{1,80}':)")
+_ERROR = re.compile(r"(?<![\w.])[\w.]{0,60}(?:Error|Exception)(?=[:(])")
 _MOST_LINES_BETWEEN = 10_000  # two parts of one step or of one configuration
 _MOST_OPEN_CONFIGS = 8
 
@@ -31,6 +32,7 @@ class Log:
         self.broken_config: int | None = None  # the line on which the last one began
         self.is_gzip_cut = False
         self.is_empty = True
+        self.error = ""  # the kind of the last one since the last step. Its message may hold secrets
         self._others = History(wanted)  # processes that run rewards or tools, and print what models wrote
         self._step: StepLine | None = None
         self._configs: dict[Process | None, PrintedConfig] = {}
@@ -38,7 +40,10 @@ class Log:
         self._read(Path(path))
 
     def _read(self, path: Path) -> None:
+        refuse_archive(path)
         for number, line in numbered_lines(path):
+            if ("Error" in line or "Exception" in line) and (error := _ERROR.search(line[:500])):
+                self.error = error[0]
             self.is_gzip_cut = not line
             self.is_empty = self.is_empty and not line.strip("\ufeff \t\r\n")
             if (self._step or self._configs) and number > self._last_used + _MOST_LINES_BETWEEN:
@@ -75,7 +80,7 @@ class Log:
             self._close_step()
             if piece.process in self._configs and step.metrics:
                 self._abandon(piece.process)
-            self._step, self._last_used = step, piece.line
+            self._step, self._last_used, self.error = step, piece.line, ""
 
     def _close_step(self) -> None:
         step, self._step = self._step, None

@@ -5,8 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rollbook.audit.findings import Report
+from rollbook.audit.findings import Finding, Report
 from rollbook.audit.verl.auditing import LogAudit
+from rollbook.audit.verl.comparison import Comparison
+from rollbook.audit.wording import with_each_lack_once
 from rollbook.schemas.phrases import counted, some
 
 _FIGURE = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?(?:e[-+]\d+)?)(?!\w|\.\d)")
@@ -27,40 +29,28 @@ def heading(audit: LogAudit) -> Iterator[str]:
 
 def condensed(audit: LogAudit) -> Report:
     """Findings that differ only in their figures become one, with each figure's range."""
-    report = audit.report
-    findings = _merged(
-        audit, [((each.check, each.level, each.tag), f"{each.title}\n{each.detail}") for each in report.findings]
-    )
-    lacking = _merged(audit, [(check, reason) for check, reason in report.no_evidence])
-    return replace(
-        report,
-        findings=[
-            replace(report.findings[index], title=text.partition("\n")[0], detail=text.partition("\n")[2])
-            for index, text in findings
-        ],
-        no_evidence=[(report.no_evidence[index][0], text) for index, text in lacking],
-    )
+    report = with_each_lack_once(audit.report, [run.name for run in audit.comparison.every_run])
+    return replace(report, findings=[*_merged(audit.comparison, report.findings)])
 
 
-def _merged(audit: LogAudit, entries: list[tuple[object, str]]) -> list[tuple[int, str]]:
-    """Each entry has a kind and a text. Gives the place of the first of each group, and the group's text."""
-    comparison = audit.comparison
-    groups: dict[object, list[tuple[int, str, str]]] = defaultdict(list)
-    for index, (kind, text) in enumerate(entries):
+def _merged(comparison: Comparison, findings: list[Finding]) -> Iterator[Finding]:
+    groups: dict[object, list[tuple[Finding, str, str]]] = defaultdict(list)
+    for index, finding in enumerate(findings):
+        text = f"{finding.title}\n{finding.detail}"
         name = next((name for name in comparison.arm_of if text.startswith(f"{name}: ") and "\n" not in name), "")
         rest = text.removeprefix(f"{name}: ")
         wording = rest if _PLACES.search(rest) else tuple(_FIGURE.split(rest)[::2])
-        groups[(kind, comparison.arm_of[name], wording) if name else index].append((index, name, rest))
-    merged = []
+        kind = (finding.check, finding.level, finding.tag, comparison.arm_of[name], wording) if name else index
+        groups[kind].append((finding, name, rest))
     for group in groups.values():
-        indices, names, texts = zip(*group, strict=True)
+        alike, names, texts = zip(*group, strict=True)
         if len({*names}) < max(len(names), 2):
-            merged += [(index, entries[index][1]) for index in indices]
+            yield from alike
         else:
             arm = comparison.arm_of[names[0]]
             who = f"{arm}, all {len(names)} runs" if len(names) == len(comparison.arms[arm]) else some(names)
-            merged.append((indices[0], f"{who}: {_with_ranges(texts)}"))
-    return merged
+            title, _, detail = _with_ranges(texts).partition("\n")
+            yield replace(alike[0], title=f"{who}: {title}", detail=detail)
 
 
 def _with_ranges(texts: tuple[str, ...]) -> str:

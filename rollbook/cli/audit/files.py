@@ -10,7 +10,7 @@ from rollbook.audit.arm_patterns import arm_patterns
 from rollbook.audit.paired import paired_differences
 from rollbook.audit.tables.fingerprints import check_batch_file
 from rollbook.audit.tables.results import read_results_csv
-from rollbook.audit.verl.auditing import LogAudit, audit_logs
+from rollbook.audit.verl.auditing import BEYOND_LOGS, LogAudit, audit_logs
 from rollbook.audit.verl.design import Design
 from rollbook.audit.verl.files import seems_a_log
 from rollbook.audit.verl.summary import condensed, heading
@@ -37,7 +37,7 @@ def verl(arguments: Namespace) -> None:
         conclude(audit.report, arguments)
     else:
         print_lines(*map(printable, heading(audit)))
-        conclude(condensed(audit), arguments)
+        conclude(condensed(audit), arguments, (printable(pair.answer()) for pair in audit.pairs), BEYOND_LOGS)
 
 
 def _write_page(audit: LogAudit, design: Design, output: Path) -> None:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from rollbook.audit.findings import CHECKS, LEVELS
+from rollbook.audit.findings import LEVELS
 from rollbook.audit.learning import Learning
 from rollbook.audit.runs import Audit
+from rollbook.audit.wording import in_words
 from rollbook.schemas.phrases import counted
 
 _BETWEEN_RUNS, _CLAIMS = {2, 6}, 7
@@ -22,10 +23,10 @@ def summary_lines(output: str, audit: Audit, learning: Learning, has_claims: boo
         batches = counted(row["batches"], "batch", "batches")
         yield f"{row['run']}: in {row['equal_batches']} of {batches}, each group's rewards were all equal."
     if unchecked := _unchecked(audit, has_claims):
-        yield f"Not checked, for want of evidence: {', '.join(unchecked)}. The page says what each needs."
+        yield f"Not checked, for want of evidence: {unchecked}. The page says what each needs."
 
 
-def _unchecked(audit: Audit, has_claims: bool) -> list[str]:
+def _unchecked(audit: Audit, has_claims: bool) -> str:
     """Without those that nobody asked for: a comparison of a single run, or claims where none were made."""
     unasked = (_BETWEEN_RUNS if len(audit.runs) == 1 else set()) | (set() if has_claims else {_CLAIMS})
-    return [CHECKS[check] for check in sorted(dict(audit.report.no_evidence).keys() - unasked)]
+    return in_words(dict(audit.report.no_evidence).keys() - unasked)

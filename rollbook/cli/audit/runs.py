@@ -6,6 +6,7 @@ from rollbook.audit.arm_patterns import arm_patterns
 from rollbook.audit.runs import Audit, Design, audit_runs
 from rollbook.audit.runs.claim_file import ClaimFile, read_claims
 from rollbook.audit.runs.claims import keys_in
+from rollbook.audit.wording import with_each_lack_once
 from rollbook.cli.audit.verdict import conclude
 from rollbook.cli.common import config_of
 from rollbook.cli.results.ledger_access import current_ledger
@@ -15,7 +16,8 @@ MEMORY_LIMIT = "512MB"  # DuckDB spills past it
 
 
 def runs(arguments: Namespace) -> None:
-    conclude(audited(arguments, current_ledger(config_of(arguments), MEMORY_LIMIT)).report, arguments)
+    audit = audited(arguments, current_ledger(config_of(arguments), MEMORY_LIMIT))
+    conclude(audit.report if arguments.json else with_each_lack_once(audit.report, audit.arm_of), arguments)
 
 
 def audited(arguments: Namespace, ledger: Ledger) -> Audit:

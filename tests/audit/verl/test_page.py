@@ -25,13 +25,30 @@ def test_the_page_has_the_verdict_the_curves_and_its_sources(audit, tmp_path):
     assert "[FAIL] check 5" in printed.out and "Wrote report.html" in printed.err
     page = tree_of((tmp_path / "report.html").read_text())
     verdict = section(page, "verdict")
-    assert "The audit failed" in words_of(verdict) and "Checks 1, 2 found nothing wrong" in words_of(verdict)
+    assert "The audit failed" in words_of(verdict) and "wrong with the clip, arms and seeds." in words_of(verdict)
+    assert words_of(page.find(".//h1")) == "tis against grpo" and "`" not in words_of(verdict)
+    assert words_of(verdict).startswith(f"Verdict tis is ahead of grpo by 0.73 in {SCORE}, but the audit puts that in")
+    assert ["44", "0.78", "0.05", "+0.73"] in rows_of(verdict)
     assert ["logs/tis-44.log", "tis", "44", "1 to 40", "0.78 from step 40"] in rows_of(verdict)
     drawn = {words_of(each.find("figcaption")): len(each.findall("svg/g")) for each in page.iter("figure")}
     assert (drawn[f"Reward {REWARD}"], drawn[f"Score {SCORE}"], sorted(drawn.values())) == (6, 6, [0, 6, 6, 6, 6])
     digest = hashlib.sha256((tmp_path / "logs/tis-44.log").read_bytes()).hexdigest()
     assert ["logs/tis-44.log", digest] in rows_of(sources := section(page, "sources"))
     assert "rollbook audit verl logs --baseline grpo File" in words_of(sources)
+
+
+def test_the_page_has_the_data_files_the_first_scores_and_what_a_bug_is(audit, tmp_path):
+    def change(arm, seed, settings, steps):
+        settings["data"] |= {"val_files": "test.parquet", "seed": 43}
+        return {0: {SCORE: 0.4}} | steps
+
+    sent(tmp_path, change)
+    verdict = section(tree_of(audit("verl", "logs", "-o", "-").out), "verdict")
+    assert ["data.val_files", "grpo has 'test.parquet'; tis has 'test.parquet'"] in rows_of(verdict)
+    assert ["logs/tis-44.log", "tis", "43, but named 44", "1 to 40", "0.4 at step 0, 0.78 from step 40"] in rows_of(
+        verdict
+    )
+    assert "counted as independent share a seed" in words_of(verdict)
 
 
 def test_it_needs_no_extra_and_other_commands_ask_for_none(tmp_path):

@@ -39,8 +39,10 @@ def test_logs_that_verl_wrote_are_read_exactly_and_judged(audit, tmp_path):
     assert (broken.count("Idle Clip"), broken.count("Lost Seed")) == (1, 1) and "2 failed, 0 warned." in broken
     assert "(Idle Clip): a, all 2 runs: " in broken
     healthy = audit("verl", "--arm", "a=fresh*.log", "--arm", "b=tis*.log", "--vary", WEIGHTS).out
-    assert "\n0 failed, 0 warned. Evidence is missing for checks 3, 4, 7," in healthy
+    assert "\n0 failed, 0 warned. No log can settle" in healthy
     inferred = json.loads(audit("verl", "fresh*.log", "tis*.log", "--json").out)
     assert {each["level"] for each in inferred["findings"]} == {"info"}
-    assert [*inferred["stats"]["paired"]] == [f"tis minus fresh in {SCORE}"]
-    assert len({run["data_order"] for run in inferred["stats"]["runs"].values()}) == 2
+    assert [(each["a"], each["b"], each["metric"]) for each in inferred["stats"]["experiment"]["pairs"]] == [
+        ("tis", "fresh", SCORE)
+    ]
+    assert len({run["data_order"] for run in inferred["stats"]["experiment"]["runs"]}) == 2

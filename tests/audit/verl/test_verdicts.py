@@ -122,7 +122,10 @@ def test_six_logs_show_an_idle_clip_in_each_grpo_run_and_a_lost_seed_in_the_othe
 
 def test_their_healthy_twins_are_quiet(audit, tmp_path):
     six_logs(tmp_path, healthy=True)
-    assert "\n0 failed, 0 warned. Evidence is missing for checks 2, 3, 4, 5, 6, 7," in audit("verl", *ARMS, "-q").out
+    assert (
+        "\n0 failed, 0 warned. Evidence is missing for arms and seeds, stable range, paired differences, which"
+        in audit("verl", *ARMS, "-q").out
+    )
     assert f"{WEIGHTS} differs between arms" in audit("verl", *ARMS[:4], status=1).out
     audit("verl", *ARMS[:4], "--ignore", "algorithm")
     assert "Lost Seed" in audit("verl", *ARMS, "--replicate", "data.train_batch_size", status=1).out
@@ -153,7 +156,11 @@ def test_seeds_without_shuffling_and_secrets(audit, tmp_path):
         settings["data"]["shuffle"] = False
         write(tmp_path / f"{seed}.log", log_text(settings, metrics(lag=0)))
     printed = audit("verl", "--arm", "a=*.log").out
-    assert "[WARN] check 2: data.shuffle is off" in printed and "HF_TOKEN" in printed and "hf_private" not in printed
+    assert (
+        "[WARN] check 2 (arms and seeds): data.shuffle is off" in printed
+        and "HF_TOKEN" in printed
+        and "hf_private" not in printed
+    )
 
 
 def test_a_log_on_standard_input(audit, monkeypatch):
