@@ -119,7 +119,7 @@ def _judge(report: Report, arm: str, setting: str, ranges: dict[str, Range], com
     is_uneven = any(each.last != ranges[shortest].last for each in ranges.values())
     if any(each.cause and not each.covers(compared) for each in ranges.values()):
         title = f"{name} {held}, so a comparison at update {compared} is outside its stable range"
-        advice = "Rule out checks 1 to 4 for this arm before you put the fall down to its method."
+        advice = "Rule out a fault in this arm's clip, seeds, data and loss before you blame its method."
         report.add(5, "fail" if is_baseline else "warn", title, "\n".join([*causes, advice]), **evidence)
     elif is_baseline and not all(each.covers(compared) for each in ranges.values()):
         title = (

@@ -16,7 +16,7 @@ def unchecked(report: Report, beyond_logs: Collection[int] = ()) -> str:
     """Checks that no log could answer are set apart, since nobody left their evidence out."""
     lacking = dict(report.no_evidence).keys() - {*beyond_logs}
     missing = f"Evidence is missing for {in_words(lacking)}, which is not a pass." if lacking else ""
-    return f"{missing} No log can settle {in_words(beyond_logs)}.".strip() if beyond_logs else missing
+    return f"{missing} No log can settle these checks: {in_words(beyond_logs)}.".strip() if beyond_logs else missing
 
 
 def with_each_lack_once(report: Report, runs: Collection[str]) -> Report:

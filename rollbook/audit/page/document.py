@@ -67,7 +67,7 @@ def page(
     sections = {name: render(name, **values) for name in dict.fromkeys([*leading, *_SECTIONS])}
     sample = transcripts(ledger, names, fetch, _MOST_BYTES - sum(len(html.encode()) for html in sections.values()))
     sections["transcripts"] = render("transcripts", transcripts=sample, totals=totals, shade_starts=SHADE_STARTS)
-    arms = audit.report.stats["arms"]
+    arms = dict.fromkeys(audit.arm_of.values())
     title = title_of(arms, audit.baseline) if len(arms) < len(audit.runs) else ""
     return whole_page(title, [run.name for run in audited], len(audit.runs), sections, version)
 

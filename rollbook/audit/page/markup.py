@@ -30,7 +30,7 @@ def upto(text: str, length: int) -> Markup:
 
 
 def with_code(text: Markup) -> Markup:
-    return Markup(re.sub(r"`([^`<>]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`([^`<>]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def number(value: float | None) -> str:

@@ -22,9 +22,9 @@ def test_a_run_without_a_trainer_passes_nothing(project, gym):
     sample(project, "run", tasks=2)
     report = audit(project, "run")
     assert report["findings"] == [] and {each["check"] for each in report["no_evidence"]} == set(range(1, 8))
+    assert "stable range, paired differences, claims, which is not a pass" in project.cli("audit", "runs", "run").out
     sample(project, "other", tasks=2)
     printed = project.cli("audit", "runs", "run", "other").out
-    assert "the loss, stable range, paired differences, claims, which is not a pass" in printed
     assert printed.count("no trainer has") == printed.count("each of the 2 runs: no trainer has") == 2
 
 

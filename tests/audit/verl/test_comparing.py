@@ -65,7 +65,7 @@ def test_a_healthy_folder_passes_with_its_arms_its_difference_and_what_was_not_c
     assert printed.count("[NONE]") == 3 and "[INFO] check 5 (stable range): tis " in printed
     assert audit("verl", "logs", "-q").out.endswith(
         f"tis is ahead of grpo by 0.02 in {SCORE}, but the 95% interval includes 0.\n"
-        "0 failed, 0 warned. No log can settle each update's data, the loss, claims.\n"
+        "0 failed, 0 warned. No log can settle these checks: each update's data, the loss, claims.\n"
     )
 
 

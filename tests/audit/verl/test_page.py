@@ -26,7 +26,8 @@ def test_the_page_has_the_verdict_the_curves_and_its_sources(audit, tmp_path):
     page = tree_of((tmp_path / "report.html").read_text())
     verdict = section(page, "verdict")
     assert "The audit failed" in words_of(verdict) and "wrong with the clip, arms and seeds." in words_of(verdict)
-    assert words_of(page.find(".//h1")) == "tis against grpo" and "`" not in words_of(verdict)
+    assert words_of(page.find(".//h1")) == "tis against grpo"
+    assert "rollbook audit batches" in map(words_of, verdict.iter("code"))
     assert words_of(verdict).startswith(f"Verdict tis is ahead of grpo by 0.73 in {SCORE}, but the audit puts that in")
     assert ["44", "0.78", "0.05", "+0.73"] in rows_of(verdict)
     assert ["logs/tis-44.log", "tis", "44", "1 to 40", "0.78 from step 40"] in rows_of(verdict)
