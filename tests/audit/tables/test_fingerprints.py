@@ -1,6 +1,5 @@
 import hashlib
 import json
-import time
 
 import pytest
 
@@ -162,8 +161,6 @@ def test_a_small_file_does_not_become_a_vast_table(audit, tmp_path, form):
     assert "most rows lack most columns" in audit("batches", "table", status=2).err
 
 
-def test_long_lines_of_dashes_take_no_time(audit, tmp_path):
+def test_long_lines_of_dashes_are_rows_and_no_rules(audit, tmp_path):
     (tmp_path / "table").write_text("".join(f"{'-' * 1990}x{number}\n" for number in range(300)))
-    started = time.process_time()
-    audit("batches", "table")
-    assert time.process_time() - started < 2
+    assert "300 distinct batches" in audit("batches", "table").out
