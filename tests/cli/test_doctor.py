@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from kafka.admin import KafkaAdminClient, NewTopic
 
-from rollbook.cli.doctor import command
+from rollbook.cli.doctor import examining
 from rollbook.retrieval.search import library
 from rollbook.schemas.errors import ConfigurationError
 from tests.support import tiny_tokenizer
@@ -153,7 +153,7 @@ def test_kafka_gets_no_topic_and_unequal_topics_fail(doctor, kafka_settings, bro
 def test_a_module_that_prints_and_hangs_spoils_only_its_own_checks(project, doctor, monkeypatch, key):
     hang = f"{write_module(project, 'import threading; print(1); threading.Event().wait()')}:f"
     doctor()  # so that what follows has nothing to import
-    monkeypatch.setattr(command, "SECONDS", 2.0)
+    monkeypatch.setattr(examining, "SECONDS", 2.0)
     failing = ["reward of a"] if key == "reward" else ["template for a", "agent a"]
     checks = doctor(*failing, agents={"a": {key: hang if key == "reward" else [hang]}, "b": READER})
     assert all(checks[name] == "failed: the check did not end in 2 seconds" for name in failing)

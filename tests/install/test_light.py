@@ -22,8 +22,8 @@ MOST_MEGABYTES = 130
 # These get as far as their input. Any other command must ask for an extra.
 NEED_NO_EXTRA = {
     "audit batches", "audit paired", "audit verl", "cancel", "check", "completion", "corpus import", "corpus push",
-    "corpus validate", "init", "resume", "revalidate", "sampling pause", "sampling release", "sampling resume",
-    "schema", "seal", "submit",
+    "corpus validate", "doctor", "init", "resume", "revalidate", "sampling pause", "sampling release",
+    "sampling resume", "schema", "seal", "submit",
 }  # fmt: skip
 
 TRAINER = """
@@ -104,6 +104,21 @@ def test_it_is_enough_for_a_trainer(light, finished):
     (finished.folder / "strict.yaml").write_text("gates: {custom: ['my_gates:is_rewarded']}")
     strict = light.run("python", "-c", STRICT_TRAINER, cwd=finished.folder).stdout
     assert "G4:tokenizer_hash_not_approved" in strict and "MINE:no_reward" in strict
+
+
+@pytest.mark.slow
+@pytest.mark.kafka
+def test_doctor_checks_what_a_trainer_needs_and_names_the_rest(light, project, kafka_settings):
+    approve(project.folder / "pins.json", "a")
+    project.configure(**kafka_settings, pins="pins.json", agents={"plain": {}}, gates={"skip": ["G2", "G3"]})
+    said = light.run("rollbook", "doctor", "--json", cwd=project.folder).stdout
+    assert {check["name"]: check["status"] for check in json.loads(said)["checks"]} == {
+        **dict.fromkeys(["configuration", "home", "broker", "rights", "corpus"], "ok"),
+        **dict.fromkeys(["not checked", "pins"], "warning"),
+    }
+    assert said.count("[server]") == 1
+    project.configure(agents={"plain": {"system_prompt": "Not approved."}}, gates={})
+    assert "G2:system_prompt_hash" in light.run("rollbook", "doctor", cwd=project.folder, status=1).stdout
 
 
 @pytest.mark.slow

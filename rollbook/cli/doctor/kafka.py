@@ -36,8 +36,7 @@ async def _checks(cluster: Cluster, admin: Admin, partitions: int) -> AsyncItera
     except TopicsMissing as error:
         yield Check("", False, error.fault.detail, error.fault.fix)
         cannot_create = True
-    if rights := await _rights(cluster, topics, cannot_create):
-        yield rights
+    yield (rights := await _rights(cluster, topics, cannot_create))
     if kafka.sasl and kafka.sasl.mechanism == "PLAIN" and not kafka.tls:
         yield Check("login", None, "PLAIN without TLS sends the password in the clear", "Set `kafka.tls`")
     for fault in faults(cluster, topics, brokers):
@@ -46,7 +45,7 @@ async def _checks(cluster: Cluster, admin: Admin, partitions: int) -> AsyncItera
         detail = f"{', '.join(stalled)}: a partition has no leader, or too few replicas in sync to be written to"
         yield Check("topics", False, detail, "Start the brokers that are down")
         return
-    if rights and rights.ok is False:  # what follows reads records
+    if rights.ok is False:  # what follows reads records
         return
     async with aclosing(Fetcher(cluster, admin, topics)) as fetcher:
         if topics and (deleted := await loss(cluster, fetcher, topics)):
@@ -68,16 +67,17 @@ async def _broker(
     return Check("", True, "; ".join(facts))
 
 
-async def _rights(cluster: Cluster, topics: Mapping[str, TopicFacts], cannot_create: bool) -> Check | None:
+async def _rights(cluster: Cluster, topics: Mapping[str, TopicFacts], cannot_create: bool) -> Check:
     """With the optional ones that the other checks would ask for, so that an administrator is asked once."""
     try:
         missing = await missing_rights(cluster)
     except LogError as error:
         return Check("rights", None, str(error), "Have an administrator compare the ACLs with docs/how-to/cluster.md")
+    ours = f"on names that start with {cluster.name('')!r}"
     if not missing:
-        return None
+        return Check("rights", True, f"{ours}, this user may read and write topics, join groups and use transactions")
     lacks = ", ".join(f"{' and '.join(names)} on {kind.replace('-', ' ')}s" for kind, names in missing.items())
-    detail = f"on names that start with {cluster.name('')!r}, this user lacks {lacks}"
+    detail = f"{ours}, this user lacks {lacks}"
     if cannot_create or not all(each.settings for each in topics.values()):
         missing.setdefault("topic", []).append("DescribeConfigs")
     if cannot_create:

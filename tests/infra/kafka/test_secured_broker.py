@@ -181,7 +181,7 @@ def test_a_run_with_the_fewest_rights_survives_a_killed_broker_and_leaks_no_pass
         return printed[-1]
 
     assert "kafka-topics.sh" in cli("submit", tasks, "--run", "run", status=2)
-    assert "may neither see nor make them" in cli("doctor", status=1)
+    assert "may not make them" in cli("doctor", status=1)
     administrator.create({})  # with the broker's seven days
     administrator.allow("ada", topic=["Read"])
     assert "not allowed" in cli("submit", tasks, "--run", "run", status=2)
@@ -231,7 +231,7 @@ def test_doctor_names_every_missing_right_and_a_refused_one_ends_a_server_at_onc
         assert "Traceback" not in said and "`rollbook doctor`" in said
         assert lacking().startswith("Read on groups" if kind == "group" else "Write on transactional ids")
         administrator.allow("ada", **{kind: NEEDED[kind]})
-    assert "rights" not in project.cli("doctor").out
+    assert re.search(r"^ok +rights: ", project.cli("doctor").out, re.MULTILINE)
 
 
 @pytest.mark.slow
@@ -254,7 +254,7 @@ def test_doctors_own_commands_grant_enough_and_it_disturbs_no_live_writer(projec
             return checks, [record.value async for record in log.scan(dict.fromkeys(everything, 0))]
 
     checks, values = asyncio.run(beside_a_writer())
-    assert [check.ok for check in checks] == [True] and values == [b"before", b"after"]
+    assert [check.ok for check in checks] == [True, True] and values == [b"before", b"after"]
     with closing(KafkaAdminClient(bootstrap_servers=secured.bootstrap)) as client:
         known = str((client.list_groups(), client.list_transactions(), client.list_topics()))
     assert f"{prefix}.group" in known and "doctor" not in known

@@ -17,6 +17,7 @@ from rollbook.schemas.errors import LogError
 from rollbook.schemas.topics import EPISODE_TOPICS, Partition
 
 _MAY_NOT_CREATE = (errors.TopicAuthorizationFailedError, errors.ClusterAuthorizationFailedError)
+_NO_RIGHT_TO_CREATE = "this user may not make them (nor see them, if they do exist)"
 
 
 class Admin:
@@ -95,7 +96,7 @@ class Admin:
             if error is errors.InvalidReplicationFactorError:
                 return False
             if error in (*_MAY_NOT_CREATE, errors.PolicyViolationError, errors.InvalidConfigurationError):
-                cause = "this user may neither see nor make them" if error in _MAY_NOT_CREATE else message
+                cause = _NO_RIGHT_TO_CREATE if error in _MAY_NOT_CREATE else message
                 raise TopicsMissing(cluster, cause, missing)
             if error not in (errors.NoError, errors.TopicAlreadyExistsError):
                 raise error(f"{name}: {message}")

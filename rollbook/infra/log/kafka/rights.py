@@ -59,14 +59,9 @@ async def _refused(cluster: Cluster, client: AIOKafkaAdminClient) -> Rights:
 
 def how_to_grant(cluster: Cluster, rights: Rights) -> list[str]:
     """A command for each kind of resource, since one command gives all its operations on all its resources."""
-    sasl = cluster.config.sasl
-    user = (
-        sasl.username
-        if sasl
-        else "CERTIFICATE_SUBJECT"
-        if cluster.config.tls and cluster.config.tls.cert_file
-        else "ANONYMOUS"
-    )
+    sasl, tls = cluster.config.sasl, cluster.config.tls
+    without_login = "CERTIFICATE_SUBJECT" if tls and tls.cert_file else "ANONYMOUS"
+    user = sasl.username if sasl else without_login
     start = f"{tool_for(cluster, 'kafka-acls.sh')} --add --allow-principal {shlex.quote(f'User:{user}')} \\\n "
     return [
         f"{start} --resource-pattern-type prefixed --{kind} {cluster.name('')}"

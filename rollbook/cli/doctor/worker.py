@@ -1,23 +1,20 @@
-"""What `rollbook doctor` looks at. Each examination stands alone, and uses a worker's own start-up code."""
+"""What `rollbook doctor` looks at for a worker, with the worker's own start-up code."""
 
-import asyncio
-import os
 import socket
-from collections.abc import Coroutine, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import NoReturn
 from urllib.parse import urlsplit
 
-from rollbook.cli.common import run_async
-from rollbook.cli.judging.pins_sources import Sources
-from rollbook.consumers.judging.judge import Judge
+from rollbook.cli.doctor import models
+from rollbook.cli.doctor.examining import Checks, awaited, examined
+from rollbook.cli.doctor.frozen import examine_frozen
 from rollbook.engine.agents.choosing import checked_renderer, open_agents
 from rollbook.engine.backends.checks import Check
 from rollbook.engine.backends.examining import examine_model
 from rollbook.engine.coding.commits import Commits
-from rollbook.engine.pinning.vetting import ADVICE
 from rollbook.engine.rewards import Grader
 from rollbook.engine.robot.agent import try_robot
 from rollbook.engine.sandbox.base import Furnishing, Sandbox, check
@@ -26,11 +23,6 @@ from rollbook.engine.services.client import Service
 from rollbook.engine.stage import Stage
 from rollbook.engine.tokens.chat_tokenizer import ChatTokenizer
 from rollbook.engine.tools.builtin import tools_of
-from rollbook.engine.user_code.loop import DaemonThreads
-from rollbook.infra.log.opening import open_log
-from rollbook.pins.files import PinsFile
-from rollbook.pins.unapproved import findings_for
-from rollbook.retrieval.corpus.folder import Corpus
 from rollbook.retrieval.git.source import GitHost
 from rollbook.retrieval.search.decisions import read_decisions
 from rollbook.retrieval.search.library import Library
@@ -39,18 +31,33 @@ from rollbook.schemas.errors import ConfigurationError, SandboxError
 from rollbook.schemas.sections.reward import parts_of
 from rollbook.schemas.sections.service import KINEMATICS
 
-T = TypeVar("T")
-Checks = Iterator[Check]
-
 CONNECT_SECONDS = 20
 
 
-def _run(work: Coroutine[Any, Any, T]) -> T:
-    async def without_waiting_for_threads() -> T:
-        asyncio.get_running_loop().set_default_executor(DaemonThreads())
-        return await work
-
-    return run_async(without_waiting_for_threads())
+def workers_checks(config: Config, scratch: Path) -> Checks:
+    look, examine = _Examinations(config, scratch), partial(examined, config)
+    yield from examine("frozen agent", partial(examine_frozen, config), "See docs/how-to/freeze.md")
+    yield from examine(
+        "tokeniser files", look.tokenizer, "Set `model.tokenizer` to the model's folder, or its name on the hub"
+    )
+    yield from examine("model", look.model, "Correct the `model` section")
+    yield from examine(
+        "sandbox", look.sandbox, "Install it, or choose another `sandbox.kind`; see docs/how-to/sandbox.md"
+    )
+    if config.model and not config.agents:
+        yield Check("agents", None, "there are none, so no task can run", "Add one under `agents`")
+    for name in config.agents:
+        key = f"agents.{name}"
+        yield from examine(f"template for {name}", partial(look.template, name), "See docs/reference/gateway.md")
+        yield from examine(f"agent {name}", partial(look.agent, name), f"Correct `{key}`, or the code that it names")
+        yield from examine(f"reward of {name}", partial(look.reward, name), f"Correct `{key}.reward`, or its code")
+    for name in config.models:
+        yield from examine(f"model {name}", partial(models.examine_model, config, name), f"Correct `models.{name}`")
+    for name in config.services:
+        yield from examine(f"service {name}", partial(look.service, name), f"Correct `services.{name}`")
+    yield from examine("git host", look.git_host, "Start it, or correct `git_host`; see docs/how-to/corpus.md")
+    yield from examine("decisions", look.decisions, "Correct `decisions`, or its file; see docs/how-to/corpus.md")
+    yield from examine("search", look.search, "Correct the `search` section. `mode: lexical` needs no model")
 
 
 class _NoSandbox:
@@ -59,35 +66,11 @@ class _NoSandbox:
 
 
 @dataclass
-class Examinations:
-    """Each method yields checks, or raises if its subject has failed. A check that needs no name has an empty one."""
-
+class _Examinations:
     config: Config
     scratch: Path
     _tokenizer: ChatTokenizer | None = None
     _sandbox: Sandbox | None = None
-
-    def home(self) -> Checks:
-        home = self.config.home
-        nearest = next(folder for folder in (home, *home.parents) if os.path.lexists(folder))
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-            raise ConfigurationError(f"{nearest} is not a folder that this user can write to")
-        yield Check("", True, f"{home}{'' if nearest == home else ' will be made on first use'}")
-
-    def broker(self) -> Checks:
-        async def open_embedded() -> None:
-            async with open_log(self.config):
-                pass
-
-        if self.config.kafka:
-            from rollbook.cli.doctor.kafka import examine_kafka
-
-            yield from _run(examine_kafka(self.config, self.config.kafka))
-        elif (self.config.home / "log" / "log.sqlite").exists():
-            _run(open_embedded())
-            yield Check("", True, "the embedded log opens")
-        else:
-            yield Check("", True, "the embedded log will be made on first use")
 
     def tokenizer(self) -> Checks:
         if self.config.model:
@@ -95,7 +78,7 @@ class Examinations:
             yield Check("", True, f"{self.config.model.tokenizer or self.config.model.name}, with a chat template")
 
     def model(self) -> Checks:
-        yield from _run(examine_model(self.config, self._tokenizer))
+        yield from awaited(examine_model(self.config, self._tokenizer))
 
     def template(self, name: str) -> Checks:
         if self._tokenizer is None:
@@ -119,9 +102,9 @@ class Examinations:
         if not any(agent.runs_commands for agent in self.config.agents.values()):
             yield Check("", True, "not needed, since no agent or reward runs a command")
             return
-        self._sandbox = _run(configured_sandbox(self.config, self.scratch))
+        self._sandbox = awaited(configured_sandbox(self.config, self.scratch))
         if settings.kind == "unsandboxed":
-            _run(check(self._sandbox))
+            awaited(check(self._sandbox))
             detail = "unsandboxed: a model's commands can read later pages, answers and all else that this user can"
             yield Check("", None, detail, "Set `sandbox.kind` to bubblewrap, podman, docker or apptainer")
         elif settings.is_container and settings.image is None:
@@ -140,7 +123,7 @@ class Examinations:
                 if agent.embodiment is not None:
                     await try_robot(config, name, sandbox)
 
-        _run(build())
+        awaited(build())
         yield Check("", True, f"{agent.kind}{', with ' if agent.tools else ''}{', '.join(agent.tools)}")
 
     def reward(self, name: str) -> Checks:
@@ -172,19 +155,6 @@ class Examinations:
         else:
             yield Check("", False, "nothing answers at its `url`", f"Start it, or correct `services.{name}.url`")
 
-    def corpus(self) -> Checks:
-        if (corpus := Corpus.configured(self.config)) is None:
-            yield Check(
-                "", True, "none is configured" + ("" if self.config.git_host else ", so no task may name a case")
-            )
-            return
-        survey = corpus.survey()
-        if faults := survey.faults:
-            more = f", and {len(faults) - 1:,} more" if len(faults) > 1 else ""
-            yield Check("", False, f"{faults[0]}{more}", "`rollbook corpus validate` lists every fault")
-        else:
-            yield Check("", True, f"no faults in {corpus.root}; cases: {len(survey.contents.cases):,}")
-
     def git_host(self) -> Checks:
         if self.config.git_host:
             GitHost(self.config.git_host, self.scratch, self.config.file.parent).check()
@@ -208,28 +178,6 @@ class Examinations:
         else:
             fix = "Install '.[embeddings]' and let it download, or set `search: {mode: lexical}`"
             yield Check("", None, f"lexical only, since {config.search.model} cannot be loaded", fix)
-
-    def pins(self) -> Checks:
-        config = self.config
-        if (pins := PinsFile(config.pins).current()) is None:
-            fix = "Run `rollbook pins approve`, and name its file under `pins`"
-            yield Check("", None, "runs are unpinned: no prompt, tool or tokeniser is held to an approved one", fix)
-            return
-        sources = Sources(config, pins)
-        try:
-            sources.add_configuration()
-        except ConfigurationError:  # which the check of its subject reports
-            yield Check("", None, f"{config.pins} can be read, but was not compared", "Correct what has failed first")
-            return
-        if findings := findings_for(sources.certain(), pins, config.gates):
-            yield Check("", False, "\n".join([f"the configuration fails {config.pins}:", *findings]), ADVICE)
-        else:
-            yield Check("", True, "\n".join([f"{config.pins} approves the configuration", *sources.notes]))
-
-    def gates(self) -> Checks:
-        if custom := self.config.gates.custom:
-            Judge(self.config.model_copy(update={"pins": None}))
-            yield Check("", True, ", ".join(custom))
 
 
 def _is_listening(url: str) -> bool:
