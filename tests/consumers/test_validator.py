@@ -1,5 +1,6 @@
 """Pins and users' gates, in the validator and at the trainer."""
 
+import asyncio
 import json
 
 import pytest
@@ -78,6 +79,30 @@ def test_a_run_without_pins_says_so(project):
     ]
 
 
+def test_status_tells_of_other_pins_only_until_what_they_quarantined_is_judged_again(project):
+    def judged_under(system_prompts, episodes):
+        project.configure(pins=str(approve(project.folder / "pins.json", system_prompts)))
+
+        async def judge_one_more():
+            async with open_log(project.config) as log:
+                await write_run(log, *[""] * (episodes - 1), "b", is_sealed=False)
+                async with alongside(validate(log, Judge(project.config))):
+                    await until_judged(log, episodes)
+
+        asyncio.run(judge_one_more())
+        return judged_unequally()
+
+    def judged_unequally():
+        rows = json.loads(project.cli("status", "--json").out)["judged_unequally"]
+        return sorted((row["accepted"], row["quarantined"]) for row in rows)
+
+    assert judged_under("a", 1) == []
+    assert judged_under("ab", 2) == [(0, 1), (1, 0)]
+    approve(project.folder / "pins.json", "abc")
+    project.cli("revalidate", "run")
+    assert project.value("SELECT count(DISTINCT pins_hash) FROM episodes") == 2 and judged_unequally() == []
+
+
 async def test_the_trainers_pins_are_its_argument_or_the_environments_or_the_configured_ones(project, monkeypatch):
     async with open_log(project.config) as log:
         await judge_run(log, project.config, "a")
@@ -88,8 +113,10 @@ async def test_the_trainers_pins_are_its_argument_or_the_environments_or_the_con
             return await anext(await book.subscribe("run", **arguments))
 
     project.configure(pins="other.json")
-    with pytest.raises(rollbook.CheckFailed, match="G2:system_prompt_hash_not_approved:a"):
+    with pytest.raises(rollbook.CheckFailed, match="G2:system_prompt_hash_not_approved:a") as raised:
         await first_batch()
+    harmless, drastic = str(raised.value).splitlines()
+    assert "give this trainer the same" in harmless and "`rollbook revalidate run --all`" in drastic
     monkeypatch.setenv("ROLLBOOK_PINS_PATH", str(sound))
     assert (await first_batch()).index == 0
     with pytest.raises(rollbook.CheckFailed):

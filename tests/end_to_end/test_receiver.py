@@ -61,6 +61,32 @@ def test_one_command_gives_batches_and_sql(bare, log_settings):
     assert "another body" in bare.value("SELECT cause FROM dead_letters")
 
 
+def test_a_validator_with_other_gates_is_warned_of_until_the_run_is_judged_again(bare):
+    def judged_unequally():
+        rows = json.loads(bare.cli("status", "--json").out)["judged_unequally"]
+        return {tuple(row["skips"]): (row["accepted"], row["quarantined"]) for row in rows}
+
+    bare.configure(receiver={"run": "run", "samples": 1})
+    server, url = start_receiver(bare, "receiver")
+    post(url, result("a"))
+    wait_until(lambda: bare.value("SELECT count(*) FROM verdicts"))
+    server.terminate()
+    server.communicate()
+    bare.configure(gates={})
+    bare.start("serve", "validator")
+    wait_until(lambda: any(role["live"] for role in json.loads(bare.cli("status", "--json").out)["roles"]))
+    bare.configure(gates=PLAIN_POLAR)
+    server, url = start_receiver(bare, "receiver", "ledger")
+    assert post(url, result("b", "u")) == counts(1)
+
+    assert wait_until(judged_unequally) == {tuple(sorted(PLAIN_POLAR["polar"]["skip"])): (1, 0), (): (0, 1)}
+    assert "`rollbook revalidate RUN`" in bare.cli("status").out
+    server.terminate()
+    assert "Another validator is up" in server.communicate()[1]
+    bare.cli("revalidate", "run")
+    assert judged_unequally() == {}
+
+
 @pytest.mark.slow
 def test_what_was_answered_survives_a_kill_and_repeats_add_nothing(bare, log_settings):
     bare.configure(**log_settings, receiver={"run": "run", "samples": 3})

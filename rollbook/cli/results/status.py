@@ -33,6 +33,15 @@ _SECTIONS = {
     "pins": """
         SELECT run, coalesce(pins_hash, 'unpinned') AS judged_under, count(*) AS episodes
         FROM stored.judged GROUP BY ALL ORDER BY ALL""",
+    # Pins change in many a run, so only where a gate has quarantined an episode that nobody has judged again.
+    "judged_unequally": """
+        SELECT run, coalesce(pins_hash, 'unpinned') AS judged_under, count(*) FILTER (accepted) AS accepted,
+            count(*) FILTER (NOT accepted) AS quarantined, list_sort(list_distinct(coalesce(skipped, []))) AS skips
+        FROM stored.revisions WHERE NOT superseded GROUP BY run, judged_under, skips
+        QUALIFY count(*) OVER (PARTITION BY run) > 1 AND bool_or(
+            bool_or(revision = 0 AND regexp_matches(array_to_string(findings, chr(10)), '(?m)^(G[0-9]|TR2):'))
+        ) OVER (PARTITION BY run)
+        ORDER BY ALL""",
     "trainers": """
         WITH recorded AS (SELECT run, trainer_group, count(*) AS batches FROM batches GROUP BY ALL),
         done AS (
@@ -74,6 +83,12 @@ _SOURCES = {
     "held_back": {"holds"},
     "dead_letters": {"dead_letters"},
     "skipped_rows": {"skipped_rows"},
+}
+_REMEDIES = {
+    "judged_unequally": (
+        "Validators differ in `gates` or `pins`, or these changed during the run. Give all the same, a receiver's\n"
+        "too. Then `rollbook revalidate RUN` judges the quarantined again, and with --all the accepted as well."
+    ),
 }
 _LINES_PER_SECTION = 50
 _WATCH_PATIENCE_SECONDS = 10.0
@@ -166,7 +181,8 @@ def _as_text(sections: dict[str, Rows]) -> str:
             shown = rows if name == "runs" else rows[:_LINES_PER_SECTION]
             more = f"\nand {len(rows) - len(shown)} more; --json has all" if len(shown) < len(rows) else ""
             table = as_table(list(rows[0]), [line for row in shown for line in _lines(row)])
-            blocks.append(f"{name.replace('_', ' ').capitalize()}\n{table}{more}")
+            remedy = f"\n{_REMEDIES[name]}" if name in _REMEDIES else ""
+            blocks.append(f"{name.replace('_', ' ').capitalize()}\n{table}{more}{remedy}")
     return "\n\n".join(blocks)
 
 

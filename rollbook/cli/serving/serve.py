@@ -10,6 +10,7 @@ from rollbook.cli.serving.monitoring import monitoring
 from rollbook.cli.serving.receiving import Receiver, receiver_flags
 from rollbook.cli.serving.role_names import RECEIVER, ROLES
 from rollbook.cli.serving.roles import draining, serving
+from rollbook.consumers import validator
 from rollbook.consumers.judging.judge import Judge
 from rollbook.consumers.policies.control import ENGINE_GROUP
 from rollbook.infra.log.opening import open_log
@@ -39,6 +40,7 @@ def serve(arguments: Namespace) -> None:
             receiver = stack.enter_context(closing(Receiver(config, flags, judge))) if RECEIVER in roles else None
             log = await stack.enter_async_context(open_log(config))
             await stack.enter_async_context(monitor.watching(log))
+            joins_a_validator = receiver is not None and await log.has_members(validator.GROUP)
             drain = await stack.enter_async_context(serving(log, config, roles, judge))
             stack.enter_context(draining(config, drain, monitor))
             if receiver is not None:
@@ -48,6 +50,11 @@ def serve(arguments: Namespace) -> None:
             where = f"Kafka at {config.kafka.bootstrap}" if config.kafka else "the embedded log"
             monitor.ready()
             logger.info("Serving %s on %s", ", ".join(roles), where)
+            if joins_a_validator:
+                logger.warning(
+                    "Another validator is up, and will judge some or all of Polar's results. It needs the same `gates`"
+                    " and `pins` as this receiver"
+                )
             await asyncio.Event().wait()
 
     with suppress(KeyboardInterrupt):

@@ -5,6 +5,7 @@ from itertools import islice
 
 from rollbook.consumers.episodes import Batch, Episode
 from rollbook.consumers.judging.judge import Judge
+from rollbook.consumers.trainer.disagreement import fails_the_trainers_gates
 from rollbook.consumers.trainer.tensors import Layout
 from rollbook.infra.log.base import Log, Record
 from rollbook.infra.log.events import callback_in
@@ -52,9 +53,6 @@ async def _checked(judge: Judge, members: list[events.Member], records: Iterable
 
 def _check(member: events.Member, callback: events.Callback, findings: list[str]) -> None:
     if findings:
-        raise CheckFailed(
-            f"episode {member.episode_id} fails this trainer's gates: {', '.join(findings)}. The validator had"
-            " other pins or gates. After `rollbook revalidate --all` with these, a new group gets only what passes"
-        )
+        raise fails_the_trainers_gates(callback, findings)
     if callback.outcome.split != "train" or episode_fingerprint(callback.traces) != member.fingerprint:
         raise CheckFailed(f"episode {member.episode_id} is not the training episode that its batch recorded")

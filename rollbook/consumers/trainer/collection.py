@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from rollbook.consumers.episodes import Episode
 from rollbook.consumers.judging.judge import Judge
 from rollbook.consumers.run_standing import halt_in_words
+from rollbook.consumers.trainer.disagreement import fails_the_trainers_gates
 from rollbook.consumers.trainer.obstacles import Obstacles
 from rollbook.infra.async_tools import Deadline
 from rollbook.infra.log.base import Log, reached
@@ -88,10 +89,7 @@ class Collection:
         for verdict, callback in zip(verdicts, map(callback_in, records), strict=True):
             subject = f"episode {verdict.outcome.episode_id}"
             if verdict.accepted and (findings := (await judge(callback)).findings):
-                raise CheckFailed(
-                    f"{subject} fails this trainer's gates: {', '.join(findings)}."
-                    " The validator had other pins or gates"
-                )
+                raise fails_the_trainers_gates(callback, findings)
             if episode_fingerprint(callback.traces) != verdict.fingerprint:
                 raise CheckFailed(f"{subject} is not the episode that its verdict judged")
             episodes.append(Episode.of(callback, verdict.findings))
