@@ -205,7 +205,7 @@ class _Checker:
             more = f" and {len(names) - _MAX_NAMES_SHOWN:,} more" if len(names) > _MAX_NAMES_SHOWN else ""
             listed = ", ".join(map(repr, names[:_MAX_NAMES_SHOWN]))
             logger.warning("Agent %r runs rows that asked for %s%s", routes[DEFAULT], listed, more)
-        for name in self._unmatched:
+        for name in self._unmatched if self._asked else ():
             logger.warning("agent_map: no row asks for %r%s", name, did_you_mean(name, self._asked - {*routes}))
         for name in sorted(self._given_objects):
             if self._config.agents[name].reward == "contains":

@@ -106,6 +106,9 @@ class Router:
         return Placement(route.agent, "eval" if given_split == "eval" else split, snapshot, asked, route.rule)
 
     def _route_of(self, asked: str | None) -> Route:
+        if not self._config.agents:
+            advice = "Add one; or, if the workers are elsewhere, use a copy of their file, which a new run records"
+            raise Unroutable(f"agent: {self._config.file.name} has no `agents`, so no row can run. {advice}", None)
         if (route := route_of(asked, self._agent_map, self._config.agents)) is None:
             cause = f"the row names none; add one, or submit with --agent, or give agent_map a `{DEFAULT}`"
             raise Unroutable(f"agent: {cause}", None)

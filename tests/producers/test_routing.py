@@ -97,6 +97,16 @@ def test_every_unknown_name_is_listed_at_once_and_nothing_is_published(project):
     assert project.sql("SELECT * FROM runs") == []
 
 
+def test_a_file_without_agents_is_told_once_to_copy_the_workers(project):
+    project.configure(agents={})
+    [said] = dry_run(project, ["a", "b", None], status=2).err.splitlines()
+    assert "has no `agents`" in said and "a copy of their file" in said and "--agent" not in said
+
+
+def test_rows_that_name_no_agent_leave_the_map_unused_without_a_warning(project):
+    assert dry_run(project, [None], "--agent=z", "--agent-map=theirs=x").err == ""
+
+
 def test_a_name_of_something_else_is_told_apart(project):
     project.configure(services={"gym": {"url": "http://127.0.0.1:1"}})
     kinds = {project.config.model.name: "the model", "search_case": "a tool", "gym": "a service", "model": "a section"}
