@@ -1,6 +1,7 @@
 """What calls to users' HTTP servers share. Their errors go into events, so no words from here hold an address."""
 
 import asyncio
+import json
 import os
 import re
 import time
@@ -52,7 +53,9 @@ def masked(text: str, url: str, token: str | None) -> str:
     """For what a server says."""
     parts = urlsplit(url)
     for secret in filter(None, [token, url, parts.query, parts.netloc if parts.port else None]):
-        text = text.replace(secret, "...")
+        in_json = json.dumps(secret)[1:-1]
+        for spelling in (in_json.replace("/", "\\/"), in_json, secret):
+            text = text.replace(spelling, "...")
     return text
 
 

@@ -11,6 +11,7 @@ import pytest
 from rollbook.engine.engine import open_engine
 from rollbook.engine.gateway.recording import Recording
 from rollbook.engine.journal import Oversight
+from rollbook.engine.services.client import Service
 from tests.support.episodes import run_episode
 from tests.support.exactness import assert_exact
 from tests.support.programs import ending, prompts
@@ -126,6 +127,13 @@ async def test_it_reaches_only_the_offered_tools_and_sees_no_token_or_answer(pro
     assert echoed == {"role": "tool", "content": '{"you sent": "Bearer ..."}', "tool_call_id": "mine"}
     assert "SECRET" not in json.dumps(seen) and server.url not in json.dumps(seen)
     assert paths(server) == ["/seed_session", "/add", "/verify"] and len(results(steps)) == len(names) + 1
+
+
+@pytest.mark.parametrize("slash", ["/", "\\/"])
+def test_a_token_that_a_service_repeats_is_masked_however_json_spells_it(project, server, monkeypatch, slash):
+    monkeypatch.setenv("GYM_TOKEN", token := 'SECRET/"quoted"\\token')
+    said = json.dumps({"seen": token}).replace("/", slash)
+    assert json.loads(Service(project.config, "gym").masked(said)) == {"seen": "..."}
 
 
 async def test_a_retry_takes_effect_once_and_any_other_use_of_a_calls_id_is_recorded(project, server, program, play):
