@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from rollbook.infra.local_kafka import free_port
+from tests.docs.markdown import ROOT, blocks
 from tests.support.examples import use_example
 from tests.support.project import child_of, finish, is_listening, wait_until
 from tests.support.scripted import call, follow_script, script
@@ -44,6 +45,14 @@ def test_the_program_and_the_builtin_agent_are_graded_by_the_state_that_they_mad
     project.cli("run", tasks, "--run", "gym")
     project.cli("run", tasks, "--run", "loop", "--agent", "builtin")
     assert project.sql(GRADES.format("gym")) == project.sql(GRADES.format("loop")) == WANTED
+
+
+def test_the_manuals_loop_for_the_responses_api_is_graded_alike(project, tasks):
+    [loop] = [block.text for block in blocks(ROOT / "docs/how-to/from-gym.md") if "client.responses" in block.text]
+    program = project.folder / "agent.py"
+    program.write_text(program.read_text().partition("while True")[0] + loop)
+    project.cli("run", tasks, "--run", "gym", "--limit", 1)
+    assert project.sql(GRADES.format("gym")) == WANTED[:1]
 
 
 def test_an_episode_whose_worker_is_killed_after_its_calls_is_graded_as_if_it_had_not_been(project, model, tasks):
