@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from pathlib import Path
 
+from rollbook.producers.answer_checks import AnswerChecks
 from rollbook.producers.dating.dated_rows import DatedRows
 from rollbook.producers.progress import Progress
 from rollbook.producers.refusals import Refusals
@@ -18,9 +19,10 @@ from rollbook.schemas.events import MAX_SAMPLES, TaskKey
 from rollbook.schemas.files.paths import expanded
 from rollbook.schemas.identity import checked_name, checked_number
 from rollbook.schemas.rows.cells import unpacked
+from rollbook.schemas.rows.likely_columns import likely_answer, likely_prompt
 from rollbook.schemas.rows.native import Row, Split, row_fingerprint
 from rollbook.schemas.rows.routes import DEFAULT, merged_map
-from rollbook.schemas.rows.shapes import GYM_REQUEST, PROMPT_COLUMNS, Shapes
+from rollbook.schemas.rows.shapes import ANSWER_COLUMNS, GYM_REQUEST, PROMPT_COLUMNS, Shapes
 from rollbook.schemas.rows.tool_servers import check_served
 from rollbook.schemas.rows.workspaces import shaped_workspace
 from rollbook.schemas.sections.agent import CASE_TOOLS, needs_an_evaluator
@@ -56,7 +58,10 @@ def read_tasks(
         if column is not None:
             checked_name("column", column)
     routes = merged_map(config.agent_map, agent_map, agent)
-    with open_source(source, [prompt_column] if prompt_column else [*PROMPT_COLUMNS, GYM_REQUEST]) as opened:
+    known = [prompt_column] if prompt_column else [*PROMPT_COLUMNS, GYM_REQUEST]
+    with open_source(source, known, may_guess=prompt_column is None) as opened:
+        if prompt_column is None and opened.columns and {*known}.isdisjoint(opened.columns):
+            prompt_column, answer_column = _guessed_columns(opened, answer_column)
         shapes = Shapes(
             is_table=opened.is_table,
             columns=opened.columns,
@@ -75,6 +80,16 @@ def read_tasks(
     return tasks
 
 
+def _guessed_columns(source: Source, answer_column: str | None) -> tuple[str | None, str | None]:
+    """Beside a prompt's column that is known or named, the answer's is never guessed: it would change tasks' ids."""
+    prompt = likely_prompt(source.columns)
+    has_answers = answer_column is not None or not {*ANSWER_COLUMNS}.isdisjoint(source.columns)
+    answer = None if has_answers else likely_answer(source.columns)
+    taken = f"the prompt from the column {prompt!r:.60}" + (f", and the answer from {answer!r:.60}" if answer else "")
+    logger.warning("%s: took %s. --prompt-column and --answer-column name others", source.name, taken)
+    return prompt, answer or answer_column
+
+
 class _Checker:
     def __init__(
         self, config: Config, tasks: TaskSet, shapes: Shapes, folders: TaskFolders, samples: int | None, skipping: bool
@@ -91,14 +106,15 @@ class _Checker:
         self._indexes: dict[Placement, int] = {}
         self._unmatched = {name: None for name in tasks.origin.agent_map if name != DEFAULT}
         self._asked: set[str] = set()  # enough of the rows' agents for a hint
-        self._given_objects: set[str] = set()  # the agents that have an object for an answer
-        self._given_tools: set[str] = set()  # those with rows that replace their tools
+        self._answers = AnswerChecks(config)
+        self._given_tools: set[str] = set()  # the agents with rows that replace their tools
         self._repeats: dict[str | TaskKey, int] = {}
 
     def read(self, source: Source, case_column: str | None, dates: str | None) -> None:
         progress, tasks, refusals = Progress("Checked {} rows"), self._tasks, self._refusals
         for batch in DatedRows(source, self._shapes, self._router, case_column, dates).batches():
-            tasks.store(self._sound_rows(batch))
+            tasks.store(rows := self._sound_rows(batch))
+            self._answers.see(rows)
             progress.reached(len(tasks) + len(refusals.skipped), source.fraction_read())
         refusals.raise_if_fatal()
         if not tasks:
@@ -131,8 +147,6 @@ class _Checker:
                     self._check_workspace(row, row.agent)
                 if row.agent in templates:
                     self._router.check_blanks(row.agent, row.answer, row.metadata)
-                if type(row.answer) is dict:
-                    self._given_objects.add(row.agent)
                 may_repeat |= row.id is None
                 row.id = task_id = row.id or row_fingerprint(row)
                 if row.epoch or indexes.setdefault(task_id, index := len(numbers)) != index:
@@ -207,13 +221,10 @@ class _Checker:
             logger.warning("Agent %r runs rows that asked for %s%s", routes[DEFAULT], listed, more)
         for name in self._unmatched if self._asked else ():
             logger.warning("agent_map: no row asks for %r%s", name, did_you_mean(name, self._asked - {*routes}))
-        for name in sorted(self._given_objects):
-            if self._config.agents[name].reward == "contains":
-                logger.warning(
-                    "Some answers are objects, and the reward of agent %r, `contains`, looks for their JSON in the"
-                    " reply. Give it another `reward`, or name another --answer-column",
-                    name,
-                )
+        self._answers.warn_of_objects()
+        if tasks.origin.format != "rows":  # a trainer hands over rows at every step
+            self._answers.warn_of_short_ones(tasks.origin.name)
+            self._answers.warn_of_none(tasks.origin.name, {each.agent for each in tasks.placements})
         self._warn_of_missing_cases()
         if tasks.skipped:
             counts = f"{len(tasks.skipped):,} of {len(tasks.skipped) + len(tasks):,}"

@@ -369,7 +369,7 @@ def test_a_run_that_was_judged_unpinned_can_be_judged_whole_under_pins(project):
 @pytest.mark.parametrize("form", ["lines", "list", "gzip"])
 def test_a_task_file_is_approved_under_the_flags_that_submit_it(project, pins, form):
     messages = [{"role": "system", "content": "Mine."}, {"role": "user", "content": "?"}]
-    row = {"chat": messages, "agent_name": "theirs", "case_id": "ferry", "timestep": 1}
+    row = {"chat": messages, "agent_name": "theirs", "case_id": "ferry", "timestep": 1, "answer": "Marta"}
     text = json.dumps([row] if form == "list" else row).encode()
     (file := project.folder / "theirs").write_bytes(gzip.compress(text) if form == "gzip" else text)
     flags = "--prompt-column=chat", "--agent-map=theirs=reader"

@@ -34,7 +34,7 @@ def project(project):
 
 
 def row(asked):
-    return {"prompt": "Who?", "agent": asked}
+    return {"prompt": "Who?", "agent": asked, "answer": "Marta"}
 
 
 def foreign(asked):

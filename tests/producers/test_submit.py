@@ -117,7 +117,7 @@ def test_a_file_of_invalid_rows_opens_no_run_even_when_skipping(project):
 
 
 def test_a_long_submission_shows_progress_and_a_short_one_none(project, monkeypatch):
-    project.configure(agents={"reader": {}})  # no tool that needs a case
+    project.configure(agents={"reader": {"reward": None}})  # which needs no case and no answer
     command = "submit", project.tasks(ROWS), "--run"
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN", 3600)
     assert project.cli(*command, "short").err == ""

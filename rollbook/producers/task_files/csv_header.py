@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
+from statistics import median_low
 from typing import NamedTuple
 
 from rollbook.schemas.errors import InputError
@@ -17,12 +18,14 @@ from rollbook.schemas.files.delimited import (
     is_spaced,
     stated_delimiter,
 )
+from rollbook.schemas.rows.likely_columns import likely_prompt
 from rollbook.schemas.rows.native import Row
 from rollbook.schemas.rows.shapes import PROMPT_COLUMNS
 
 _MOST_LINES_ABOVE_HEADER = 100
 MOST_LINES_SEARCHED = 2 * _MOST_LINES_ABOVE_HEADER
 _MOST_TITLE_LINES = 5  # where a title is itself a prompt column's name
+_MOST_LINES_GUESSED = 10
 _MOST_HEADER_CHARACTERS = 2**16
 
 
@@ -52,6 +55,29 @@ def find_header(head: str, prompt_columns: Sequence[str]) -> Header | None:
         ):
             return below  # under a title such as `Question`, or `Problem,Set 3`
     return header if len(header.cells) > 1 else header._replace(delimiter=ONE_COLUMN, spaced=False)
+
+
+def guess_header(head: str) -> Header | None:
+    """For want of a known name: the first row that is as wide as those below, if just one cell suggests prompts."""
+    lines = _first_lines(head)
+    with cells_of_any_size():
+        for index in range(min(len(lines), _MOST_LINES_GUESSED)):
+            row = max(_readings(lines, index), key=lambda row: len(row.cells), default=None)
+            if row and sum(map(bool, row.cells)) > 1 and _width(row.cells) >= _usual_width(row, lines) > 1:
+                return row if likely_prompt([*map(column_name, row.cells)]) else None
+    return None
+
+
+def _width(cells: list[str]) -> int:
+    return max((place for place, cell in enumerate(cells, 1) if cell.strip()), default=0)
+
+
+def _usual_width(header: Header, lines: list[str]) -> int:
+    widths = []
+    with suppress(csv.Error):
+        for cells in cell_reader(lines[header.line :], header.delimiter, spaced=header.spaced):
+            widths.append(_width(cells))
+    return median_low([*filter(None, widths)] or [0])
 
 
 def no_header(name: str, head: str, prompt_columns: Sequence[str], unit: str = "line") -> InputError:

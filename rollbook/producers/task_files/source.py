@@ -42,19 +42,20 @@ class Source:
 
 
 @contextmanager
-def open_source(source: TaskSource, prompt_columns: Sequence[str]) -> Iterator[Source]:
-    """The path `-` is standard input. A CSV file's header is the first row that holds one of `prompt_columns`.
+def open_source(source: TaskSource, prompt_columns: Sequence[str], *, may_guess: bool = False) -> Iterator[Source]:
+    """The path `-` is standard input. A CSV file's header is the first row that holds one of `prompt_columns`,
+    or else, with `may_guess`, one that has a `likely_prompt`.
 
     A fault of the whole source is an InputError with its name and place, raised here or by `batches`.
     """
     with ExitStack() as opened:
         if isinstance(source, str | os.PathLike):
-            yield _open_file(os.fspath(source), prompt_columns, opened)
+            yield _open_file(os.fspath(source), prompt_columns, may_guess, opened)
         else:
             yield _open_rows(source)
 
 
-def _open_file(path: str, prompt_columns: Sequence[str], opened: ExitStack) -> Source:
+def _open_file(path: str, prompt_columns: Sequence[str], may_guess: bool, opened: ExitStack) -> Source:
     name, file = ("standard input", None) if path == "-" else (path, Path(path))
     handle = _standard_input() if file is None else opened.enter_context(_opened(name, file))
     size = _size(handle)
@@ -64,14 +65,15 @@ def _open_file(path: str, prompt_columns: Sequence[str], opened: ExitStack) -> S
     if stream.start.startswith(b"PK\x03\x04"):
         from rollbook.producers.task_files.sheet_rows import read_sheet_rows
 
-        batches, columns = read_sheet_rows(name, handle if is_direct else _spooled(stream, opened), prompt_columns)
+        whole = handle if is_direct else _spooled(stream, opened)
+        batches, columns = read_sheet_rows(name, whole, prompt_columns, may_guess)
         return Source(name, file, "XLSX", True, batches, lambda: None, columns)
     if stream.start.startswith(b"PAR1"):
         with needs_extra("server", "reading Parquet"):
             from rollbook.producers.task_files.arrow_rows import read_parquet
         count, batches = read_parquet(name, handle if is_direct else _spooled(stream, opened))
         return Source(name, file, "Parquet", True, *_counted(batches, count))
-    format, batches, columns = read_text_rows(stream, prompt_columns)
+    format, batches, columns = read_text_rows(stream, prompt_columns, may_guess)
 
     def fraction_read() -> float | None:
         return min(raw.bytes_read / size, 1.0) if size else None

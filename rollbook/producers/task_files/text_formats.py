@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from rollbook.producers.task_files.batches import Rows
 from rollbook.producers.task_files.byte_stream import ByteStream
-from rollbook.producers.task_files.csv_header import find_header, no_header
+from rollbook.producers.task_files.csv_header import Header, find_header, guess_header, no_header
 from rollbook.producers.task_files.csv_rows import read_csv
 from rollbook.producers.task_files.json_documents import read_json_documents
 from rollbook.producers.task_files.json_rows import read_json_lines
@@ -24,15 +24,14 @@ class TextRows(NamedTuple):
     columns: tuple[str, ...] = ()
 
 
-def read_text_rows(stream: ByteStream, prompt_columns: Sequence[str]) -> TextRows:
+def read_text_rows(stream: ByteStream, prompt_columns: Sequence[str], may_guess: bool) -> TextRows:
     name = stream.name
     head, chunks = open_text(stream)
     start = head.lstrip()
     # A title may begin with a bracket too, as in `[Draft] Questions`.
     is_json = re.match(r"""[\[{]\s*([\[\]{}"']|$)""", start) or not start
     if not is_json and (header := find_header(head, prompt_columns)):
-        columns = tuple(filter(None, map(column_name, header.cells)))
-        return TextRows("TSV" if header.delimiter == "\t" else "CSV", read_csv(name, chunks, header), columns)
+        return _table(name, chunks, header)
     if start.startswith("["):
         return TextRows("JSON list", read_json_documents(name, chunks, is_list=True))
     if start.startswith("{") and _is_indented(start):
@@ -46,7 +45,14 @@ def read_text_rows(stream: ByteStream, prompt_columns: Sequence[str]) -> TextRow
         raise InputError(
             f"{name}, line {line}: not JSON: {start.splitlines()[0][:40]!r}; remove what is above the JSON"
         )
+    if may_guess and (header := guess_header(head)):
+        return _table(name, chunks, header)
     raise no_header(name, head, prompt_columns)
+
+
+def _table(name: str, chunks: Iterable[bytes], header: Header) -> TextRows:
+    columns = tuple(filter(None, map(column_name, header.cells)))
+    return TextRows("TSV" if header.delimiter == "\t" else "CSV", read_csv(name, chunks, header), columns)
 
 
 def _is_indented(text: str) -> bool:

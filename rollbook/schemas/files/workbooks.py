@@ -1,13 +1,14 @@
-"""The first sheet of an .xlsx workbook, as the text of its cells."""
+"""One sheet of an .xlsx workbook, as the text of its cells."""
 
 import datetime
 import io
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from decimal import Decimal
+from itertools import takewhile
 from typing import IO, Any, NamedTuple
 
 from rollbook.schemas.errors import InputError, RollbookError, needs_extra
@@ -21,23 +22,29 @@ _MAX_PACKING = 100  # sheets pack about tenfold
 _ANY_PACKING_BYTES = 2**23
 _MAX_ROWS = 2**20  # Excel's own
 _MAX_CHARACTERS = 2**29  # one stored text may fill any number of cells
+_MOST_SHEETS = 32  # that are searched for a header, or listed
+_ROWS_SEARCHED = 200
 _DIGITS = 15  # that a spreadsheet shows
 _AS_CSV = "save the sheet as CSV"
 _QUOTED = re.compile(r'"[^"]*"|\\.|\[[^\[\]]*\]')  # the parts of a number format that are no placeholders
 
 Cell = str | InputError  # the latter with a cause and no place
+Cells = dict[int, list[Cell]]  # by the row's number, without empty rows, and without the empty cells at their ends
 
 
 class Sheet(NamedTuple):
-    rows: dict[int, list[Cell]]  # by number, without empty rows, and without the empty cells at their ends
+    rows: Cells
     note: str | None  # that there are other sheets
 
 
-def read_sheet(name: object, file: IO[bytes]) -> Sheet:
-    """Dates come in ISO 8601, and formulas as their stored results."""
+def read_sheet(name: object, file: IO[bytes], has_header: Callable[[Cells], bool]) -> Sheet:
+    """The first sheet, unless it has no header and just one other has.
+
+    Dates come in ISO 8601, and formulas as their stored results.
+    """
     try:
         with warnings.catch_warnings(action="ignore"):  # of styles and extensions that openpyxl leaves out
-            return _first_sheet(_unpacked(file))
+            return _chosen_sheet(_unpacked(file), has_header)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     except (RollbookError, MemoryError):
@@ -73,39 +80,63 @@ def _unpacked(file: IO[bytes]) -> IO[bytes]:
     return copy
 
 
-def _first_sheet(file: IO[bytes]) -> Sheet:
-    rows: dict[int, list[Cell]] = {}
+def _chosen_sheet(file: IO[bytes], has_header: Callable[[Cells], bool]) -> Sheet:
+    with closing(_workbook(file, results=True)) as book:
+        titles = [f"{sheet.title!r:.60}" for sheet in _shown(book)]
+        rows, note = _rows(file, book, 0), f"read only the first sheet, {titles[0]}, of {len(titles)}"
+        if len(titles) == 1:
+            return Sheet(rows, None)
+        if rows and has_header(rows):
+            return Sheet(rows, note)
+        others = range(1, len(titles) if len(titles) <= _MOST_SHEETS else 0)
+        usable = [index for index in others if (top := _top_rows(book, index)) and has_header(top)]
+        lack = f"the first sheet, {titles[0]}, has no usable header"
+        if len(usable) == 1:
+            return Sheet(_rows(file, book, usable[0]), f"read the sheet {titles[usable[0]]}, since {lack}")
+    if usable:
+        listed = ", ".join(titles[index] for index in usable)
+        raise InputError(f"{lack}, and several others have: {listed}; move the one to read to the front")
+    return Sheet(rows, f"{note}; the others are {', '.join(titles[1:_MOST_SHEETS])}")
+
+
+def _top_rows(book: Any, index: int) -> Cells:
+    rows: Cells = {}
+    for number, column, cell in takewhile(lambda placed: placed[0] <= _ROWS_SEARCHED, _cells(book, index)):
+        if cell.value is not None:
+            _put(rows, number, column, str(cell.value)[:1000])
+    return rows
+
+
+def _rows(file: IO[bytes], book: Any, index: int) -> Cells:
+    rows: Cells = {}
     midnights: list[tuple[int, int]] = []
     blanks: set[tuple[int, int]] = set()
     timed_columns: set[int] = set()
     characters = 0
-    with closing(_workbook(file, results=True)) as book:
-        for number, column, cell in _cells(book):
-            if (value := cell.value) is None:
-                blanks.update([(number, column)] if cell.data_type == "n" else [])
-                continue
-            _put(rows, number, column, text := _text(cell))
-            if (characters := characters + len(str(text))) > _MAX_CHARACTERS:
-                raise InputError(f"its cells hold more than {_MAX_CHARACTERS:,} characters; {_AS_CSV}")
-            if isinstance(value, datetime.datetime) and "T" in str(text):
-                if value.time() == datetime.time.min:
-                    midnights.append((number, column))
-                else:
-                    timed_columns.add(column)
-        first, *others = (sheet.title for sheet in _shown(book))
+    for number, column, cell in _cells(book, index):
+        if (value := cell.value) is None:
+            blanks.update([(number, column)] if cell.data_type == "n" else [])
+            continue
+        _put(rows, number, column, text := _text(cell))
+        if (characters := characters + len(str(text))) > _MAX_CHARACTERS:
+            raise InputError(f"its cells hold more than {_MAX_CHARACTERS:,} characters; {_AS_CSV}")
+        if isinstance(value, datetime.datetime) and "T" in str(text):
+            if value.time() == datetime.time.min:
+                midnights.append((number, column))
+            else:
+                timed_columns.add(column)
     for number, column in midnights:
         if column not in timed_columns:  # pandas and others write every day as its midnight
             rows[number][column] = str(rows[number][column]).partition("T")[0]
     if blanks:
-        _mark_formulas(file, blanks, rows)
-    note = f"read only the first sheet, {first!r:.60}, of {len(others) + 1}" if others else None
-    return Sheet(dict(sorted(rows.items())), note)
+        _mark_formulas(file, index, blanks, rows)
+    return dict(sorted(rows.items()))
 
 
-def _mark_formulas(file: IO[bytes], blanks: set[tuple[int, int]], rows: dict[int, list[Cell]]) -> None:
+def _mark_formulas(file: IO[bytes], index: int, blanks: set[tuple[int, int]], rows: Cells) -> None:
     """A program that writes formulas does not work them out, and they would pass for empty cells."""
     with closing(_workbook(file, results=False)) as book:
-        for number, column, cell in _cells(book):
+        for number, column, cell in _cells(book, index):
             if cell.data_type == "f" and (number, column) in blanks:
                 cause = "holds a formula with no stored result; open the workbook in a spreadsheet, and save it"
                 _put(rows, number, column, InputError(f"cell {cell.coordinate} {cause}"))
@@ -123,11 +154,11 @@ def _shown(book: Any) -> list[Any]:
     raise InputError("has no sheet of cells that is not hidden")
 
 
-def _cells(book: Any) -> Iterator[tuple[int, int, Any]]:
+def _cells(book: Any, index: int) -> Iterator[tuple[int, int, Any]]:
     """Those that are stored, each with its row's number and its column's index."""
     from openpyxl.cell.read_only import EMPTY_CELL
 
-    sheet = _shown(book)[0]
+    sheet = _shown(book)[index]
     sheet.reset_dimensions()  # some programs state too few rows
     count = 0
     for number, cells in enumerate(sheet.iter_rows(), 1):
@@ -136,7 +167,7 @@ def _cells(book: Any) -> Iterator[tuple[int, int, Any]]:
         yield from ((number, column, cell) for column, cell in enumerate(cells) if cell is not EMPTY_CELL)
 
 
-def _put(rows: dict[int, list[Cell]], number: int, column: int, text: Cell) -> None:
+def _put(rows: Cells, number: int, column: int, text: Cell) -> None:
     if str(text).strip():
         row = rows.setdefault(number, [])
         row += [""] * (column + 1 - len(row))

@@ -20,9 +20,9 @@ AGENT_COLUMNS = ("agent", "agent_ref", "agent_name")
 BANK_COLUMNS = ("case_id", "timestep", "prompt_id", "split", "prompt_source", "prompt_text", "skill_card_text")
 
 _NATIVE = frozenset(Row.__struct_fields__)
-_ANSWERS = ("answer", "expected_answer", "ground_truth")
+ANSWER_COLUMNS = ("answer", "expected_answer", "ground_truth")
 _LABELS = ("id", "case_id", "timestep", "agent", "split", "samples", "image")
-_MEANINGFUL = _NATIVE.union(PROMPT_COLUMNS, _ANSWERS, AGENT_COLUMNS)
+_MEANINGFUL = _NATIVE.union(PROMPT_COLUMNS, ANSWER_COLUMNS, AGENT_COLUMNS)
 _GYM_AGENTS = ("agent_ref", "agent", "agent_name")
 _SAMPLING = ("temperature", "top_p", "max_output_tokens")
 _PICTURE = re.compile(r"^data:|\.(png|jpe?g|gif|webp|bmp|tiff?|svg)$", re.IGNORECASE)
@@ -110,7 +110,7 @@ class Shapes:
 
     def _choose_reader(self, keys: tuple[str, ...]) -> Callable[[Fields], Row]:
         named = {column_name(key): key for key in reversed(keys)} | {key: key for key in keys}
-        answers = _all(named, _ANSWERS if self._answer_column is None else _spellings(self._answer_column))
+        answers = _all(named, ANSWER_COLUMNS if self._answer_column is None else _spellings(self._answer_column))
         self.found_answer_column |= bool(answers)
         if self._prompt_column is None and {*BANK_COLUMNS}.issubset(keys):
             return _bank_row

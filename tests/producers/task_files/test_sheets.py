@@ -6,7 +6,7 @@ import pytest
 
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.files import workbooks
-from tests.support.sheets import SHEET, edited, parts_of, workbook, zipped
+from tests.support.sheets import SHEET, edited, parts_of, workbook, workbook_of, zipped
 
 PLAIN = workbook([["Question", "Answer"], ["Who?", "Marta"]])
 
@@ -47,6 +47,19 @@ def test_titles_and_empty_rows_are_left_out_and_rows_keep_their_numbers(read, ca
     content = workbook(rows, {"F9": "0.0"}, more_sheets=["Old"])
     assert read(content) == [(4, {"question": 'a "b"\nc', "answer": "1"}), (6, {"question": "d"})]
     assert "read only the first sheet, 'Sheet', of 2" in caplog.text
+
+
+def test_a_first_sheet_without_a_header_gives_way_to_the_only_one_that_has(values, caplog):
+    notes, bank = [["Question bank"], ["By Priya"]], [["Question", "Answer"], ["Who?", "Marta"], ["Sum?", "=1+1"]]
+    for first in (notes, []):
+        row, fault = values(workbook_of(Notes=first, Empty=[], Bank=bank))
+        assert row == {"question": "Who?", "answer": "Marta"} and "B3 holds a formula" in fault
+    assert "read the sheet 'Bank', since the first sheet, 'Notes', has no usable header" in caplog.text
+    assert values(workbook_of(Own=[["prompt"], ["a"]], Bank=bank)) == [{"prompt": "a"}]
+    with pytest.raises(InputError, match="several others have: 'Old', 'New'; move the one to read to the front"):
+        values(workbook_of(Notes=notes, Old=bank, New=bank))
+    with pytest.raises(InputError, match=r"'Notes', of 3; the others are 'A', 'B'\), row 1: found no column"):
+        values(workbook_of(Notes=notes, A=notes, B=[]))
 
 
 def test_one_column_packed_or_with_a_false_size_is_read_whole(values):

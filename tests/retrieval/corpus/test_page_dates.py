@@ -5,7 +5,7 @@ import yaml
 
 from rollbook.retrieval.corpus.folder import Corpus
 from tests.retrieval.corpus.corpora import tree, write
-from tests.support.sheets import workbook
+from tests.support.sheets import workbook, workbook_of
 
 NOTES = {"a/2024-01-15.md": "one", "a/2024-02-02.md": "two", "b/1.md": "first", "b/2.md": "second"}
 
@@ -97,3 +97,12 @@ def test_a_workbook_is_imported_as_its_csv_is(project):
     assert [page.text for page in Corpus(project.config.corpus).snapshot("7", 2).pages] == ["", "42"]
     file.write_bytes(workbook([*rows, [8, date(2024, 1, 2), "=A1"]]))
     assert "diary.xlsx, row 7: cell C7 holds a formula" in project.cli("corpus", "import", file, status=2).err
+
+
+def test_a_workbooks_only_sheet_with_pages_is_found(project):
+    notes, pages = [["About"], ["By Priya"]], [["Case", "Date", "Text"], ["diary", date(2024, 2, 1), "Rain."]]
+    (file := project.folder / "diary.xlsx").write_bytes(workbook_of(Notes=notes, Other=notes))
+    assert "the others are 'Other'): found no column" in project.cli("corpus", "import", file, status=2).err
+    file.write_bytes(workbook_of(Notes=notes, Pages=pages))
+    assert "read the sheet 'Pages', since the first sheet, 'Notes'" in project.cli("corpus", "import", file).err
+    assert [page.text for page in Corpus(project.config.corpus).snapshot("diary", 1).pages] == ["Rain."]

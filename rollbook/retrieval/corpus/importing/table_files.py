@@ -4,11 +4,12 @@ import io
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from rollbook.retrieval.corpus.importing.columns import known_names
+from rollbook.retrieval.corpus.importing.columns import choose_columns, holds_one_case, known_names
 from rollbook.retrieval.corpus.importing.source import Options, read_source_text, refuse
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.files.delimited import (
@@ -20,7 +21,7 @@ from rollbook.schemas.files.delimited import (
     too_many_cells,
 )
 from rollbook.schemas.files.json_text import parse_json
-from rollbook.schemas.files.workbooks import MAX_CELLS, ZIP_MARK, read_sheet
+from rollbook.schemas.files.workbooks import MAX_CELLS, ZIP_MARK, Cells, read_sheet
 
 _MOST_ROWS_ABOVE_HEADER = 20
 
@@ -49,13 +50,27 @@ def read_table_file(path: Path, options: Options) -> Table:
         return _delimited(path, text, options)
 
 
-def _sheet(path: Path, file: IO[bytes], options: Options) -> Table:
-    rows, note = read_sheet(path, file)
-    if not rows:
-        raise InputError(f"{path}: its first sheet is empty")
+def _sheet_header(rows: Cells, options: Options) -> tuple[int, list[str]]:
+    """Its row's number, and its cells."""
     first = {number: [str(cell).strip() for cell in rows[number]] for number in islice(rows, _MOST_ROWS_ABOVE_HEADER)}
     top = max(first, key=lambda row: (min(known_names(first[row], options), 2), sum(map(bool, first[row])) > 1, -row))
-    header = first[top]
+    return top, first[top]
+
+
+def _has_header(rows: Cells, options: Options) -> bool:
+    _, header = _sheet_header(rows, options)
+    try:
+        choose_columns(header, replace(options, case="any") if holds_one_case(header, options) else options)
+    except InputError:
+        return False
+    return True
+
+
+def _sheet(path: Path, file: IO[bytes], options: Options) -> Table:
+    rows, note = read_sheet(path, file, lambda rows: _has_header(rows, options))
+    if not rows:
+        raise InputError(f"{path}: its first sheet is empty{f' ({note})' if note else ''}")
+    top, header = _sheet_header(rows, options)
     skipped = {number for number, cells in rows.items() if number < top or (number > top and cells == rows[top])}
     body = {number: cells for number, cells in rows.items() if number > top and number not in skipped}
     wide = {number: cells for number, cells in body.items() if len(cells) > len(header)}

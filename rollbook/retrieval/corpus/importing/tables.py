@@ -28,7 +28,7 @@ def read_table(path: Path, options: Options) -> Source:
     try:
         columns = choose_columns(table.header, options)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{path}{f' ({table.note})' if table.note else ''}: {error}") from None
     source = Source(notes=[table.note] if table.note else [])
     source.notes += [f"skipped {path.name}, {table.unit} {line}: a title or a header" for line in table.skipped_lines]
     if unused := [repr(name) for name in table.header if name not in columns]:
