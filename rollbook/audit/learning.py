@@ -6,6 +6,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
+from rollbook.audit.habits import habits_of
 from rollbook.audit.paired import paired_differences
 from rollbook.audit.runs import Run
 from rollbook.audit.runs.evidence import evaluates, read_openings
@@ -75,6 +76,7 @@ class Learning:
     held_out: list[HeldOut]
     more_held_out: int
     groups: list[Row]  # by run
+    habits: dict[str, str]  # in words, by run
 
 
 def learning_of(ledger: Ledger, runs: Sequence[Run]) -> Learning:
@@ -88,7 +90,8 @@ def learning_of(ledger: Ledger, runs: Sequence[Run]) -> Learning:
     curves = [[*its] for _, its in groupby(rows, itemgetter("run", "split"))]
     curves.sort(key=lambda versions: (versions[0]["split"] != "eval", len(versions) == 1))
     held_out = [_held_out(ledger, versions) for versions in curves[:MOST_CURVES]]
-    return Learning(evaluations, held_out, len(curves) - len(held_out), _groups(ledger, names, trained))
+    habits = habits_of(ledger, [*dict.fromkeys([*names, *evaluations])])
+    return Learning(evaluations, held_out, len(curves) - len(held_out), _groups(ledger, names, trained), habits)
 
 
 def _held_out(ledger: Ledger, versions: list[Row]) -> HeldOut:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from rollbook.consumers.ledger.reader import Ledger
 from rollbook.schemas.files.text import object_in
@@ -51,10 +52,16 @@ def tool_use(ledger: Ledger, runs: Sequence[str]) -> list[ToolUse]:
     return sorted(uses.values(), key=lambda use: (use.run, not use.offered, -use.failures, -use.calls, use.tool))
 
 
+def agents_of(ledger: Ledger, runs: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """By run, its agents' settings as it recorded them."""
+    rows = ledger.rows(_CONFIGS, [[*runs]])
+    return {row["run"]: (object_in(row["config_json"]) or {}).get("agents", {}) for row in rows}
+
+
 def _offered(ledger: Ledger, runs: Sequence[str]) -> Iterator[tuple[str, str]]:
-    configs = {row["run"]: object_in(row["config_json"]) or {} for row in ledger.rows(_CONFIGS, [[*runs]])}
+    agents = agents_of(ledger, runs)
     for row in ledger.rows(_OFFERS, [[*runs]]):
-        agent = configs.get(row["run"], {}).get("agents", {}).get(row["agent"], {})
+        agent = agents.get(row["run"], {}).get(row["agent"], {})
         if agent.get("kind") not in PROGRAM_KINDS:  # a program's calls may never reach the ledger
             names = [row["tool"]] if row["tool"] else [each.rpartition(":")[2] for each in agent.get("tools", ())]
             yield from ((row["run"], name) for name in names)

@@ -59,17 +59,37 @@ def test_a_trained_run_leads_with_its_policys_held_out_reward(trained):
     assert [row[0] for row in rows_of(section(page, "verdict"))[1:]] == ["run", "held-out", "later"]
     assert "held-out" in words_of(section(page, "evaluation")) and "unrelated" not in words_of(page)
 
+    pooled = {words_of(note) for note in having(section(page, "evaluation"), "pooled")}
+    assert pooled == {
+        "The figures of held-out, run pool several policy versions. “By policy version” has each one's own."
+    }
+
     assert report(trained, "held-out")[1][1] == change
     page, said = report(trained, "*")
-    assert {row[0] for row in rows_of(section(page, "verdict"))[1:]} == {"run", "held-out", "later", "unrelated"}
+    *_, runs = section(page, "verdict").iter("table")
+    assert {row[0] for row in rows_of(runs)[1:]} == {"run", "held-out", "later", "unrelated"}
     assert "arms and seeds" in said[-1]
+
+
+def test_it_says_when_many_episodes_called_no_tool_or_were_cut_off(project):
+    project.configure(sampling={"max_tokens": 200}, agents={"reader": {"tools": ["read"]}, "bare": {"tools": []}})
+    calling, long = script(call("read", path="x"), "done"), script("word " * 300)
+    prompts = [{"prompt": prompt, "agent": "reader"} for prompt in (calling, long, script("done"))]
+    prompts.append({"prompt": script("done"), "agent": "bare"})
+    project.cli("run", project.tasks(prompts), "--run", "run")
+    page, said = report(project, "run")
+    habits = (
+        "run: 2 of 3 episodes (66%) called none of the tools on offer."
+        " 1 of 4 episodes (25%) ran into sampling.max_tokens or the context window."
+    )
+    assert said[1] == habits and [words_of(each) for each in having(section(page, "learning"), "habit")] == [habits]
 
 
 def test_tools_are_listed_with_their_failures_and_with_zeros(project):
     prompt = script(call("case_status"), call("read", path="x"), call("case_status"), "done")
     project.cli("run", project.tasks([{"prompt": prompt, "case_id": "ferry", "timestep": 2}]), "--run", "run")
     page, _ = report(project, "run")
-    assert page.find(".//section").get("id") == "verdict"
+    assert page.find(".//section").get("id") == "verdict" and not having(page, "habit") and not having(page, "pooled")
     assert [row[1:] for row in rows_of(section(page, "tools"))[1:]] == [
         ["read", "1", "1", project.value("SELECT text FROM steps WHERE failed")],
         ["case_status", "2", "0", ""],

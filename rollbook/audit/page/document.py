@@ -49,6 +49,7 @@ def page(
         "drawing": drawing_of(learning.held_out),
         "spaced": spaced,
         "groups": [row for row in learning.groups if row["run"] in names],
+        "habits": {run: words for run, words in learning.habits.items() if run in names},
         "tools": tool_use(ledger, names),
         "arm_of": audit.arm_of,
         "totals": totals,

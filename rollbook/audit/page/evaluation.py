@@ -27,6 +27,10 @@ SELECT count(DISTINCT (run, split)) AS lines, count(agent) AS agent, count(case_
     count(timestep) AS timestep, count(policy_version) AS "policy version"
 FROM stored.verdicts WHERE list_contains(?, run)"""
 
+_POOLED = """
+SELECT run FROM stored.judged WHERE list_contains(?, run)
+GROUP BY run, split HAVING min(policy_version) < max(policy_version) ORDER BY run"""
+
 # `usual_k` is the size of a slice's groups: the largest k that half of its graded tasks reach.
 _ROWS = """
 WITH rates AS (
@@ -75,6 +79,7 @@ class Evaluation:
     tables: list[Table]
     more_lines: int
     more_ks: Sequence[int]
+    pooled: Sequence[str] = ()  # the runs that sampled a split from several policy versions
 
 
 def evaluation_of(ledger: Ledger, runs: Sequence[str], passing: Passing) -> Evaluation:
@@ -92,7 +97,8 @@ def evaluation_of(ledger: Ledger, runs: Sequence[str], passing: Passing) -> Eval
         return Table(by, [[_at_each(shown_ks, its) for its in _split(line, "place")] for line in _split(rows, "line")])
 
     tables = [table(None, "NULL"), *(table(by, expression) for by, expression in _BREAKDOWNS.items() if present[by])]
-    return Evaluation(passing.reward, tables, present["lines"] - lines, ks[_MOST_KS:])
+    pooled = dict.fromkeys(row["run"] for row in ledger.rows(_POOLED, [list(runs)]))
+    return Evaluation(passing.reward, tables, present["lines"] - lines, ks[_MOST_KS:], [*pooled])
 
 
 def _split(rows: list[Row], key: str) -> list[list[Row]]:

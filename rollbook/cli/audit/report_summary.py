@@ -19,6 +19,8 @@ def summary_lines(output: str, audit: Audit, learning: Learning, has_claims: boo
     yield f"Wrote {output}: {failures} failed, {warnings} warned.{tags}"
     for each in learning.held_out[:_MOST_RUNS]:
         yield f"{each.label}: {each}"
+    for run, words in [*learning.habits.items()][:_MOST_RUNS]:
+        yield f"{run}: {words}"
     for row in [row for row in learning.groups if row["equal_batches"]][:_MOST_RUNS]:
         batches = counted(row["batches"], "batch", "batches")
         yield f"{row['run']}: in {row['equal_batches']} of {batches}, each group's rewards were all equal."
