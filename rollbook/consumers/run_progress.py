@@ -25,6 +25,8 @@ from rollbook.schemas.phrases import counted
 from rollbook.schemas.topics import Topic
 
 _PAUSED = "Sampling is paused. If no trainer is going to resume it, `rollbook sampling resume` does."
+UNPINNED = "unpinned (prompts, tools and settings needed no approval, which is the default)"
+
 _QUIET_SECONDS = 3.0  # after a halt or a cancellation, for the episodes in flight
 
 

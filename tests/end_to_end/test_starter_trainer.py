@@ -1,6 +1,7 @@
 """The `train.py` that `init` writes, on real models that are tiny."""
 
 import runpy
+import sys
 from pathlib import Path
 
 import psutil
@@ -95,6 +96,40 @@ def test_a_server_that_cannot_start_ends_it_with_the_cause(mine, monkeypatch, ca
     with pytest.raises(SystemExit, match=r"^2$"), TRAINER["serving"]():
         pass
     assert "colour" in capfd.readouterr().err
+
+
+def test_the_servers_end_goes_unsaid(mine, monkeypatch, capfd):
+    monkeypatch.chdir(mine.folder)
+    said = "print('Serving', 'News', 'Draining for up to 20 s.', 'Last', sep='\\n', file=sys.stderr); time.sleep(600)"
+    monkeypatch.setitem(
+        TRAINER["serving"].__wrapped__.__globals__, "ROLLBOOK", [sys.executable, "-c", f"import sys, time; {said}"]
+    )
+    lines = []
+    capfd.readouterr()
+    with TRAINER["serving"]():
+        wait_until(lambda: lines.extend(capfd.readouterr().err.split()) or "Last" in lines)
+    assert lines == ["Serving", "News", "Last"]
+
+
+def test_it_stops_before_sampling_if_no_task_has_the_answer_that_its_reward_needs(mine, monkeypatch):
+    monkeypatch.chdir(mine.folder)
+    mine.configure(agents={"reader": {"reward": {"kind": "exact"}}})
+    Path("bare.csv").write_text("Question,Solution\nOne?,Marta\n")
+    monkeypatch.setattr(sys, "argv", ["train.py", "bare.csv"])
+    with pytest.raises(SystemExit, match=r"no task to train on has an answer.*--answer-column"):
+        TRAINER["main"]()
+    assert not mine.config.home.exists()
+
+
+@pytest.mark.slow
+def test_it_stops_at_a_batch_with_nothing_graded(mine, monkeypatch, capfd):
+    monkeypatch.chdir(mine.folder)
+    Path("grading.py").write_text("def reward(submission):\n    return None\n")
+    Path("questions.csv").write_text("Question\nOne?\n")
+    monkeypatch.setattr(sys, "argv", ["train.py", *map(str, OPTIONS)])
+    with pytest.raises(SystemExit, match="no episode of batch 0 was graded"):
+        TRAINER["main"]()
+    assert "same reward" not in capfd.readouterr().out
 
 
 def batch_and_model(folder, kind):

@@ -13,7 +13,7 @@ from rollbook.cli.results.ledger_access import callback_of, current_ledger
 from rollbook.cli.results.polar_transcript import polar_blocks
 from rollbook.cli.results.step_blocks import reward_in_words, step_blocks
 from rollbook.consumers.ledger.reader import Ledger
-from rollbook.consumers.run_progress import under_pins
+from rollbook.consumers.run_progress import UNPINNED, under_pins
 from rollbook.infra.blobs import blob_store
 from rollbook.schemas.errors import InputError
 from rollbook.schemas.files.text import object_in
@@ -139,7 +139,7 @@ def _header(episode: dict[str, Any]) -> Iterator[str]:
             episode
         )
     revision = f", in revision {episode['revision']}" if episode["revision"] else ""
-    yield f"judged {under_pins(episode['pins_hash'])}{revision}"
+    yield f"judged {under_pins(episode['pins_hash']) if episode['pins_hash'] else UNPINNED}{revision}"
     yield from (f"finding: {finding}" for finding in episode["findings"])
     if episode["error"]:
         yield from f"error: {episode['error']}".replace("\n", "\n    ").split("\n")

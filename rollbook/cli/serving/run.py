@@ -22,7 +22,7 @@ from rollbook.cli.tasks.checking import tasks_of
 from rollbook.cli.tasks.submit import plan_of
 from rollbook.consumers.ledger.manifest import ledger_folder
 from rollbook.consumers.ledger.reader import Ledger
-from rollbook.consumers.run_progress import RunProgress
+from rollbook.consumers.run_progress import UNPINNED, RunProgress
 from rollbook.engine.pinning.vetting import vet_submission
 from rollbook.infra import cache_hits
 from rollbook.infra.async_tools import in_thread
@@ -103,7 +103,8 @@ async def run_to_end(log: Log, config: Config, plan: Plan, monitor: Monitor | No
         logger.warning("This run had finished already. To sample its tasks again, give another --run.")
     judged, quarantined, rewards = len(progress.judged), progress.quarantined.total(), progress.rewards
     if judged:
-        logger.info("Judged %s", progress.pins_in_words())
+        words = progress.pins_in_words()
+        logger.info("Judged %s", UNPINNED if words == "unpinned" else words)
     if config.pins is not None and any(each.pins_hash is None for each in progress.judged.values()):
         logger.warning("A process without pins judged some. `rollbook revalidate --all` judges them under these.")
     if judged < episodes:

@@ -33,6 +33,7 @@ CONFIG = "rollbook.yaml"
 ROLLBOOK = [sys.executable, "-m", "rollbook", "--config", CONFIG]
 LORA: dict[str, Any] = {"r": 8, "lora_alpha": 16, "target_modules": "all-linear"}
 MAX_WEIGHT = 2.0  # importance weights are truncated here
+UNGRADED = f"Give the tasks answers (--answer-column names their column), or the agent another `reward` in {CONFIG}"
 
 Rows = list[dict[str, Any]]
 
@@ -107,9 +108,10 @@ def train(book: rollbook.Book, tasks: Rows, held_out: Rows, options: argparse.Na
         batches.commit(batch, update=version, metrics=metrics)
         version += 1
         save(version)
-        reward = "none" if batch.mean_reward is None else f"{batch.mean_reward:.3f}"
+        if batch.mean_reward is None:
+            sys.exit(f"error: no episode of batch {batch.index} was graded. {UNGRADED}")
         note = "" if metrics else "; no step, as each task's episodes all got the same reward"
-        print(f"version {version} of {options.updates}: training reward {reward}{note}", flush=True)
+        print(f"version {version} of {options.updates}: training reward {batch.mean_reward:.3f}{note}", flush=True)
         publish(version)
 
     if held_out:
@@ -127,6 +129,14 @@ def configured_model() -> tuple[str, str]:
     name = model.get("weights") or model["name"]
     folder = Path(name).expanduser().absolute()
     return str(folder) if folder.is_dir() else name, model.get("dtype", "float32")
+
+
+def lacks_its_answer(task: dict[str, Any], agents: dict[str, Any]) -> bool:
+    """Whether it is sure to go ungraded. Of other rewards, only a batch can tell."""
+    agent = agents.get(task["agent"]) or {}
+    reward = None if agent.get("env") or agent.get("group_reward") else agent.get("reward", "contains")
+    kind = reward["kind"] if isinstance(reward, dict) else reward
+    return task.get("answer") is None and kind in ("contains", "exact", "math")
 
 
 def load_model(device: str | None) -> Any:
@@ -168,7 +178,8 @@ def serving() -> Iterator[None]:
                 break
         else:
             sys.exit(server.wait() or 1)
-        Thread(target=sys.stderr.writelines, args=[server.stderr], daemon=True).start()
+        news = (line for line in server.stderr if not line.startswith("Draining"))  # its reply to `terminate`
+        Thread(target=sys.stderr.writelines, args=[news], daemon=True).start()
         signal.signal(signal.SIGCHLD, lambda *_: server.poll() and sys.exit("error: `rollbook serve` has failed"))
         yield
     finally:
@@ -201,10 +212,15 @@ def main() -> None:
     tasks, held_out = read_splits(options.file, options.run, flags)
     if not tasks:
         sys.exit(f"error: {options.file}: no task is in the train split")
+    agents = yaml.safe_load(Path(CONFIG).read_text()).get("agents") or {}
+    if all(lacks_its_answer(task, agents) for task in tasks):
+        sys.exit(f"error: {options.file}: no task to train on has an answer, so none would be graded. {UNGRADED}")
     print(f"Tasks: {len(tasks)} to train on, and {len(held_out) or 'none'} in the eval split", flush=True)
     with nullcontext() if options.no_serve else serving(), rollbook.connect(CONFIG) as book:
         adapter = train(book, tasks, held_out, options)
     print(f"\nThe adapter is in {adapter}. To load it:\n")
+    print("    import peft, transformers")
+    print(f"    tokenizer = transformers.AutoTokenizer.from_pretrained({configured_model()[0]!r})")
     print(f"    model = transformers.AutoModelForCausalLM.from_pretrained({configured_model()[0]!r})")
     print(f"    model = peft.PeftModel.from_pretrained(model, {str(adapter)!r})")
     print(f"\nFor the report:\n\n    rollbook report {options.run}")
