@@ -82,7 +82,7 @@ tasks:
     image: The container image that its row names
     workspace: Its coding task, with lists of paths for `files` and `hidden_files`
     released: Whether workers have been given it
-    fingerprint: Of its prompt, case, timestep, answer and tools
+    fingerprint: Of its prompt, case, timestep, answer, tools and workspace
     at: When it was submitted
 
 data_orders:

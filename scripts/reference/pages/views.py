@@ -37,7 +37,7 @@ Each is 16 hex digits of a SHA-256, and ignores names and ids.
 |---|---|---|
 | An episode | Its token ids and loss mask | The same text was sampled |
 | A batch | Its episodes, in any order | The same data was served again |
-| A data order | Each task's prompt, case, timestep, answer and tools, in order | Two runs had the same data order |"""
+| A data order | The fingerprint of each task, in order | Two runs had the same data order |"""
 
 
 def page() -> str:
