@@ -4,6 +4,7 @@ import re
 import shlex
 from argparse import SUPPRESS
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +12,8 @@ from rollbook.cli.main import main
 from rollbook.cli.parsers import values
 from rollbook.cli.parsers.parser import commands_under
 from rollbook.cli.parsers.tree import SECTIONS, build_parser, command_parsers
+from rollbook.cli.serving import monitoring
+from rollbook.schemas.config import Config
 from rollbook.schemas.events import base, runs
 from rollbook.schemas.rows import native
 from tests.support.commands import run_command
@@ -106,7 +109,6 @@ BAD_VALUES = {
     "PORT": ["http", "-1", "65536"],
     "HOST": ["", "[]"],
     "FILE": [""],
-    "FOLDER": [""],
 }
 
 
@@ -115,9 +117,28 @@ def test_a_bad_value_is_refused_in_one_wording_before_any_work(name, capsys):
     words = words_of(PARSERS[name].examples[0])
     for action in PARSERS[name]._actions:
         assert action.type not in (int, float), f"{label(name, action)} should take its type from `values`"
-        for bad in BAD_VALUES.get(action.metavar, []) if action.option_strings else []:
+        is_checked = action.option_strings and action.dest != "monitoring_host"
+        for bad in BAD_VALUES.get(action.metavar, []) if is_checked else []:
             said = refusal(capsys, *words, f"{action.option_strings[-1]}={bad}")
             assert re.fullmatch(rf"{'/'.join(action.option_strings)} must be an? .+, not {re.escape(repr(bad))}", said)
+
+
+def test_an_empty_folder_is_the_current_one():
+    folders = [(name, action) for name, action in ARGUMENTS if action.metavar in ("FOLDER", "SOURCE")]
+    assert {"init", "corpus build", "prune"} <= {name for name, _ in folders}
+    for name, action in folders:
+        assert action.type("") == Path(), label(name, action)
+
+
+def test_an_empty_monitoring_host_is_the_configured_one():
+    arguments = parsed("serve", "--monitoring-host", "", "--monitoring-port", "0")
+    with monitoring._listener(Config(), arguments) as listener:
+        assert listener.getsockname()[0] == "127.0.0.1"
+
+
+@pytest.mark.parametrize(("text", "read"), [(" 3", 3), ("+3", 3), ("1_000", 1000), ("2024-03-31", "2024-03-31")])
+def test_a_timestep_is_a_number_wherever_python_reads_one(text, read):
+    assert parsed("corpus", "search", "ferry", text, "fog").timestep == read
 
 
 def test_the_parsers_limits_are_the_librarys():

@@ -1,6 +1,7 @@
 """The `corpus` and `mcp` commands."""
 
 from argparse import ArgumentParser
+from pathlib import Path
 
 from rollbook.cli.parsers.declaring import Section
 from rollbook.cli.parsers.values import host, path, port, whole
@@ -13,12 +14,16 @@ section.families["corpus"] = "Import, check, search and publish a corpus"
 
 def _add_folder(command: ArgumentParser) -> None:
     command.add_argument(
-        "folder", nargs="?", type=path, metavar="FOLDER", help="a corpus (default: the configured one)"
+        "folder", nargs="?", type=Path, metavar="FOLDER", help="a corpus (default: the configured one)"
     )
 
 
 def _timestep_or_date(text: str) -> int | str:
-    return whole(0)(text) if text.strip().lstrip("+-").isdecimal() else text
+    try:
+        int(text)
+    except ValueError:
+        return text
+    return whole(0)(text)
 
 
 @section.command(
@@ -30,9 +35,9 @@ def _timestep_or_date(text: str) -> int | str:
 def _import(command: ArgumentParser) -> None:
     add = command.add_argument
     summary = "a folder of .txt or .md files, or a table as .xlsx, CSV or JSON lines"
-    add("source", type=path, metavar="SOURCE", help=summary)
+    add("source", type=Path, metavar="SOURCE", help=summary)
     summary = "the corpus to add to (default: the configured one, else corpus)"
-    add("-o", "--output", type=path, metavar="FOLDER", help=summary)
+    add("-o", "--output", type=Path, metavar="FOLDER", help=summary)
     summary = "ask it at every timestep, so that `corpus build` gives tasks; not needed with a task file; repeatable"
     add("--prompt", action="append", default=[], metavar="TEXT", help=summary)
     summary = "put these cases in the eval split, or move them there if the same source was imported before"
@@ -74,14 +79,14 @@ def _search(command: ArgumentParser) -> None:
     add("query", metavar="QUERY", help="what to search for")
     add("-k", type=whole(1), default=5, metavar="N", help="how many pages (default: 5)")
     add("--mode", choices=("hybrid", "lexical", "dense"), help="how to rank them (default: the configured way)")
-    add("--corpus", type=path, metavar="FOLDER", help="a corpus (default: the configured one)")
+    add("--corpus", type=Path, metavar="FOLDER", help="a corpus (default: the configured one)")
 
 
 @section.command("corpus build", "corpus.folder:build", "Write a corpus's task bank and lock", "rollbook corpus build")
 def _build(command: ArgumentParser) -> None:
     _add_folder(command)
     summary = "where to write them (default: the corpus's folder)"
-    command.add_argument("-o", "--output", type=path, metavar="FOLDER", help=summary)
+    command.add_argument("-o", "--output", type=Path, metavar="FOLDER", help=summary)
 
 
 @section.command(

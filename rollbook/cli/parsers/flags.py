@@ -6,7 +6,6 @@ from rollbook.cli.parsers.values import (
     MAX_EPOCHS,
     MAX_REPLACEMENTS,
     MAX_STALENESS,
-    host,
     not_negative,
     number,
     path,
@@ -88,7 +87,7 @@ def add_monitoring(command: ArgumentParser) -> None:
     add = command.add_argument_group("monitoring", "These replace `monitoring` in the configuration.").add_argument
     summary = "serve /metrics, /healthz and /readyz there; 0 picks a free one"
     add("--monitoring-port", type=port, metavar="PORT", help=summary)
-    add("--monitoring-host", type=host, metavar="HOST", help="the address to serve them on (default: 127.0.0.1)")
+    add("--monitoring-host", metavar="HOST", help="the address to serve them on (default: 127.0.0.1)")
     add("--log-format", choices=("text", "json"), help="of what goes to standard error (default: text)")
 
 

@@ -1,6 +1,7 @@
 """`freeze`, `policy` and `service`."""
 
 from argparse import ArgumentParser
+from pathlib import Path
 
 from rollbook.cli.parsers.declaring import Section
 from rollbook.cli.parsers.values import host, path, port
@@ -42,10 +43,10 @@ section.families["policy"] = "Export a robot's agent as an XPolicyLab policy, an
 def _export(command: ArgumentParser) -> None:
     add = command.add_argument
     add("--name", required=True, metavar="NAME", help="the policy's, which is also its folder's in XPolicyLab")
-    add("-o", "--output", "--out", required=True, type=path, metavar="FOLDER", help="the folder to write")
+    add("-o", "--output", "--out", required=True, type=Path, metavar="FOLDER", help="the folder to write")
     add("--agent", metavar="NAME", help="which agent (default: the only one with an `embodiment`)")
     summary = "copy deploy.py and the scripts from this checkout, as reviewers expect; otherwise ours are written"
-    add("--xpolicylab", type=path, metavar="FOLDER", help=summary)
+    add("--xpolicylab", type=Path, metavar="FOLDER", help=summary)
     summary = "bundle Rollbook as a wheel; otherwise install.sh needs $ROLLBOOK to name a clone or a wheel"
     add("--vendor", action="store_true", help=summary)
     add("--allow-dirty", action="store_true", help="export though the project has uncommitted or untracked files")
@@ -62,9 +63,9 @@ def _export(command: ArgumentParser) -> None:
 )
 def _check(command: ArgumentParser) -> None:
     add = command.add_argument
-    add("folder", type=path, metavar="FOLDER", help="what `policy export` wrote")
+    add("folder", type=Path, metavar="FOLDER", help="what `policy export` wrote")
     summary = "run this checkout's own debug loop (default: the one that holds the policy, else Rollbook's imitation)"
-    add("--xpolicylab", type=path, metavar="FOLDER", help=summary)
+    add("--xpolicylab", type=Path, metavar="FOLDER", help=summary)
     add("--program", type=path, metavar="FILE", help="what the scripted model has the robot run")
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from rollbook.cli.parsers.declaring import Section
 from rollbook.cli.parsers.flags import add_pins
-from rollbook.cli.parsers.values import path
 
 section = Section("Start here")
 
@@ -20,7 +19,7 @@ section = Section("Start here")
 )
 def _demo(command: ArgumentParser) -> None:
     summary = "where to write the project (default: rollbook-demo)"
-    command.add_argument("folder", nargs="?", type=path, default=Path("rollbook-demo"), metavar="FOLDER", help=summary)
+    command.add_argument("folder", nargs="?", type=Path, default=Path("rollbook-demo"), metavar="FOLDER", help=summary)
     command.add_argument("--kafka", action="store_true", help="on a local Apache Kafka, not the embedded log")
 
 
@@ -34,7 +33,7 @@ def _demo(command: ArgumentParser) -> None:
 )
 def _init(command: ArgumentParser) -> None:
     summary = "where to write it (default: the current folder)"
-    command.add_argument("folder", nargs="?", type=path, metavar="FOLDER", help=summary)
+    command.add_argument("folder", nargs="?", type=Path, metavar="FOLDER", help=summary)
     command.add_argument("--empty", action="store_true", help="without the sample cases and tasks")
 
 

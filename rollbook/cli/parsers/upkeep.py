@@ -1,10 +1,11 @@
 """The commands that look after a log, and those that set up a shell and an editor."""
 
 from argparse import ArgumentParser
+from pathlib import Path
 
 from rollbook.cli.parsers.declaring import Section
 from rollbook.cli.parsers.flags import add_run
-from rollbook.cli.parsers.values import path, whole
+from rollbook.cli.parsers.values import whole
 
 section = Section("Set up and maintain")
 section.families["kafka"] = "Run a local Apache Kafka, or move the embedded log to a cluster"
@@ -45,7 +46,7 @@ def _import(command: ArgumentParser) -> None: ...
 def _prune(command: ArgumentParser) -> None:
     add_run(command)
     summary = "a new folder for the archive (default: one under `home`/archives)"
-    command.add_argument("-o", "--output", "--to", type=path, metavar="FOLDER", help=summary)
+    command.add_argument("-o", "--output", "--to", type=Path, metavar="FOLDER", help=summary)
     summary = "even if a trainer group has not finished with it; that trainer then gets an error"
     command.add_argument("--force", action="store_true", help=summary)
 

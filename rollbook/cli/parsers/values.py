@@ -48,6 +48,7 @@ def host(text: str) -> str:
 
 
 def path(text: str) -> Path:
-    if not text:  # as from a variable that is not set; it would mean the current folder
+    """A file's. A folder's type is `Path`, for which nothing means the current one."""
+    if not text:  # as from a variable that is not set
         raise refusal("a path", text)
     return Path(text)
