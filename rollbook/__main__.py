@@ -16,6 +16,7 @@ def program() -> int:
     # Small collections are frequent, so that none holds up a model call for long. Rarer full ones would let a
     # worker grow, since ended episodes leave cycles.
     gc.set_threshold(10_000, 1, 10)
+    _reopen_closed_outputs()
     with exiting_at_once():
         from rollbook.cli.main import main
     status = main()
@@ -26,6 +27,15 @@ def program() -> int:
     atexit.register(timer.cancel)  # the first to run, once that wait is over
     stop_catching()
     return status
+
+
+def _reopen_closed_outputs() -> None:
+    """After `>&-`, the next file to be opened would take the descriptor, and get what is printed."""
+    for descriptor, name in ((1, "stdout"), (2, "stderr")):
+        if getattr(sys, name) is None:
+            os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, "w", errors="backslashreplace", closefd=False))
 
 
 def _exit_now(status: int) -> None:

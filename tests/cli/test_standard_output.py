@@ -124,13 +124,42 @@ def ended(project, words, stdout):
     ],
 )
 def test_a_closed_pipe_is_quiet_and_hides_no_failure(project, line, status, said):
-    project.configure(agents={"reader": {}})
+    project.configure(agents={"reader": {"reward": "exact"}})
     project.tasks(ROWS)
     (project.folder / "stuck.txt").write_text("aaaaaaaa\n" * 9)
     reader, writer = os.pipe()
     os.close(reader)
     with os.fdopen(writer, "wb") as pipe:
         assert ended(project, line.split(), pipe) == (status, said)
+
+
+def in_a_shell(project, line, stdout=subprocess.PIPE):
+    command = ["sh", "-c", f'exec "$0" -m rollbook {line}', sys.executable]
+    return subprocess.run(command, cwd=project.folder, stdout=stdout, stderr=subprocess.PIPE, text=True, timeout=120)
+
+
+def test_a_closed_pipe_that_has_both_outputs_hides_no_failure(project):
+    (project.folder / "result.json").write_text('{"session_id": "s"}')
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "wb") as pipe:
+        assert in_a_shell(project, "check result.json 2>&1", pipe).returncode == 1
+
+
+@pytest.mark.parametrize("closing", [">&-", "<&- >&- 2>&-"])
+def test_a_command_does_its_work_with_its_outputs_closed(project, closing):
+    project.configure(agents={"reader": {"reward": "exact"}})
+    project.tasks(ROWS)
+    done = in_a_shell(project, f"submit tasks.jsonl --run r {closing}")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert project.cli("seal", "r").out == "r: sealed\n"
+
+
+def test_what_is_written_past_a_redirection_is_set_aside_too(project, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    code = "import sys; from rollbook.cli.output.result import users_printing_aside as aside\n"
+    process = project.python("-c", code + "with aside(): sys.__stdout__.write('noise')")
+    assert process.communicate() == ("", "noise")
 
 
 def test_a_full_disk_is_an_error(project):

@@ -24,8 +24,11 @@ def print_lines(*lines: str) -> None:
 
 def discard_the_rest() -> None:
     """Python would otherwise complain of what is still buffered, as it exits."""
+    ours = sys.stdout.fileno()
+    shared = [2] if os.path.sameopenfile(ours, 2) else []  # as after `2>&1`
     with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
-        os.dup2(nowhere.fileno(), sys.stdout.fileno())
+        for descriptor in (ours, *shared):
+            os.dup2(nowhere.fileno(), descriptor)
 
 
 @contextmanager
@@ -37,6 +40,7 @@ def users_printing_aside() -> Iterator[None]:
     try:
         with redirect_stdout(sys.stderr):
             yield
+        sys.stdout.flush()  # what was written to it under another name, such as `sys.__stdout__`
     finally:
         os.dup2(ours, 1)
         os.close(ours)
