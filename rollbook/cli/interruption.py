@@ -26,6 +26,8 @@ def exiting_at_once() -> Iterator[None]:
 
 def interrupt_on_sigterm() -> None:
     """So that drafts are removed and children ended, as for Ctrl-C."""
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_IGN:
+        return
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
 

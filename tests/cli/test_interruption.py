@@ -61,6 +61,19 @@ def test_a_file_that_was_being_written_stays_as_it_was(project, number):
     assert {file.name: file.read_text() for file in folder.iterdir()} == {"report.html": "earlier"}
 
 
+def test_a_signal_that_the_caller_ignores_stays_ignored(project):
+    code = """
+import signal, sys
+from rollbook.cli import tooling
+from rollbook.__main__ import program
+
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+tooling.schema = lambda _: print(signal.raise_signal(signal.SIGTERM) or "went on")
+sys.exit(program())
+"""
+    assert finish(project.python("-c", code, "schema")) == "went on\n"
+
+
 def test_a_fetch_from_a_silent_host_ends_with_the_command(project):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/project.git"
