@@ -123,7 +123,7 @@ class _Survey:
         if said := [f"{count:,} with {what}" for key, what in _OF_ROWS.items() if (count := self._unapproved[key])]:
             logger.warning(
                 "Of %s tasks, the pins do not approve %s. Their episodes will be quarantined under these pins."
-                " `rollbook pins approve FILE` approves a task file's, and `rollbook revalidate` then judges them"
+                " `rollbook pins approve FILE` approves a task file's, and `rollbook revalidate RUN` then judges them"
                 " again.",
                 f"{self.count:,}",
                 " and ".join(said),
