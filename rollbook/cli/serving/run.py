@@ -106,7 +106,7 @@ async def run_to_end(log: Log, config: Config, plan: Plan, monitor: Monitor | No
         words = progress.pins_in_words()
         logger.info("Judged %s", UNPINNED if words == "unpinned" else words)
     if config.pins is not None and any(each.pins_hash is None for each in progress.judged.values()):
-        logger.warning("A process without pins judged some. `rollbook revalidate RUN --all` applies these.")
+        logger.warning("A process without pins judged some. `rollbook revalidate --all RUN` applies these.")
     if judged < episodes:
         logger.warning("The scheduler refused some tasks; `rollbook status` says why.")
     if ends:  # a ledger that is behind would miss calls
