@@ -7,7 +7,6 @@ import argparse
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,7 @@ import yaml
 from scipy.stats import ttest_1samp
 
 import rollbook
+from rollbook.infra.ports import free_port
 from tests.support.project import child_of
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "grpo"
@@ -43,9 +43,7 @@ def configure(section, **settings):
 
 @contextmanager
 def kafka():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    configure("kafka", bootstrap=f"127.0.0.1:{port}")
+    configure("kafka", bootstrap=f"127.0.0.1:{free_port()}")
     command("kafka", "up")
     try:
         yield

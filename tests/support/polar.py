@@ -5,7 +5,6 @@ import os
 import random
 import shlex
 import shutil
-import socket
 import subprocess
 import threading
 import urllib.request
@@ -15,6 +14,7 @@ from pathlib import Path
 
 import yaml
 
+from rollbook.infra.ports import free_ports
 from tests.support import containers
 from tests.support.needs import unavailable
 from tests.support.project import wait_until
@@ -60,11 +60,6 @@ def fetch(url, body=None):
         return json.load(response)
 
 
-def _free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 def _docker_command(folder):
     """Polar calls `docker`. This one is the tests' engine, with the options that it needs here."""
     engine, options = shlex.quote(shutil.which(containers.ENGINE)), shlex.join(containers.OPTIONS)
@@ -94,7 +89,7 @@ def running_polar(folder):
         model.calls = []
         threading.Thread(target=model.serve_forever, daemon=True).start()
         stack.callback(model.shutdown)
-        rollout, node = ({"host": "127.0.0.1", "port": _free_port()} for _ in range(2))
+        rollout, node = ({"host": "127.0.0.1", "port": port} for port in free_ports(2))
         inference = {"engine": "vllm", "base_url": f"http://127.0.0.1:{model.server_port}"}
         node |= {"id": "node", "model_served": "scripted", "inference": inference}
         topology = {"rollout": rollout, "gateway": {"heartbeat_interval_seconds": 1, "nodes": [node]}}

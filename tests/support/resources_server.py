@@ -8,6 +8,8 @@ from http.cookies import SimpleCookie
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
+from tests.support.ports import hold_port
+
 
 class Request(NamedTuple):
     path: str
@@ -51,7 +53,8 @@ class ResourcesServer(ThreadingHTTPServer):
     request_queue_size = 64
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        self.held = hold_port()
+        super().__init__(self.held.getsockname(), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.routes = {"/seed_session": lambda request: {}, "/verify": lambda request: {"reward": 1}}
         self.requests = []
@@ -80,3 +83,4 @@ def resources_server():
         yield server
     finally:
         server.stop()
+        server.held.close()

@@ -8,6 +8,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.extras import add_extras
+from tests.support.ports import hold_port
 from tests.support.tiny_tokenizer import END, decode, encode
 
 MODEL = "scripted"
@@ -104,7 +105,8 @@ class ScriptedModel:
         self.adapters = {}
         self._running = threading.Event()
         self._running.set()
-        self._listen(port)
+        self._held = hold_port()
+        self._listen(port or self._held.getsockname()[1])
 
     @property
     def paused(self):
@@ -234,3 +236,4 @@ class ScriptedModel:
         self.released.set()
         self._running.set()
         self.stop()
+        self._held.close()

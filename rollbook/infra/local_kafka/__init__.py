@@ -2,6 +2,6 @@
 
 from rollbook.infra.local_kafka.broker import LocalKafka
 from rollbook.infra.local_kafka.jars import missing_requirement
-from rollbook.infra.local_kafka.ports import free_port
+from rollbook.infra.ports import free_port
 
 __all__ = ["LocalKafka", "free_port", "missing_requirement"]

@@ -22,10 +22,10 @@ from rollbook.infra.local_kafka.jars import (
     java_environment,
     version_for_new_data,
 )
-from rollbook.infra.local_kafka.ports import address_of, bind_error, free_port
 from rollbook.infra.local_kafka.processes import has_exited, outwait_killed, stop, wait_until
 from rollbook.infra.local_kafka.readiness import takes_transactions
 from rollbook.infra.local_kafka.settings import write_settings
+from rollbook.infra.ports import address_of, bind_error, free_port
 from rollbook.schemas.errors import ConfigurationError
 
 logger = logging.getLogger(__name__)

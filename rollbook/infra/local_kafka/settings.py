@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rollbook.infra.local_kafka.ports import address_of, free_port
+from rollbook.infra.ports import address_of, free_port
 
 # compose.yaml repeats these, and a test keeps the two equal.
 BROKER_DEFAULTS = {

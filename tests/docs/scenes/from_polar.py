@@ -1,8 +1,8 @@
 """The reader has two results of a Polar without gsj's harness, and the URL that its tasks would call."""
 
 import json
-import socket
 
+from rollbook.infra.ports import free_port
 from tests.support.deliveries import envelope, result
 
 TOOLS = [{"type": "function", "function": {"name": "bash", "parameters": {"type": "object"}}}]
@@ -21,8 +21,7 @@ def prepare(folder, request):
     for each in results:
         each["trajectory"]["metadata"] = {"reconstruction_stats": MERGED}
     (folder / "results.json").write_text(json.dumps(envelope(*results)))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
+    port = free_port()
     monkeypatch = request.getfixturevalue("monkeypatch")
     monkeypatch.setenv("CALLBACK_URL", f"http://127.0.0.1:{port}/callbacks/session_result?run=grpo&samples=2")
     monkeypatch.setenv("no_proxy", "127.0.0.1")

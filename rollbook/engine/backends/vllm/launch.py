@@ -3,15 +3,15 @@
 import os
 import secrets
 import shutil
-import socket
 import sys
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from rollbook.engine.backends.vllm import limits
 from rollbook.engine.backends.vllm.extras import server_options
 from rollbook.engine.backends.vllm.server import DEFAULT_KEY_VARIABLE, Server, api_key
+from rollbook.infra.ports import free_ports
 from rollbook.infra.supervisor import Supervised, supervising
 from rollbook.schemas.config import Config
 from rollbook.schemas.errors import ConfigurationError, ModelError
@@ -67,7 +67,7 @@ async def open_servers(config: Config, model: ModelConfig) -> AsyncIterator[list
             return
         key, groups = secrets.token_urlsafe(32), model.launch.gpus or [[]]
         servers, programs = [], []
-        for port, gpus in zip(_free_ports(len(groups)), groups, strict=True):
+        for port, gpus in zip(free_ports(len(groups)), groups, strict=True):
             servers.append(connect(f"http://127.0.0.1:{port}", key))
             programs.append(_program(config, model.launch, servers[-1], port, gpus, key))
             servers[-1].is_starting = programs[-1].is_starting
@@ -104,8 +104,3 @@ def _program(config: Config, launch: Launch, server: Server, port: int, gpus: li
         start_seconds=launch.timeout,
         secret=key,
     )
-
-
-def _free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:  # all are held at once, so that they differ
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
