@@ -83,7 +83,11 @@ class Project:
 
     def python(self, *arguments):
         command = [sys.executable, *map(str, arguments)]
-        process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        process = subprocess.Popen(
+            command, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, bufsize=0
+        )
+        # `communicate` reads the pipes themselves, and would miss whatever a `readline` had read ahead.
+        process.stdout._CHUNK_SIZE = process.stderr._CHUNK_SIZE = 1
         self._processes.append(process)
         return process
 
