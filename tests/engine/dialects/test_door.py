@@ -125,6 +125,7 @@ async def test_an_oversize_body_is_refused_however_it_comes(http, chat, dialect)
         (unfinished(large), {}),
         (gzip.compress(large, 1), {"Content-Encoding": "gzip"}),
     ]:
+        headers["Connection"] = "close"  # or aiohttp 3.10's client sends the next request into the unfinished body
         async with http.post(PATHS[dialect], data=data, headers=headers) as response:
             assert "16 MiB" in await error_of(response, dialect, 413)
     assert (len(chat.refusals), chat.questions) == (3, [])
