@@ -41,6 +41,12 @@ def starts(project):
     return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
 
 
+def kill(start):
+    """Its port closes before its death can be seen, and the tests' retries have no delay to bridge that."""
+    os.kill(pid := start["pids"][0], signal.SIGKILL)
+    os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+
+
 def is_running(pid):
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
@@ -103,12 +109,12 @@ def test_a_start_that_takes_too_long_is_ended(project, launch):
 async def test_a_server_that_dies_is_restarted_with_its_weights_a_bounded_number_of_times(project, launch, caplog):
     async with open_model(launch()) as model:
         await model.backend.load(folder(1))
-        os.kill(starts(project)[0]["pids"][0], signal.SIGKILL)
+        kill(starts(project)[0])
         await model.backend.sample(request(folder(1)))
         assert "was ended by signal 9" in caplog.text and "loading version 1 of the policy 'p'" in caplog.text
         assert_all_end(starts(project)[:1])
         (project.folder / "fail").touch()
-        os.kill(starts(project)[1]["pids"][0], signal.SIGKILL)
+        kill(starts(project)[1])
         with pytest.raises(ModelError, match="does not answer"):
             await model.backend.sample(request(folder(1)))
         await until(lambda: "stays down" in caplog.text)
