@@ -2,6 +2,8 @@
 
 import runpy
 import sys
+from contextlib import redirect_stderr
+from io import StringIO
 from pathlib import Path
 
 import psutil
@@ -98,17 +100,16 @@ def test_a_server_that_cannot_start_ends_it_with_the_cause(mine, monkeypatch, ca
     assert "colour" in capfd.readouterr().err
 
 
-def test_the_servers_end_goes_unsaid(mine, monkeypatch, capfd):
+def test_the_servers_end_goes_unsaid(mine, monkeypatch):
     monkeypatch.chdir(mine.folder)
     said = "print('Serving', 'News', 'Draining for up to 20 s.', 'Last', sep='\\n', file=sys.stderr); time.sleep(600)"
     monkeypatch.setitem(
         TRAINER["serving"].__wrapped__.__globals__, "ROLLBOOK", [sys.executable, "-c", f"import sys, time; {said}"]
     )
-    lines = []
-    capfd.readouterr()
-    with TRAINER["serving"]():
-        wait_until(lambda: lines.extend(capfd.readouterr().err.split()) or "Last" in lines)
-    assert lines == ["Serving", "News", "Last"]
+    # Not `capfd`, which loses what a thread writes while it is being read.
+    with redirect_stderr(StringIO()) as shown, TRAINER["serving"]():
+        wait_until(lambda: "Last" in shown.getvalue())
+    assert shown.getvalue().split() == ["Serving", "News", "Last"]
 
 
 def test_it_stops_before_sampling_if_no_task_has_the_answer_that_its_reward_needs(mine, monkeypatch):
