@@ -30,7 +30,7 @@ NONSENSE = {
     "dict(observation='a', score=1, done=True)": "or a dict with those keys",
     "dict(observation='a', reward=1, done='no')": "returned 'no' for `done`",
     "[dict(role='system', content='a')], 1, False": "a message with the role 'system'",
-    "'a', 10**9999, False": "the reward <int",
+    "'a', 10**9999, False": "the reward <int>" if sys.version_info < (3, 13, 6) else "the reward <int instance with",
     "'a', '1', False": "the reward '1'",
     "'a', [1], False": "the reward [1]",
     "'a', 1j, False": "the reward 1j",

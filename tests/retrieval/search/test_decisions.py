@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 
@@ -42,7 +43,7 @@ def test_decisions_are_searched_and_counted(tmp_path, content):
     ("content", "message"),
     [
         (LINES + "{oops", "line 4: not JSON"),
-        ("[\n{},\noops]", "line 3: not JSON"),
+        ("[\n{},\n]", f"line {3 if sys.version_info < (3, 13) else 2}: not JSON"),
         ("[" * 100_000, "line 1: not JSON"),
         (LINES + json.dumps(ROWS[0]), "line 4: decision_id: 'D-2' is also that of line 1"),
         (json.dumps([ROWS[0], {"decision_id": "x", "year": 1, "text": ""}]), "item 2: court: is required"),
